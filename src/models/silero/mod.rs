@@ -1,0 +1,57 @@
+//! Voice activity detection with Silero VAD 6.3, whose weights (MIT, see `LICENSE`) are built in.
+//!
+//! A frame is too little work to be worth batching or sending to a device, so each caller's detector runs
+//! on the thread that asks, and allocates nothing after it is made.
+
+mod gain;
+mod layers;
+mod network;
+mod spectrum;
+
+use std::sync::Arc;
+
+use anyhow::Context;
+
+use gain::Gain;
+use network::{Network, Weights};
+
+/// Samples in a frame: 32 ms at 16 kHz.
+const FRAME_LEN: usize = 512;
+
+/// The model. Clones share its weights.
+#[derive(Clone)]
+pub struct Silero {
+    weights: Arc<Weights>,
+}
+
+impl Silero {
+    pub fn load() -> anyhow::Result<Self> {
+        let weights = Weights::parse(include_bytes!("silero_vad_16k.safetensors"))
+            .context("reading the built-in Silero VAD weights")?;
+        Ok(Self { weights: Arc::new(weights) })
+    }
+
+    /// A detector for a new stream.
+    pub fn detector(&self) -> Detector {
+        Detector { gain: Gain::default(), network: Network::new(self.weights.clone()) }
+    }
+}
+
+/// Listens to one stream.
+pub struct Detector {
+    gain: Gain,
+    network: Network,
+}
+
+impl Detector {
+    /// How likely it is that the stream's next 32 ms, at 16 kHz, hold speech.
+    ///
+    /// The usual threshold is 0.5. A buzz can pass it for a few frames as it starts, so wait for a longer
+    /// run before acting.
+    pub fn speech_probability(&mut self, frame: &[f32; FRAME_LEN]) -> f32 {
+        self.network.step(&self.gain.apply(frame))
+    }
+}
+
+#[cfg(test)]
+mod tests;

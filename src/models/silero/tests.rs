@@ -1,0 +1,105 @@
+//! The network against onnxruntime, and the detector against the sounds of a call.
+
+use std::f64::consts::TAU;
+
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use super::*;
+
+/// The synthetic voice of `tests/reference/silero.py`: two phrases and a pause, peaking near 0.36 at gain 1.
+fn voice(gain: f64) -> Vec<f32> {
+    let mut phase = 0.0;
+    let sample = |n: usize| {
+        let wave = |hz: f64| (TAU * hz * n as f64 / 16_000.0).sin();
+        let pitch_hz = 130.0 + 30.0 * wave(1.3);
+        phase += TAU * pitch_hz / 16_000.0;
+        let formants_hz = [500.0 + 220.0 * wave(3.1), 1_500.0 + 500.0 * wave(2.3), 2_500.0];
+        let resonance =
+            |hz: f64| formants_hz.iter().map(|f| 1.0 / (1.0 + ((hz - f) / 90.0).powi(2))).sum::<f64>();
+        let buzz: f64 = (1..25).map(f64::from).map(|k| (k * phase).sin() / k * resonance(k * pitch_hz)).sum();
+        (gain * 0.5 * buzz * wave(1.0 / 1.4).max(0.0) * (0.6 + 0.4 * wave(4.0))) as f32
+    };
+    (0..64 * FRAME_LEN).map(sample).collect()
+}
+
+fn speech_frames(detector: &mut Detector, samples: &[f32]) -> usize {
+    samples.as_chunks().0.iter().filter(|frame| detector.speech_probability(frame) > 0.5).count()
+}
+
+#[test]
+fn the_network_matches_onnxruntime() {
+    #[derive(serde::Deserialize)]
+    struct Reference {
+        gain: f64,
+        probabilities: Vec<f32>,
+    }
+    let Reference { gain, probabilities } =
+        serde_json::from_str(include_str!("../../../tests/reference/silero.json")).unwrap();
+    let mut network = Silero::load().unwrap().detector().network;
+    let ours: Vec<f32> = voice(gain).as_chunks().0.iter().map(|frame| network.step(frame)).collect();
+    assert_eq!(ours.len(), probabilities.len());
+    for (frame, (ours, theirs)) in ours.iter().zip(probabilities).enumerate() {
+        assert!((ours - theirs).abs() < 1e-4, "frame {frame}: {ours} against {theirs}");
+    }
+}
+
+#[test]
+fn a_quiet_voice_is_heard_whatever_came_before() {
+    let silero = Silero::load().unwrap();
+    let silence = |frames: usize| vec![0.0; frames * FRAME_LEN];
+    let cases = [
+        ("nothing", Vec::new()),
+        ("a minute of silence", silence(1_875)),
+        ("a loud voice", [voice(1.0).repeat(4), silence(32)].concat()),
+        (
+            "floats that are not audio",
+            [[f32::NAN, f32::INFINITY, -1e30, 0.0].repeat(256), silence(64)].concat(),
+        ),
+    ];
+    // Peaks at -45 dBFS, and sounds for about 40 of its frames.
+    let quiet = voice(0.015);
+    for (name, before) in cases {
+        let mut detector = silero.detector();
+        speech_frames(&mut detector, &before);
+        let heard = speech_frames(&mut detector, &quiet);
+        assert!(heard >= 28, "after {name}: {heard} frames");
+    }
+}
+
+#[test]
+fn steady_noise_is_not_speech() {
+    let silero = Silero::load().unwrap();
+    let mut rng = StdRng::seed_from_u64(5);
+    let len = 5 * 16_000;
+    let hum = |hz: f64, harmonics: u32| -> Vec<f32> {
+        let partial = |n: u32, k: f64| (TAU * hz * k * f64::from(n) / 16_000.0 + k).sin() / k;
+        (0..len).map(|n| (1..=harmonics).map(|k| partial(n, k.into())).sum::<f64>() as f32).collect()
+    };
+    let hiss = (0..len).map(|_| rng.random_range(-1.0..1.0)).collect();
+    // Each case gives the frames that may pass for a voice while the sound is new.
+    let cases = [("hiss", hiss, 0), ("hum", hum(50.0, 1), 0), ("buzz", hum(60.0, 7), 5)];
+    for (name, noise, onset_frames) in cases {
+        for level in [0.0, 3e-4, 3e-3, 0.03, 0.3] {
+            let noise: Vec<f32> = noise.iter().map(|sample| sample * level).collect();
+            let (onset, steady) = noise.split_at(onset_frames * FRAME_LEN);
+            let mut detector = silero.detector();
+            speech_frames(&mut detector, onset);
+            assert_eq!(speech_frames(&mut detector, steady), 0, "{name} at {level}");
+        }
+    }
+}
+
+#[test]
+fn detectors_on_different_threads_share_no_state() {
+    let (silero, voice) = (Silero::load().unwrap(), voice(0.1));
+    let listen = |mut detector: Detector| -> Vec<f32> {
+        voice.as_chunks().0.iter().map(|frame| detector.speech_probability(frame)).collect()
+    };
+    let (alone, moved) = (listen(silero.detector()), silero.detector());
+    std::thread::scope(|scope| {
+        for thread in [scope.spawn(|| listen(moved)), scope.spawn(|| listen(silero.clone().detector()))] {
+            assert_eq!(thread.join().unwrap(), alone);
+        }
+    });
+}
