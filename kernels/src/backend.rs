@@ -1,0 +1,130 @@
+//! The contract between models and devices.
+//!
+//! Operations write into buffers that already exist and return nothing, so a forward pass can neither
+//! allocate nor read back, and a device may record it once and replay it. Whatever changes from step to step
+//! (tokens, positions, lengths, pages, random numbers) therefore lives in a [`Backend::Table`]. A device's
+//! failure surfaces at the next read. Shapes that disagree are a bug in the model, and panic.
+
+use crate::{
+    Activation, Conv, Fusion, Gate, In, Layout, Linear, Norm, Out, Rotary, RowIndex, Sampler, Segments, Write,
+};
+
+/// The row index that stands for "no row" in the padding of a bucket.
+pub const PADDING: u32 = u32::MAX;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{needed} {what} do not fit the limit of {limit}")]
+    Capacity { what: &'static str, needed: usize, limit: usize },
+    #[error("the forward pass for bucket {0} differs from the one that was captured")]
+    UnstableGraph(usize),
+    #[error("the model produced logits that are not numbers")]
+    InvalidLogits,
+    #[error("the device failed: {0}")]
+    Device(String),
+}
+
+impl Error {
+    pub(crate) fn check_capacity(what: &'static str, needed: usize, limit: usize) -> Result<()> {
+        if needed <= limit { Ok(()) } else { Err(Self::Capacity { what, needed, limit }) }
+    }
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    /// Nothing is rounded below f32.
+    F32,
+    /// Products in int8 with a scale per 64 inputs, and keys and values in f16.
+    Int8,
+}
+
+/// How far a weight may be compressed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    /// As the backend's precision says.
+    Compact,
+    /// Never quantised: for convolutions, and for layers whose rounding noise would be heard.
+    Exact,
+}
+
+/// Keys and values for `pages` pages of [`PAGE_TOKENS`](crate::PAGE_TOKENS) tokens, in every layer.
+#[derive(Clone, Copy, Debug)]
+pub struct CacheShape {
+    pub layers: usize,
+    pub pages: usize,
+    pub heads: usize,
+    pub head_size: usize,
+}
+
+/// A device. Activations are row-major, with one row per token or time step.
+pub trait Backend: Sized + 'static {
+    /// Activations, in the device's working type.
+    type Buffer;
+    /// 32-bit words that the host stages before a step, or reads after it.
+    type Table;
+    /// Small f32 parameters: biases, gains, frequencies.
+    type Vector;
+    /// An `outputs x inputs` matrix, in whatever form the device multiplies fastest.
+    type Weight;
+    type Cache;
+    /// A recorded forward pass.
+    type Graph;
+
+    fn buffer(&self, len: usize) -> Result<Self::Buffer>;
+    fn table(&self, len: usize) -> Result<Self::Table>;
+    fn vector(&self, values: &[f32]) -> Result<Self::Vector>;
+    fn cache(&self, shape: CacheShape) -> Result<Self::Cache>;
+    /// A matrix of zeros, to be filled by [`load_rows`](Self::load_rows).
+    fn weight(&self, outputs: usize, inputs: usize, storage: Storage) -> Result<Self::Weight>;
+    /// Sets whole rows from `first_output` on, so that a large matrix can stream in and several can be fused.
+    fn load_rows(&self, weight: &mut Self::Weight, first_output: usize, values: &[f32]);
+
+    fn write(&self, buffer: &mut Self::Buffer, values: &[f32]);
+    fn write_table(&self, table: &mut Self::Table, offset: usize, words: &[u32]);
+    /// Waits for the device, then copies out the start of `buffer`.
+    fn read(&self, buffer: &Self::Buffer, values: &mut [f32]) -> Result<()>;
+    fn read_table(&self, table: &Self::Table, words: &mut [u32]) -> Result<()>;
+
+    /// Whether batches are padded to buckets and replayed. If not, a step computes its real rows only.
+    fn uses_graphs(&self) -> bool;
+    fn capture(&self, forward: impl FnOnce()) -> Result<Self::Graph>;
+    /// Runs what `graph` recorded. A device that keeps recordings ignores `forward`; one that runs it again
+    /// returns `false` if it did not do what was recorded.
+    fn replay(&self, graph: &Self::Graph, forward: impl FnOnce()) -> Result<bool>;
+
+    /// `out[r] = weight[rows[r]]`.
+    fn embed(&self, weight: &Self::Weight, rows: &RowIndex<Self>, write: Write, out: Out<Self>);
+    /// `out[r] = x[rows[r]]`.
+    fn gather(&self, x: In<Self>, rows: &RowIndex<Self>, out: Out<Self>);
+    fn norm(&self, x: In<Self>, norm: &Norm<Self>, out: Out<Self>);
+    /// `out = activation(x * weight^T + bias)`.
+    fn linear(&self, x: In<Self>, layer: &Linear<Self>, activation: Activation, write: Write, out: Out<Self>);
+    /// Joins the two halves of each row of `x` into a row of `out`.
+    fn gate(&self, x: In<Self>, gate: Gate, out: Out<Self>);
+    /// Convolves each segment along its rows, with zeros beyond its ends.
+    fn convolve(
+        &self,
+        x: In<Self>,
+        conv: &Conv<Self>,
+        segments: &Segments<Self>,
+        fusion: Fusion<Self>,
+        out: Out<Self>,
+    );
+    /// Takes rows of `[queries | keys | values]`, where there may be no queries. Rotates queries and keys in
+    /// place, and stores keys and values where `layout` says.
+    fn rotate_and_store(
+        &self,
+        qkv: Out<Self>,
+        rotary: Option<&Rotary<Self>>,
+        layout: &Layout<Self>,
+        cache: &mut Self::Cache,
+        layer: usize,
+    );
+    /// Scaled dot-product attention of each span's queries over its pages. Query heads share cached heads in
+    /// equal groups. Rows outside every span are left as they were.
+    fn attend(&self, queries: In<Self>, layout: &Layout<Self>, cache: &Self::Cache, layer: usize, out: Out<Self>);
+    /// Draws a token from each row of `logits`, as staged in `sampler`.
+    fn sample(&self, logits: In<Self>, sampler: &mut Sampler<Self>);
+}

@@ -1,0 +1,166 @@
+//! Linear layers, in f32 and in int8.
+//!
+//! A task takes one tile of weights through a block of rows. The tile comes from memory once and serves the
+//! other rows from cache, which is why a batch costs little more than one row.
+
+use super::Cpu;
+use super::memory::{Blocks, Disjoint, Rows};
+use super::pool::Scratch;
+use super::simd::{Kernel, LANES, MAX_PANELS, Simd};
+use super::tile::{self, Epilogue, Strided, with_rows};
+use super::weight::{GROUP, Group, Packed, Weight};
+
+/// Rows whose activations fit the second-level cache together. A multiple of every tile height.
+const ROW_BLOCK: usize = 144;
+/// How far ahead of the product weights are requested, in bytes, when each is used only once.
+const PREFETCH_DISTANCE: usize = 4096;
+
+pub fn linear(cpu: &Cpu, x: Rows, weight: &Weight, epilogue: Epilogue) {
+    assert_eq!((x.rows, x.width, weight.outputs), (epilogue.out.rows, weight.inputs, epilogue.out.width));
+    assert_eq!(weight.tile_width, cpu.options.isa.tile_width(), "weight of another backend");
+    let (blocks, tiles) = (Blocks { len: x.rows, size: ROW_BLOCK }, weight.tiles());
+    match &weight.packed {
+        Packed::F32(weights) => cpu.run(blocks.count() * tiles, &Exact { x, weights, blocks, tiles, epilogue }),
+        Packed::Int8 { values, scales } => {
+            let (groups, quantized) = (x.width.div_ceil(GROUP), &mut *cpu.quantized.borrow_mut());
+            if quantized.len() < x.rows * groups {
+                quantized.resize(x.rows * groups, Group::ZERO);
+            }
+            let rows = Blocks::of_rows(x.rows, x.width);
+            cpu.run(rows.count(), &Quantize { x, rows, out: Disjoint::new(quantized) });
+            cpu.run(blocks.count() * tiles, &Int8 { x: quantized, groups, values, scales, blocks, tiles, epilogue });
+        }
+    }
+}
+
+struct Exact<'a> {
+    x: Rows<'a>,
+    weights: &'a [f32],
+    blocks: Blocks,
+    tiles: usize,
+    epilogue: Epilogue<'a>,
+}
+
+impl Kernel for Exact<'_> {
+    #[inline(always)]
+    fn run<S: Simd>(&self, s: S, task: usize, _: &mut Scratch) {
+        let rows = self.blocks.get(task / self.tiles);
+        for row in rows.clone().step_by(S::F32_ROWS) {
+            with_rows!(S::F32_ROWS.min(rows.end - row), S::F32_ROWS, self.multiply(s, row, task % self.tiles));
+        }
+    }
+}
+
+impl Exact<'_> {
+    #[inline(always)]
+    fn multiply<S: Simd, const R: usize>(&self, s: S, row: usize, tile: usize) {
+        let column = tile * S::PANELS * LANES;
+        let mut sums = tile::zeros::<S, R>(s);
+        let rows = Strided(&self.x.values[row * self.x.stride..], self.x.stride);
+        tile::accumulate(s, &mut sums, rows, panels::<S>(&self.weights[column * self.x.width..]), self.x.width);
+        // SAFETY: each task has its own pair of row block and tile.
+        unsafe { self.epilogue.finish(s, &sums, row, column) };
+    }
+}
+
+/// The panels of packed f32 weights, from some input of a tile on.
+#[inline(always)]
+pub fn panels<S: Simd>(weights: &[f32]) -> Strided<[&[f32]; MAX_PANELS]> {
+    Strided([weights, &weights[LANES..]], S::PANELS * LANES)
+}
+
+struct Quantize<'a> {
+    x: Rows<'a>,
+    rows: Blocks,
+    out: Disjoint<'a, Group>,
+}
+
+impl Kernel for Quantize<'_> {
+    #[inline(always)]
+    fn run<S: Simd>(&self, s: S, task: usize, _: &mut Scratch) {
+        let groups = self.x.width.div_ceil(GROUP);
+        for row in self.rows.get(task) {
+            // SAFETY: each task has its own rows.
+            let out = unsafe { self.out.part(row * groups, groups) };
+            for (values, group) in self.x.row(row).chunks(GROUP).zip(out) {
+                *group = Group::quantize(s, values);
+            }
+        }
+    }
+}
+
+struct Int8<'a> {
+    /// `[row][group]`
+    x: &'a [Group],
+    groups: usize,
+    values: &'a [i8],
+    scales: &'a [u16],
+    blocks: Blocks,
+    tiles: usize,
+    epilogue: Epilogue<'a>,
+}
+
+/// Where a pass starts to prefetch, and how many bytes it advances for each 64 that it reads.
+#[derive(Clone, Copy)]
+struct Prefetch(*const i8, usize);
+
+impl Kernel for Int8<'_> {
+    #[inline(always)]
+    fn run<S: Simd>(&self, s: S, task: usize, _: &mut Scratch) {
+        let (rows, tile) = (self.blocks.get(task / self.tiles), task % self.tiles);
+        let tile_bytes = self.groups * GROUP * S::PANELS * LANES;
+        let start = self.values.as_ptr().wrapping_add(tile * tile_bytes);
+        let passes = rows.len().div_ceil(S::INT8_ROWS);
+        for (pass, row) in rows.clone().step_by(S::INT8_ROWS).enumerate() {
+            // Several passes share out the fetching of the next tile, so that memory never rests.
+            let ahead = if passes == 1 { PREFETCH_DISTANCE } else { tile_bytes + pass * tile_bytes / passes };
+            let prefetch = Prefetch(start.wrapping_add(ahead), 64_usize.div_ceil(passes));
+            with_rows!(S::INT8_ROWS.min(rows.end - row), S::INT8_ROWS, self.multiply(s, row, tile, prefetch));
+        }
+    }
+}
+
+impl Int8<'_> {
+    #[inline(always)]
+    fn multiply<S: Simd, const R: usize>(&self, s: S, row: usize, tile: usize, prefetch: Prefetch) {
+        let Prefetch(mut ahead, advance) = prefetch;
+        let (groups, tile_width) = (self.groups, S::PANELS * LANES);
+        let x = &self.x[row * groups..][..R * groups];
+        let mut totals = tile::zeros::<S, R>(s);
+        for g in 0..groups {
+            let first = (tile * groups + g) * tile_width;
+            let weights = self.values[first * GROUP..][..tile_width * GROUP].as_chunks().0;
+            let scales = &self.scales[first..][..tile_width];
+            s.prefetch(scales.as_ptr().wrapping_add(4 * tile_width).cast());
+            // SAFETY: `x` holds `R` rows of `groups` groups.
+            let inputs: [&Group; R] = std::array::from_fn(|r| unsafe { x.get_unchecked(r * groups + g) });
+            let mut sums = [[s.dot_start(0); MAX_PANELS]; R];
+            for r in 0..R {
+                sums[r] = [s.dot_start(inputs[r].total); MAX_PANELS];
+            }
+            for quad in 0..GROUP / 4 {
+                let mut columns = [s.load_quads(&weights[quad * S::PANELS]); MAX_PANELS];
+                for p in 0..S::PANELS {
+                    columns[p] = s.load_quads(&weights[quad * S::PANELS + p]);
+                    s.prefetch(ahead);
+                    ahead = ahead.wrapping_add(advance);
+                }
+                for r in 0..R {
+                    let activations = inputs[r].values.as_chunks().0[quad];
+                    for p in 0..S::PANELS {
+                        sums[r][p] = s.dot(sums[r][p], columns[p], activations);
+                    }
+                }
+            }
+            for (p, scales) in scales.as_chunks().0.iter().enumerate() {
+                let scales = s.load_bf16(scales);
+                for r in 0..R {
+                    let scale = s.mul(scales, s.splat(inputs[r].scale));
+                    totals[r][p] = s.mul_add(s.to_float(sums[r][p]), scale, totals[r][p]);
+                }
+            }
+        }
+        // SAFETY: each task has its own pair of row block and tile.
+        unsafe { self.epilogue.finish(s, &totals, row, tile * tile_width) };
+    }
+}

@@ -1,0 +1,249 @@
+//! The CPU backend.
+//!
+//! A row's result is the same, bit for bit, whatever shares its batch, however a prompt is cut into chunks
+//! and however many threads run. It may differ between instruction sets.
+
+mod attention;
+mod cache;
+mod conv;
+mod linear;
+mod math;
+mod memory;
+mod pool;
+mod rowwise;
+mod sample;
+mod simd;
+mod tile;
+mod weight;
+
+use std::cell::RefCell;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use self::cache::Cache;
+use self::memory::{Aligned, Rows, RowsMut};
+use self::pool::Pool;
+pub use self::simd::Isa;
+use self::simd::Kernel;
+use self::tile::Epilogue;
+use self::weight::{Group, Weight};
+use crate::{
+    Activation, Backend, CacheShape, Conv, Error, Fusion, Gate, In, Layout, Linear, Norm, Out, PADDING, Precision,
+    Result, Rotary, RowIndex, Sampler, Segments, Storage, View, Write,
+};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub precision: Precision,
+    pub threads: usize,
+    pub isa: Isa,
+    /// Behave as a device with graphs does, to test that path: pad every batch to its bucket, fill the padding
+    /// with NaN, and refuse a forward pass that differs from the captured one.
+    pub padded: bool,
+}
+
+impl Options {
+    /// All cores, and the fastest instruction set.
+    pub fn new(precision: Precision) -> Self {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { precision, threads, isa: Isa::fastest(), padded: false }
+    }
+}
+
+pub struct Cpu {
+    options: Options,
+    pool: Pool,
+    /// The input of the current int8 product.
+    quantized: RefCell<Vec<Group>>,
+    /// During a capture or replay, a hash of all that a real graph would freeze.
+    recording: RefCell<Option<DefaultHasher>>,
+}
+
+impl Cpu {
+    pub fn new(options: Options) -> Result<Self> {
+        let pool = Pool::new(options.threads).map_err(|error| Error::Device(error.to_string()))?;
+        Ok(Self { options, pool, quantized: RefCell::default(), recording: RefCell::default() })
+    }
+
+    fn run(&self, tasks: usize, kernel: &impl Kernel) {
+        let isa = self.options.isa;
+        self.pool.run(tasks, &|task, scratch| isa.run(kernel, task, scratch));
+    }
+
+    fn record(&self, arguments: impl Hash) {
+        if let Some(hasher) = &mut *self.recording.borrow_mut() {
+            arguments.hash(hasher);
+        }
+    }
+
+    /// Notes an operation that a graph cannot hold, so that no replay can match its capture.
+    fn record_host_access(&self) {
+        if self.recording.borrow().is_some() {
+            self.record(std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()));
+        }
+    }
+
+    fn input<'a>(&self, view: In<'a, Self>) -> Rows<'a> {
+        self.record((view.buffer.as_ptr(), view.extent(), view.width));
+        Rows::of(view)
+    }
+
+    fn output<'a>(&self, view: Out<'a, Self>) -> RowsMut<'a> {
+        self.record((view.buffer.as_ptr(), view.extent(), view.width));
+        RowsMut::of(view)
+    }
+
+    /// Fills `out` with the rows that `index` names, through `fill(source row, output row)`.
+    fn select_rows(&self, index: &RowIndex<Self>, out: Out<Self>, fill: impl Fn(usize, &mut [f32])) {
+        self.record((index.table.as_ptr(), out.buffer.as_ptr(), out.extent()));
+        let View { buffer, offset, rows, width, stride } = out;
+        for (row, &source) in index.table[..rows].iter().enumerate() {
+            let out = &mut buffer[offset + row * stride..][..width];
+            if source == PADDING { out.fill(f32::NAN) } else { fill(source as usize, out) }
+        }
+    }
+}
+
+impl Backend for Cpu {
+    type Buffer = Aligned<f32>;
+    type Table = Vec<u32>;
+    type Vector = Vec<f32>;
+    type Weight = Weight;
+    type Cache = Cache;
+    type Graph = u64;
+
+    fn buffer(&self, len: usize) -> Result<Self::Buffer> {
+        self.record_host_access();
+        let mut buffer = Aligned::zeros(len);
+        if self.options.padded {
+            buffer.fill(f32::NAN);
+        }
+        Ok(buffer)
+    }
+
+    fn table(&self, len: usize) -> Result<Self::Table> {
+        Ok(vec![0; len])
+    }
+
+    fn vector(&self, values: &[f32]) -> Result<Self::Vector> {
+        Ok(values.to_vec())
+    }
+
+    fn cache(&self, shape: CacheShape) -> Result<Cache> {
+        Ok(Cache::new(shape, self.options.precision))
+    }
+
+    fn weight(&self, outputs: usize, inputs: usize, storage: Storage) -> Result<Weight> {
+        let quantized = storage == Storage::Compact && self.options.precision == Precision::Int8;
+        Ok(Weight::zeros(outputs, inputs, self.options.isa.tile_width(), quantized))
+    }
+
+    fn load_rows(&self, weight: &mut Weight, first_output: usize, values: &[f32]) {
+        weight.load_rows(self, first_output, values);
+    }
+
+    fn write(&self, buffer: &mut Self::Buffer, values: &[f32]) {
+        self.record_host_access();
+        buffer[..values.len()].copy_from_slice(values);
+    }
+
+    fn write_table(&self, table: &mut Self::Table, offset: usize, words: &[u32]) {
+        self.record_host_access();
+        table[offset..][..words.len()].copy_from_slice(words);
+    }
+
+    fn read(&self, buffer: &Self::Buffer, values: &mut [f32]) -> Result<()> {
+        self.record_host_access();
+        values.copy_from_slice(&buffer[..values.len()]);
+        Ok(())
+    }
+
+    fn read_table(&self, table: &Self::Table, words: &mut [u32]) -> Result<()> {
+        self.record_host_access();
+        words.copy_from_slice(&table[..words.len()]);
+        Ok(())
+    }
+
+    fn uses_graphs(&self) -> bool {
+        self.options.padded
+    }
+
+    fn capture(&self, forward: impl FnOnce()) -> Result<u64> {
+        self.recording.replace(Some(DefaultHasher::new()));
+        forward();
+        Ok(self.recording.take().map_or(0, |hasher| hasher.finish()))
+    }
+
+    fn replay(&self, graph: &u64, forward: impl FnOnce()) -> Result<bool> {
+        Ok(self.capture(forward)? == *graph)
+    }
+
+    fn embed(&self, weight: &Weight, rows: &RowIndex<Self>, write: Write, out: Out<Self>) {
+        self.record(("embed", write));
+        assert_eq!(out.width, weight.inputs);
+        self.select_rows(rows, out, |source, out| {
+            assert!(source < weight.outputs, "row {source} is outside the embedding");
+            for (input, value) in out.iter_mut().enumerate() {
+                *value = weight.get(source, input) + if write == Write::Add { *value } else { 0.0 };
+            }
+        });
+    }
+
+    fn gather(&self, x: In<Self>, rows: &RowIndex<Self>, out: Out<Self>) {
+        self.record("gather");
+        let x = self.input(x);
+        self.select_rows(rows, out, |source, out| out.copy_from_slice(x.row(source)));
+    }
+
+    fn norm(&self, x: In<Self>, norm: &Norm<Self>, out: Out<Self>) {
+        self.record(("norm", norm.gain.as_ptr()));
+        rowwise::norm(self, self.input(x), norm, self.output(out));
+    }
+
+    fn linear(&self, x: In<Self>, layer: &Linear<Self>, activation: Activation, write: Write, out: Out<Self>) {
+        self.record(("linear", activation, write));
+        let (bias, out) = (layer.bias.as_deref(), self.output(out));
+        linear::linear(self, self.input(x), &layer.weight, Epilogue { bias, activation, residual: None, write, out });
+    }
+
+    fn gate(&self, x: In<Self>, gate: Gate, out: Out<Self>) {
+        self.record(("gate", gate));
+        rowwise::gate(self, self.input(x), gate, self.output(out));
+    }
+
+    fn convolve(
+        &self,
+        x: In<Self>,
+        conv: &Conv<Self>,
+        segments: &Segments<Self>,
+        fusion: Fusion<Self>,
+        out: Out<Self>,
+    ) {
+        let Fusion { leak, activation, residual, write } = fusion;
+        self.record(("convolve", segments.table.as_ptr(), leak.to_bits(), activation, write));
+        let (bias, residual) = (conv.kernel.bias.as_deref(), residual.map(|residual| self.input(residual)));
+        let epilogue = Epilogue { bias, activation, residual, write, out: self.output(out) };
+        conv::convolve(self, self.input(x), conv, segments.table.as_chunks().0, leak, epilogue);
+    }
+
+    fn rotate_and_store(
+        &self,
+        qkv: Out<Self>,
+        rotary: Option<&Rotary<Self>>,
+        layout: &Layout<Self>,
+        cache: &mut Cache,
+        layer: usize,
+    ) {
+        self.record(("rotate_and_store", rotary.is_some(), layout.rows.as_ptr(), layer));
+        cache.rotate_and_store(self, &self.output(qkv), rotary, layout.rows.as_chunks().0, layer);
+    }
+
+    fn attend(&self, queries: In<Self>, layout: &Layout<Self>, cache: &Cache, layer: usize, out: Out<Self>) {
+        self.record(("attend", layout.spans.as_ptr(), layout.mask, layer));
+        attention::attend(self, self.input(queries), layout, cache, layer, self.output(out));
+    }
+
+    fn sample(&self, logits: In<Self>, sampler: &mut Sampler<Self>) {
+        self.record(("sample", sampler.settings.as_ptr()));
+        sample::sample(self, self.input(logits), sampler);
+    }
+}

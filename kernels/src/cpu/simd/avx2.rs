@@ -1,0 +1,119 @@
+//! AVX2 with FMA and F16C: a vector is two registers.
+
+use std::arch::x86_64::*;
+use std::mem::transmute;
+
+use super::{Kernel, LANES, Scratch, Simd, quad_bits};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Avx2(());
+
+impl Avx2 {
+    pub fn detect() -> Option<Self> {
+        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c"))
+            .then_some(Self(()))
+    }
+
+    #[target_feature(enable = "avx2,fma,f16c")]
+    pub fn run(self, kernel: &impl Kernel, task: usize, scratch: &mut Scratch) {
+        kernel.run(self, task, scratch);
+    }
+}
+
+/// Defines methods whose body is computed for each of the two registers, `$half`.
+macro_rules! by_halves {
+    ($half:ident; $(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty $body:block)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($argument: $type),*) -> $output {
+            // SAFETY: `self` proves the features, and each load stays inside the array it is given.
+            unsafe { [{ let $half = 0; $body }, { let $half = 1; $body }] }
+        }
+    )*};
+}
+
+impl Simd for Avx2 {
+    type F = [__m256; 2];
+    type I = [__m256i; 2];
+    /// The weights, and their magnitudes.
+    type Quads = [(__m256i, __m256i); 2];
+
+    const PANELS: usize = 1;
+    const F32_ROWS: usize = 6;
+    const INT8_ROWS: usize = 4;
+
+    by_halves! { h;
+        fn load(values: &[f32; LANES]) -> Self::F { _mm256_loadu_ps(values.as_ptr().add(8 * h)) }
+        fn load_f16(bits: &[u16; LANES]) -> Self::F {
+            _mm256_cvtph_ps(_mm_loadu_si128(bits.as_ptr().add(8 * h).cast()))
+        }
+        fn load_bf16(bits: &[u16; LANES]) -> Self::F {
+            let words = _mm256_cvtepu16_epi32(_mm_loadu_si128(bits.as_ptr().add(8 * h).cast()));
+            _mm256_castsi256_ps(_mm256_slli_epi32::<16>(words))
+        }
+        fn add(a: Self::F, b: Self::F) -> Self::F { _mm256_add_ps(a[h], b[h]) }
+        fn sub(a: Self::F, b: Self::F) -> Self::F { _mm256_sub_ps(a[h], b[h]) }
+        fn mul(a: Self::F, b: Self::F) -> Self::F { _mm256_mul_ps(a[h], b[h]) }
+        fn div(a: Self::F, b: Self::F) -> Self::F { _mm256_div_ps(a[h], b[h]) }
+        fn max(a: Self::F, b: Self::F) -> Self::F { _mm256_max_ps(a[h], b[h]) }
+        fn min(a: Self::F, b: Self::F) -> Self::F { _mm256_min_ps(a[h], b[h]) }
+        fn mul_add(a: Self::F, b: Self::F, c: Self::F) -> Self::F { _mm256_fmadd_ps(a[h], b[h], c[h]) }
+        fn shift_to_exponent(v: Self::F) -> Self::F {
+            _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(v[h])))
+        }
+        fn load_quads(weights: &[i8; 4 * LANES]) -> Self::Quads {
+            let signed = _mm256_loadu_si256(weights.as_ptr().add(32 * h).cast());
+            (signed, _mm256_abs_epi8(signed))
+        }
+        fn dot(sums: Self::I, weights: Self::Quads, activations: [i8; 4]) -> Self::I {
+            // The instruction wants one unsigned side. Moving the weights' signs to the activations keeps
+            // each pair of products under 2 * 127 * 127, so its 16-bit sum cannot saturate.
+            let (signed, magnitudes) = weights[h];
+            let activations = _mm256_sign_epi8(_mm256_set1_epi32(quad_bits(activations)), signed);
+            let pairs = _mm256_maddubs_epi16(magnitudes, activations);
+            _mm256_add_epi32(sums[h], _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+        }
+        fn to_float(sums: Self::I) -> Self::F { _mm256_cvtepi32_ps(sums[h]) }
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Self::F {
+        // SAFETY: `self` proves the features.
+        [unsafe { _mm256_set1_ps(value) }; 2]
+    }
+
+    #[inline(always)]
+    fn dot_start(self, _activation_total: i32) -> Self::I {
+        // SAFETY: `self` proves the features.
+        [unsafe { _mm256_setzero_si256() }; 2]
+    }
+
+    #[inline(always)]
+    fn to_array(self, v: Self::F) -> [f32; LANES] {
+        // SAFETY: the same 16 floats.
+        unsafe { transmute(v) }
+    }
+
+    #[inline(always)]
+    fn to_i8(self, v: Self::F) -> [i8; LANES] {
+        // SAFETY: `self` proves the features, and any 16 bytes are valid.
+        unsafe {
+            // Packing works within 128-bit halves, so the middle quarters must be swapped back.
+            let words = _mm256_packs_epi32(_mm256_cvtps_epi32(v[0]), _mm256_cvtps_epi32(v[1]));
+            let words = _mm256_permute4x64_epi64::<0b11_01_10_00>(words);
+            transmute(_mm_packs_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256::<1>(words)))
+        }
+    }
+
+    #[inline(always)]
+    fn to_f16(self, v: Self::F) -> [u16; LANES] {
+        const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT;
+        // SAFETY: `self` proves the features, and any 32 bytes are valid.
+        unsafe { transmute([_mm256_cvtps_ph::<NEAREST>(v[0]), _mm256_cvtps_ph::<NEAREST>(v[1])]) }
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const i8) {
+        // SAFETY: a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address) }
+    }
+}

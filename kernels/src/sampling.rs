@@ -1,0 +1,152 @@
+//! Sampling on the device: settings go in for each row, and a token comes back instead of the logits.
+
+use crate::{Backend, BucketRows, Error, RealRows, Result};
+
+/// The most tokens of one row whose logits can be adjusted.
+pub const MAX_ADJUSTMENTS: usize = 1024;
+
+/// The tokens that a row may produce, one bit each.
+#[derive(Clone)]
+pub struct TokenMask(Vec<u32>);
+
+impl TokenMask {
+    pub fn new(vocabulary: usize, allowed: impl Fn(u32) -> bool) -> Self {
+        let mut words = vec![0; vocabulary.div_ceil(32)];
+        for token in (0..vocabulary as u32).filter(|&token| allowed(token)) {
+            words[token as usize / 32] |= 1 << (token % 32);
+        }
+        Self(words)
+    }
+}
+
+/// How to choose one row's token. The steps apply in the order of the fields.
+#[derive(Clone, Copy)]
+pub struct Draw<'a> {
+    /// A token whose probability is reported, before any of the following.
+    pub probe: Option<u32>,
+    /// Divides the positive logits of the `adjustments` tokens, and multiplies the negative ones.
+    pub repetition_penalty: f32,
+    /// Distinct tokens, each with a value to add to its logit.
+    pub adjustments: &'a [(u32, f32)],
+    pub allowed: Option<&'a TokenMask>,
+    /// 0 takes the likeliest token.
+    pub temperature: f32,
+    /// 0 keeps every token.
+    pub top_k: u32,
+    pub top_p: f32,
+    /// The random number, in `[0, 1)`.
+    pub uniform: f32,
+}
+
+impl Draw<'_> {
+    pub const GREEDY: Self = Self {
+        probe: None,
+        repetition_penalty: 1.0,
+        adjustments: &[],
+        allowed: None,
+        temperature: 0.0,
+        top_k: 0,
+        top_p: 1.0,
+        uniform: 0.0,
+    };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sampled {
+    pub token: u32,
+    /// Among the allowed tokens, at temperature 1.
+    pub log_probability: f32,
+    pub probe_probability: f32,
+}
+
+/// The words that open a row of settings. Its mask follows, then its adjustments.
+pub(crate) mod field {
+    pub const ACTIVE: usize = 0;
+    pub const PROBE: usize = 1;
+    pub const REPETITION_PENALTY: usize = 2;
+    pub const ADJUSTMENTS: usize = 3;
+    pub const MASKED: usize = 4;
+    pub const TEMPERATURE: usize = 5;
+    pub const TOP_K: usize = 6;
+    pub const TOP_P: usize = 7;
+    pub const UNIFORM: usize = 8;
+    pub const COUNT: usize = 9;
+}
+
+/// Per row: token, log-probability, probe probability.
+pub(crate) const RESULT_WORDS: usize = 3;
+
+pub struct Sampler<B: Backend> {
+    pub(crate) settings: B::Table,
+    pub(crate) results: B::Table,
+    pub(crate) vocabulary: usize,
+    capacity: usize,
+    words: Vec<u32>,
+}
+
+impl<B: Backend> Sampler<B> {
+    pub fn new(backend: &B, largest: BucketRows, vocabulary: usize) -> Result<Self> {
+        Ok(Self {
+            settings: backend.table(largest.get() * row_words(vocabulary))?,
+            results: backend.table(largest.get() * RESULT_WORDS)?,
+            vocabulary,
+            capacity: largest.get(),
+            words: Vec::new(),
+        })
+    }
+
+    /// Sets the real rows, and switches off the rest of the bucket.
+    pub fn stage<'a>(
+        &mut self,
+        backend: &B,
+        draws: impl IntoIterator<Item = Draw<'a>>,
+        bucket: BucketRows,
+    ) -> Result<()> {
+        Error::check_capacity("bucket rows", bucket.get(), self.capacity)?;
+        let mut draws = draws.into_iter();
+        for row in 0..bucket.get() {
+            let start = row * row_words(self.vocabulary);
+            let mut header = [0; field::COUNT];
+            if let Some(draw) = draws.next() {
+                Error::check_capacity("adjusted tokens", draw.adjustments.len(), MAX_ADJUSTMENTS)?;
+                header[field::ACTIVE] = 1;
+                header[field::PROBE] = draw.probe.unwrap_or(u32::MAX);
+                header[field::REPETITION_PENALTY] = draw.repetition_penalty.to_bits();
+                header[field::ADJUSTMENTS] = draw.adjustments.len() as u32;
+                header[field::MASKED] = draw.allowed.is_some().into();
+                header[field::TEMPERATURE] = draw.temperature.to_bits();
+                header[field::TOP_K] = draw.top_k;
+                header[field::TOP_P] = draw.top_p.to_bits();
+                header[field::UNIFORM] = draw.uniform.to_bits();
+                if let Some(mask) = draw.allowed {
+                    assert_eq!(mask.0.len(), self.vocabulary.div_ceil(32), "mask of another vocabulary");
+                    backend.write_table(&mut self.settings, start + field::COUNT, &mask.0);
+                }
+                self.words.clear();
+                self.words.extend(draw.adjustments.iter().flat_map(|&(token, add)| [token, add.to_bits()]));
+                let offset = start + field::COUNT + self.vocabulary.div_ceil(32);
+                backend.write_table(&mut self.settings, offset, &self.words);
+            }
+            backend.write_table(&mut self.settings, start, &header);
+        }
+        Error::check_capacity("rows", bucket.get() + draws.count(), bucket.get())
+    }
+
+    /// Waits for the step, and returns the real rows' tokens.
+    pub fn read(&mut self, backend: &B, rows: RealRows) -> Result<Vec<Sampled>> {
+        self.words.resize(rows.0 * RESULT_WORDS, 0);
+        backend.read_table(&self.results, &mut self.words)?;
+        let parse = |&[token, log_probability, probe]: &[u32; RESULT_WORDS]| {
+            let (log_probability, probe_probability) = (f32::from_bits(log_probability), f32::from_bits(probe));
+            if log_probability.is_nan() {
+                return Err(Error::InvalidLogits);
+            }
+            Ok(Sampled { token, log_probability, probe_probability })
+        };
+        self.words.as_chunks().0.iter().map(parse).collect()
+    }
+}
+
+pub(crate) fn row_words(vocabulary: usize) -> usize {
+    field::COUNT + vocabulary.div_ceil(32) + 2 * MAX_ADJUSTMENTS
+}
