@@ -1,0 +1,33 @@
+//! The actors of a conversation, and the scheduling of the device they share.
+//!
+//! Each call has a [`Call`] (a Session and an Ingest actor). Each server has one set of [`Stages`] (the Asr,
+//! Thinker and Talker actors), which batch across calls and offer their steps to one [`Device`]. Models are
+//! seen only through the contracts in [`asr`], [`thinker`] and [`talker`]: this crate knows nothing of tensors,
+//! model families, HTTP or JSON.
+
+pub mod asr;
+mod device;
+mod flow;
+pub mod ingest;
+mod resample;
+mod schedule;
+pub mod session;
+mod stages;
+pub mod talker;
+#[cfg(test)]
+mod tests;
+pub mod thinker;
+mod turn;
+
+pub use device::{Device, Models};
+pub use flow::{Credit, Delivery, Outlet, Ticket};
+pub use resample::{RateError, Resampler};
+pub use schedule::Priority;
+pub use session::Call;
+pub use stages::{Fronts, Stages};
+pub use turn::{Failure, TurnId};
+
+/// The rate of the audio that calls send and that talkers deliver.
+pub const WIRE_RATE: u32 = 24_000;
+/// The rate that voice detection and recognition work at.
+pub const SPEECH_RATE: u32 = 16_000;

@@ -124,7 +124,14 @@ pub trait Backend: Sized + 'static {
     );
     /// Scaled dot-product attention of each span's queries over its pages. Query heads share cached heads in
     /// equal groups. Rows outside every span are left as they were.
-    fn attend(&self, queries: In<Self>, layout: &Layout<Self>, cache: &Self::Cache, layer: usize, out: Out<Self>);
+    fn attend(
+        &self,
+        queries: In<Self>,
+        layout: &Layout<Self>,
+        cache: &Self::Cache,
+        layer: usize,
+        out: Out<Self>,
+    );
     /// Draws a token from each row of `logits`, as staged in `sampler`.
     fn sample(&self, logits: In<Self>, sampler: &mut Sampler<Self>);
 }

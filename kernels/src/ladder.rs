@@ -68,7 +68,8 @@ pub struct Graphs<B: Backend> {
 impl<B: Backend> Graphs<B> {
     pub fn capture(backend: &B, ladder: Ladder, mut forward: impl FnMut(BucketRows)) -> Result<Self> {
         let buckets = if backend.uses_graphs() { ladder.buckets() } else { &[] };
-        let graphs = buckets.iter().map(|&bucket| backend.capture(|| forward(bucket))).collect::<Result<_>>()?;
+        let graphs =
+            buckets.iter().map(|&bucket| backend.capture(|| forward(bucket))).collect::<Result<_>>()?;
         Ok(Self { ladder, graphs })
     }
 
@@ -104,7 +105,12 @@ impl<B: Backend> RowIndex<B> {
     }
 
     /// Sets the real rows and clears the rest of the bucket, so nothing of an earlier step is left in it.
-    pub fn stage(&mut self, backend: &B, real: impl IntoIterator<Item = u32>, bucket: BucketRows) -> Result<()> {
+    pub fn stage(
+        &mut self,
+        backend: &B,
+        real: impl IntoIterator<Item = u32>,
+        bucket: BucketRows,
+    ) -> Result<()> {
         self.staged.clear();
         self.staged.extend(real);
         Error::check_capacity("rows", self.staged.len(), bucket.0)?;

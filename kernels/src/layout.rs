@@ -111,7 +111,8 @@ impl<B: Backend> Segments<B> {
     pub fn stage(&mut self, backend: &B, segments: impl IntoIterator<Item = Segment>) -> Result<()> {
         self.staged.clear();
         for Segment { input, output } in segments {
-            self.staged.extend([input.start, input.len(), output.start, output.len()].map(|word| word as u32));
+            self.staged
+                .extend([input.start, input.len(), output.start, output.len()].map(|word| word as u32));
         }
         Error::check_capacity("segments", self.staged.len() / 4, self.capacity)?;
         self.staged.resize(4 * self.capacity, 0);

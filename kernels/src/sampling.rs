@@ -137,7 +137,8 @@ impl<B: Backend> Sampler<B> {
         self.words.resize(rows.0 * RESULT_WORDS, 0);
         backend.read_table(&self.results, &mut self.words)?;
         let parse = |&[token, log_probability, probe]: &[u32; RESULT_WORDS]| {
-            let (log_probability, probe_probability) = (f32::from_bits(log_probability), f32::from_bits(probe));
+            let (log_probability, probe_probability) =
+                (f32::from_bits(log_probability), f32::from_bits(probe));
             if log_probability.is_nan() {
                 return Err(Error::InvalidLogits);
             }

@@ -116,7 +116,8 @@ impl<T: Element> Kernel for Attend<'_, T> {
 impl<T: Element> Attend<'_, T> {
     #[inline(always)]
     fn attend<S: Simd, const R: usize>(&self, s: S, block: &Block, first: usize, scratch: &mut Scratch) {
-        let (geometry, head_size, keys) = (&self.batch.geometry, block.head_size, block.visible(first + R - 1));
+        let (geometry, head_size, keys) =
+            (&self.batch.geometry, block.head_size, block.visible(first + R - 1));
         let pages = &block.pages[..keys.div_ceil(PAGE_TOKENS)];
         // An odd number of cache lines, so that the rows of scores do not compete for the same sets.
         let stride = (pages.len() | 1) * PAGE_TOKENS;
@@ -128,12 +129,22 @@ impl<T: Element> Attend<'_, T> {
 
         for (index, pair) in pages.chunks(S::PANELS).enumerate() {
             // An odd last page is multiplied twice, and kept once.
-            let panels = [pair[0], pair[pair.len() - 1]].map(|page| &self.pages[geometry.keys(page, block.head)..]);
+            let panels =
+                [pair[0], pair[pair.len() - 1]].map(|page| &self.pages[geometry.keys(page, block.head)..]);
             let mut tile = tile::zeros::<S, R>(s);
-            tile::accumulate(s, &mut tile, Strided(queries, head_size), Strided(panels, PAGE_TOKENS), head_size);
+            tile::accumulate(
+                s,
+                &mut tile,
+                Strided(queries, head_size),
+                Strided(panels, PAGE_TOKENS),
+                head_size,
+            );
             for p in (0..S::PANELS).filter(|&p| p < pair.len()) {
                 for (r, sums) in tile.iter().enumerate() {
-                    s.store_some(sums[p], &mut scores[r * stride + (index * S::PANELS + p) * PAGE_TOKENS..][..LANES]);
+                    s.store_some(
+                        sums[p],
+                        &mut scores[r * stride + (index * S::PANELS + p) * PAGE_TOKENS..][..LANES],
+                    );
                 }
             }
         }

@@ -113,7 +113,11 @@ impl Kernel for Rotate<'_> {
             let heads = unsafe { self.qkv.row(row) }.chunks_exact_mut(2 * pairs);
             for (index, head) in heads.take(rotated_heads).enumerate() {
                 if let Some([query_norm, key_norm]) = &self.rotary.head_norms {
-                    normalize(s, if index + self.key_heads < rotated_heads { query_norm } else { key_norm }, head);
+                    normalize(
+                        s,
+                        if index + self.key_heads < rotated_heads { query_norm } else { key_norm },
+                        head,
+                    );
                 }
                 let (first, second) = head.split_at_mut(pairs);
                 for ((a, b), (sin, cos)) in first.iter_mut().zip(second).zip(sines.iter().zip(&*cosines)) {

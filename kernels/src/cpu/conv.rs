@@ -54,7 +54,8 @@ impl Kernel for Convolve<'_> {
         let column_blocks = outputs.div_ceil(COLUMN_BLOCK);
         let ([first_input, inputs, first_output, _], rows) = self.locate(task / column_blocks);
 
-        let window = scratch.floats(((rows.len() - 1) * self.stride + (self.taps - 1) * self.dilation + 1) * width);
+        let window =
+            scratch.floats(((rows.len() - 1) * self.stride + (self.taps - 1) * self.dilation + 1) * width);
         for (copy, padded_row) in window.chunks_exact_mut(width).zip(rows.start * self.stride..) {
             match padded_row.checked_sub(self.padding).filter(|&row| row < inputs) {
                 Some(row) => {

@@ -20,7 +20,9 @@ pub fn linear(cpu: &Cpu, x: Rows, weight: &Weight, epilogue: Epilogue) {
     assert_eq!(weight.tile_width, cpu.options.isa.tile_width(), "weight of another backend");
     let (blocks, tiles) = (Blocks { len: x.rows, size: ROW_BLOCK }, weight.tiles());
     match &weight.packed {
-        Packed::F32(weights) => cpu.run(blocks.count() * tiles, &Exact { x, weights, blocks, tiles, epilogue }),
+        Packed::F32(weights) => {
+            cpu.run(blocks.count() * tiles, &Exact { x, weights, blocks, tiles, epilogue })
+        }
         Packed::Int8 { values, scales } => {
             let (groups, quantized) = (x.width.div_ceil(GROUP), &mut *cpu.quantized.borrow_mut());
             if quantized.len() < x.rows * groups {
@@ -28,7 +30,10 @@ pub fn linear(cpu: &Cpu, x: Rows, weight: &Weight, epilogue: Epilogue) {
             }
             let rows = Blocks::of_rows(x.rows, x.width);
             cpu.run(rows.count(), &Quantize { x, rows, out: Disjoint::new(quantized) });
-            cpu.run(blocks.count() * tiles, &Int8 { x: quantized, groups, values, scales, blocks, tiles, epilogue });
+            cpu.run(
+                blocks.count() * tiles,
+                &Int8 { x: quantized, groups, values, scales, blocks, tiles, epilogue },
+            );
         }
     }
 }
@@ -46,7 +51,11 @@ impl Kernel for Exact<'_> {
     fn run<S: Simd>(&self, s: S, task: usize, _: &mut Scratch) {
         let rows = self.blocks.get(task / self.tiles);
         for row in rows.clone().step_by(S::F32_ROWS) {
-            with_rows!(S::F32_ROWS.min(rows.end - row), S::F32_ROWS, self.multiply(s, row, task % self.tiles));
+            with_rows!(
+                S::F32_ROWS.min(rows.end - row),
+                S::F32_ROWS,
+                self.multiply(s, row, task % self.tiles)
+            );
         }
     }
 }
@@ -57,7 +66,13 @@ impl Exact<'_> {
         let column = tile * S::PANELS * LANES;
         let mut sums = tile::zeros::<S, R>(s);
         let rows = Strided(&self.x.values[row * self.x.stride..], self.x.stride);
-        tile::accumulate(s, &mut sums, rows, panels::<S>(&self.weights[column * self.x.width..]), self.x.width);
+        tile::accumulate(
+            s,
+            &mut sums,
+            rows,
+            panels::<S>(&self.weights[column * self.x.width..]),
+            self.x.width,
+        );
         // SAFETY: each task has its own pair of row block and tile.
         unsafe { self.epilogue.finish(s, &sums, row, column) };
     }

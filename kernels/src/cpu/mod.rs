@@ -27,8 +27,8 @@ use self::simd::Kernel;
 use self::tile::Epilogue;
 use self::weight::{Group, Weight};
 use crate::{
-    Activation, Backend, CacheShape, Conv, Error, Fusion, Gate, In, Layout, Linear, Norm, Out, PADDING, Precision,
-    Result, Rotary, RowIndex, Sampler, Segments, Storage, View, Write,
+    Activation, Backend, CacheShape, Conv, Error, Fusion, Gate, In, Layout, Linear, Norm, Out, PADDING,
+    Precision, Result, Rotary, RowIndex, Sampler, Segments, Storage, View, Write,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -199,10 +199,22 @@ impl Backend for Cpu {
         rowwise::norm(self, self.input(x), norm, self.output(out));
     }
 
-    fn linear(&self, x: In<Self>, layer: &Linear<Self>, activation: Activation, write: Write, out: Out<Self>) {
+    fn linear(
+        &self,
+        x: In<Self>,
+        layer: &Linear<Self>,
+        activation: Activation,
+        write: Write,
+        out: Out<Self>,
+    ) {
         self.record(("linear", activation, write));
         let (bias, out) = (layer.bias.as_deref(), self.output(out));
-        linear::linear(self, self.input(x), &layer.weight, Epilogue { bias, activation, residual: None, write, out });
+        linear::linear(
+            self,
+            self.input(x),
+            &layer.weight,
+            Epilogue { bias, activation, residual: None, write, out },
+        );
     }
 
     fn gate(&self, x: In<Self>, gate: Gate, out: Out<Self>) {

@@ -89,7 +89,9 @@ impl Pool {
         let mut pool = Self { shared, workers: Vec::new(), scratch: RefCell::default() };
         for index in 1..threads {
             let shared = Arc::clone(&pool.shared);
-            pool.workers.push(thread::Builder::new().name(format!("cpu-{index}")).spawn(move || shared.serve(index))?);
+            pool.workers.push(
+                thread::Builder::new().name(format!("cpu-{index}")).spawn(move || shared.serve(index))?,
+            );
         }
         Ok(pool)
     }
@@ -160,7 +162,9 @@ impl Shared {
             let state = self.state.0.load(Relaxed);
             if state & OPEN == 0 || state / NEXT_JOB == last_job {
                 relax(&mut spins);
-                if spins >= SPINS_BEFORE_YIELDING && idle_since.get_or_insert_with(Instant::now).elapsed() > STAY_AWAKE {
+                if spins >= SPINS_BEFORE_YIELDING
+                    && idle_since.get_or_insert_with(Instant::now).elapsed() > STAY_AWAKE
+                {
                     thread::park();
                     (spins, idle_since) = (0, None);
                 }
@@ -197,7 +201,10 @@ mod tests {
             for tasks in (0..40).cycle().take(400) {
                 let runs: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
                 pool.run(tasks, &|task, _| _ = runs[task].fetch_add(1, Relaxed));
-                assert!(runs.iter().all(|count| count.load(Relaxed) == 1), "{threads} threads, {tasks} tasks");
+                assert!(
+                    runs.iter().all(|count| count.load(Relaxed) == 1),
+                    "{threads} threads, {tasks} tasks"
+                );
             }
         }
     }

@@ -71,7 +71,8 @@ fn log_sum_exp<S: Simd>(s: S, logits: &[f32], scratch: &mut [f32]) -> f32 {
 fn adjust(logits: &mut [f32], adjustments: &[[u32; 2]], repetition_penalty: f32) {
     for &[token, add] in adjustments {
         if let Some(logit) = logits.get_mut(token as usize) {
-            let penalized = if *logit > 0.0 { *logit / repetition_penalty } else { *logit * repetition_penalty };
+            let penalized =
+                if *logit > 0.0 { *logit / repetition_penalty } else { *logit * repetition_penalty };
             *logit = penalized + f32::from_bits(add);
         }
     }
@@ -93,7 +94,8 @@ fn shortlist(weights: &[f32], total: f32, top_k: usize, top_p: f32, candidates: 
     let floor = if top_k == 0 { (1.0 - top_p) * total / weights.len() as f32 / 2.0 } else { 0.0 };
     candidates.clear();
     candidates.extend((0..weights.len() as u32).filter(|&token| weights[token as usize] > floor));
-    let heaviest_first = |a: &u32, b: &u32| weights[*b as usize].total_cmp(&weights[*a as usize]).then(a.cmp(b));
+    let heaviest_first =
+        |a: &u32, b: &u32| weights[*b as usize].total_cmp(&weights[*a as usize]).then(a.cmp(b));
     let mut total = f64::from(total);
     if (1..candidates.len()).contains(&top_k) {
         candidates.select_nth_unstable_by(top_k, heaviest_first);

@@ -109,7 +109,13 @@ impl Epilogue<'_> {
     /// # Safety
     /// No other task may use the part of the output that the tile covers.
     #[inline(always)]
-    pub unsafe fn finish<S: Simd>(&self, s: S, tile: &[[S::F; MAX_PANELS]], first_row: usize, first_column: usize) {
+    pub unsafe fn finish<S: Simd>(
+        &self,
+        s: S,
+        tile: &[[S::F; MAX_PANELS]],
+        first_row: usize,
+        first_column: usize,
+    ) {
         let starts = (first_column..self.out.width).step_by(LANES).take(S::PANELS);
         for (p, start) in starts.enumerate() {
             let columns = start..self.out.width.min(start + LANES);

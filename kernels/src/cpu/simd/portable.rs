@@ -93,7 +93,8 @@ impl Simd for Portable {
     #[inline(always)]
     fn dot(self, sums: Self::I, weights: Self::Quads, activations: [i8; 4]) -> Self::I {
         from_fn(|lane| {
-            sums[lane] + (0..4).map(|i| i32::from(weights[4 * lane + i]) * i32::from(activations[i])).sum::<i32>()
+            sums[lane]
+                + (0..4).map(|i| i32::from(weights[4 * lane + i]) * i32::from(activations[i])).sum::<i32>()
         })
     }
 

@@ -1,0 +1,92 @@
+//! What the Asr actor needs from a speech recogniser.
+
+use std::sync::Arc;
+
+use crate::Failure;
+
+/// The recogniser's host half.
+pub trait AsrFront: Send + Sync {
+    fn limits(&self) -> AsrLimits;
+    /// The encoder rows that a clip takes up, out of [`AsrLimits::encoder_rows`].
+    fn encoder_rows(&self, samples: usize, effort: Effort) -> usize;
+    /// Checks a request's language and prompt, and puts them in the model's terms.
+    fn hints(&self, language: Option<&str>, prompt: &str) -> Result<Hints, Failure>;
+}
+
+/// The recogniser's device half. A clip's result must not depend on its batch mates.
+pub trait AsrModel {
+    /// Starts to encode `audio`, one clip into each admission's slot. Any unfinished encoding is abandoned.
+    fn admit(&mut self, audio: &PackedAudio, admissions: &[Admission]) -> Result<(), Failure>;
+    /// Does a short step of the encoding, and says whether it is finished.
+    fn encode(&mut self) -> Result<bool, Failure>;
+    /// Advances the transcript in each slot by a token.
+    fn decode(&mut self, slots: &[usize]) -> Result<Vec<Decoded>, Failure>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct AsrLimits {
+    pub max_batch: usize,
+    /// Clips between admission and their last token. Those beyond `max_batch` are kept for live calls.
+    pub slots: usize,
+    pub longest_clip_samples: usize,
+    /// What one encoding holds: at least the longest clip.
+    pub encoder_rows: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Hints {
+    /// The model's number for the language. Without one it is detected.
+    pub language: Option<u32>,
+    pub prompt: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effort {
+    /// The model may take shortcuts, and ask for a [`Decoded::Retry`] if they fail.
+    Quick,
+    Thorough,
+}
+
+pub struct Admission {
+    pub slot: usize,
+    pub hints: Arc<Hints>,
+    pub effort: Effort,
+}
+
+pub enum Decoded {
+    Continuing,
+    Retry,
+    Finished(Transcript),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Transcript {
+    pub text: String,
+    /// An ISO 639-1 code, unless nothing was said.
+    pub language: Option<String>,
+}
+
+/// Clips end to end, with no padding. It is the only form in which audio reaches a model, even one clip.
+#[derive(Default)]
+pub struct PackedAudio {
+    samples: Vec<f32>,
+    ends: Vec<usize>,
+}
+
+impl PackedAudio {
+    pub fn clips(&self) -> impl Iterator<Item = &[f32]> {
+        let starts = [0].into_iter().chain(self.ends.iter().copied());
+        starts.zip(&self.ends).map(|(start, &end)| &self.samples[start..end])
+    }
+}
+
+impl<'a> FromIterator<&'a [f32]> for PackedAudio {
+    fn from_iter<I: IntoIterator<Item = &'a [f32]>>(clips: I) -> Self {
+        let mut packed = Self::default();
+        for clip in clips {
+            packed.samples.extend(clip);
+            packed.ends.push(packed.samples.len());
+        }
+        packed
+    }
+}

@@ -1,0 +1,110 @@
+//! The Asr actor: speech in, transcripts out.
+//!
+//! Speech is cut into clips at its pauses. Clips of any length and any caller are packed into one encoding,
+//! then decoded together, a token a step.
+
+mod contract;
+mod queue;
+
+use std::sync::Arc;
+
+use actix::{Actor, AsyncContext, Context, Handler};
+use tokio::time::Instant;
+
+pub use self::contract::{
+    Admission, AsrFront, AsrLimits, AsrModel, Decoded, Effort, Hints, PackedAudio, Transcript,
+};
+use self::queue::{Clip, Job, Plan, Progress, Queue, Work};
+use crate::device::{Lane, Stepped};
+use crate::flow::Control;
+use crate::ingest::Speech;
+use crate::stages::Submit;
+use crate::{Failure, Models, Priority};
+
+pub struct Transcribe {
+    pub speech: Speech,
+    pub hints: Arc<Hints>,
+}
+
+pub(crate) struct Asr {
+    front: Arc<dyn AsrFront>,
+    lane: Lane,
+    queue: Queue,
+}
+
+impl Asr {
+    pub fn new(front: Arc<dyn AsrFront>, lane: Lane) -> Self {
+        Self { front, lane, queue: Queue::default() }
+    }
+
+    fn replan(&mut self, context: &mut Context<Self>) {
+        self.queue.deliver_finished();
+        if self.lane.reclaim() {
+            match self.queue.plan(&*self.front, Instant::now()) {
+                Some((urgency, plan)) => self.lane.offer(urgency, plan, context.address().recipient(), step),
+                None => self.lane.rest(),
+            }
+        }
+    }
+}
+
+fn step(models: &mut Models, plan: &Plan) -> Result<Progress, Failure> {
+    let model = models.asr.as_mut().ok_or(Failure::NoStage("speech recogniser"))?;
+    match &plan.work {
+        Work::Admit(audio, admissions) => model.admit(audio, admissions)?,
+        Work::Encode => {}
+        Work::Decode => return model.decode(&plan.slots).map(Progress::Decoded),
+    }
+    Ok(Progress::Encoded { finished: model.encode()? })
+}
+
+impl Actor for Asr {
+    type Context = Context<Self>;
+}
+
+impl Handler<Submit<Transcribe, Result<Transcript, Failure>>> for Asr {
+    type Result = ();
+
+    fn handle(
+        &mut self,
+        message: Submit<Transcribe, Result<Transcript, Failure>>,
+        context: &mut Context<Self>,
+    ) {
+        let Submit { request: Transcribe { speech, hints }, standing, outlet } = message;
+        let clips = speech.clips(self.front.limits().longest_clip_samples).map(Clip::new).collect();
+        self.queue.jobs.insert(outlet.turn, Job { outlet, standing, hints, clips });
+        self.replan(context);
+    }
+}
+
+impl Handler<Control> for Asr {
+    type Result = ();
+
+    fn handle(&mut self, control: Control, context: &mut Context<Self>) {
+        match control {
+            Control::Cancel(turn) => _ = self.queue.jobs.remove(&turn),
+            Control::Confirm(turn) => {
+                self.queue.jobs.entry(turn).and_modify(|job| job.standing.priority = Priority::Live);
+            }
+            Control::Wake => {}
+        }
+        self.replan(context);
+    }
+}
+
+impl Handler<Stepped<Plan, Progress>> for Asr {
+    type Result = ();
+
+    fn handle(&mut self, Stepped { plan, result }: Stepped<Plan, Progress>, context: &mut Context<Self>) {
+        self.lane.acknowledge();
+        match result {
+            Ok(progress) => self.queue.advance(&plan, progress, Instant::now()),
+            Err(failure) => {
+                for job in plan.clips.iter().filter_map(|(turn, _)| self.queue.jobs.remove(turn)) {
+                    job.outlet.send(Err(failure.clone()));
+                }
+            }
+        }
+        self.replan(context);
+    }
+}

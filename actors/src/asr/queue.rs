@@ -1,0 +1,193 @@
+//! The clips that wait for the recogniser, and the choice of its next step.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::{Admission, AsrFront, Decoded, Effort, Hints, PackedAudio, Transcript};
+use crate::schedule::{Rank, Standing, Urgency};
+use crate::{Failure, Outlet, Priority, TurnId};
+
+/// The most slots that one long recording holds, which bounds its memory and leaves room for others.
+const SLOTS_PER_TURN: usize = 8;
+
+pub struct Job {
+    pub outlet: Outlet<Result<Transcript, Failure>>,
+    pub standing: Standing,
+    pub hints: Arc<Hints>,
+    pub clips: Vec<Clip>,
+}
+
+pub struct Clip {
+    samples: Vec<f32>,
+    state: State,
+}
+
+/// A slot is in use exactly while a clip's state names it, so dropping a job frees its slots.
+enum State {
+    Waiting(Effort),
+    Encoding(usize),
+    Decoding(usize),
+    Done(Transcript),
+}
+
+impl Clip {
+    pub fn new(samples: &[f32]) -> Self {
+        Self { samples: samples.to_vec(), state: State::Waiting(Effort::Quick) }
+    }
+
+    fn slot(&self) -> Option<usize> {
+        match self.state {
+            State::Encoding(slot) | State::Decoding(slot) => Some(slot),
+            State::Waiting(_) | State::Done(_) => None,
+        }
+    }
+}
+
+pub struct Plan {
+    /// Each clip's turn, and its number there.
+    pub clips: Vec<(TurnId, usize)>,
+    pub slots: Vec<usize>,
+    pub work: Work,
+}
+
+pub enum Work {
+    Admit(PackedAudio, Vec<Admission>),
+    Encode,
+    Decode,
+}
+
+pub enum Progress {
+    Encoded { finished: bool },
+    Decoded(Vec<Decoded>),
+}
+
+/// A clip in the order of service.
+struct Entry<'a> {
+    rank: Rank,
+    id: (TurnId, usize),
+    job: &'a Job,
+    clip: &'a Clip,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    pub jobs: BTreeMap<TurnId, Job>,
+}
+
+impl Queue {
+    /// Serves the most urgent clip, with all that can share its step.
+    pub fn plan(&self, front: &dyn AsrFront, now: Instant) -> Option<(Urgency, Plan)> {
+        let mut entries: Vec<Entry> = Vec::new();
+        for (&turn, job) in &self.jobs {
+            let rank = job.standing.urgency().rank(now);
+            entries.extend(job.clips.iter().enumerate().map(|(index, clip)| Entry {
+                rank,
+                id: (turn, index),
+                job,
+                clip,
+            }));
+        }
+        entries.sort_by_key(|entry| entry.rank);
+        let with_state =
+            |wanted: fn(&State) -> bool| entries.iter().filter(move |entry| wanted(&entry.clip.state));
+        let encoding: Vec<_> = with_state(|state| matches!(state, State::Encoding(_))).collect();
+        let decoding = with_state(|state| matches!(state, State::Decoding(_)));
+        let decoding: Vec<_> = decoding.take(front.limits().max_batch).collect();
+        let admissible = admissible(&entries, front);
+
+        // Whoever waits for the encoder lends it their urgency. Encoding wins ties, which fills the decoder.
+        let for_encoder = encoding.iter().copied().chain(admissible.iter().map(|&(entry, _)| entry));
+        let for_encoder = for_encoder.min_by_key(|entry| entry.rank);
+        let Some(lead) =
+            for_encoder.filter(|lead| decoding.first().is_none_or(|first| lead.rank <= first.rank))
+        else {
+            return Some((decoding.first()?.job.standing.urgency(), Plan::of(&decoding, Work::Decode)));
+        };
+        if !encoding.is_empty() {
+            return Some((lead.job.standing.urgency(), Plan::of(&encoding, Work::Encode)));
+        }
+        let (entries, admissions): (Vec<_>, Vec<_>) = admissible.into_iter().unzip();
+        let plan = Plan {
+            clips: entries.iter().map(|entry| entry.id).collect(),
+            slots: admissions.iter().map(|admission| admission.slot).collect(),
+            work: Work::Admit(entries.iter().map(|entry| &entry.clip.samples[..]).collect(), admissions),
+        };
+        Some((lead.job.standing.urgency(), plan))
+    }
+
+    pub fn advance(&mut self, plan: &Plan, progress: Progress, now: Instant) {
+        let states: Vec<State> = match progress {
+            Progress::Encoded { finished: false } => {
+                plan.slots.iter().copied().map(State::Encoding).collect()
+            }
+            Progress::Encoded { finished: true } => plan.slots.iter().copied().map(State::Decoding).collect(),
+            Progress::Decoded(results) => {
+                let next = |(result, &slot)| match result {
+                    Decoded::Continuing => State::Decoding(slot),
+                    Decoded::Retry => State::Waiting(Effort::Thorough),
+                    Decoded::Finished(transcript) => State::Done(transcript),
+                };
+                results.into_iter().zip(&plan.slots).map(next).collect()
+            }
+        };
+        for ((turn, index), state) in plan.clips.iter().zip(states) {
+            if let Some(job) = self.jobs.get_mut(turn) {
+                (job.clips[*index].state, job.standing.served) = (state, now);
+            }
+        }
+    }
+
+    /// Sends and removes the turns whose clips are all done.
+    pub fn deliver_finished(&mut self) {
+        self.jobs.retain(|_, job| {
+            let parts = job
+                .clips
+                .iter()
+                .map(|clip| if let State::Done(part) = &clip.state { Some(part) } else { None });
+            let Some(parts) = parts.collect::<Option<Vec<_>>>() else { return true };
+            // Each part brings its own leading space, where its script has spaces.
+            let text = parts.iter().map(|part| &*part.text).collect::<String>().trim().to_owned();
+            let language =
+                parts.iter().max_by_key(|part| part.text.len()).and_then(|part| part.language.clone());
+            job.outlet.send(Ok(Transcript { text, language }));
+            false
+        });
+    }
+}
+
+impl Plan {
+    fn of(entries: &[&Entry], work: Work) -> Self {
+        let slots = entries.iter().filter_map(|entry| entry.clip.slot()).collect();
+        Self { clips: entries.iter().map(|entry| entry.id).collect(), slots, work }
+    }
+}
+
+/// The waiting clips that fit one encoding. They are of one class: a caller must not wait for an upload's rows.
+fn admissible<'a>(entries: &'a [Entry<'a>], front: &dyn AsrFront) -> Vec<(&'a Entry<'a>, Admission)> {
+    let limits = front.limits();
+    let mut holders: Vec<_> = entries.iter().filter_map(|entry| Some((entry, entry.clip.slot()?))).collect();
+    let (mut chosen, mut rows): (Vec<(&Entry, Admission)>, _) = (Vec::new(), 0);
+    for entry in entries {
+        let State::Waiting(effort) = entry.clip.state else { continue };
+        let is_upload = |entry: &Entry| entry.job.standing.priority == Priority::Upload;
+        let uploads = holders.iter().filter(|(holder, _)| is_upload(holder)).count();
+        let siblings = holders.iter().filter(|(holder, _)| holder.id.0 == entry.id.0).count();
+        if siblings >= SLOTS_PER_TURN || (is_upload(entry) && uploads >= limits.max_batch) {
+            continue;
+        }
+        rows += front.encoder_rows(entry.clip.samples.len(), effort);
+        let is_mate = |(first, _): &(&Entry, _)| {
+            first.rank.class == entry.rank.class && is_upload(first) == is_upload(entry)
+        };
+        let fits = chosen.len() < limits.max_batch
+            && rows <= limits.encoder_rows
+            && chosen.first().is_none_or(is_mate);
+        let free = (0..limits.slots).find(|slot| holders.iter().all(|(_, held)| held != slot));
+        let Some(slot) = free.filter(|_| fits) else { break };
+        holders.push((entry, slot));
+        chosen.push((entry, Admission { slot, hints: Arc::clone(&entry.job.hints), effort }));
+    }
+    chosen
+}

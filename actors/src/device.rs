@@ -1,0 +1,207 @@
+//! The device thread. It owns the models, and runs one step at a time: the most urgent that a stage offers.
+//!
+//! Each stage has a [`Lane`] that holds at most one offer. Until the device takes it, the stage may take it
+//! back and form a better batch, so a new caller joins the very next step and a cancelled one leaves it.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use actix::{Message, Recipient};
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use crate::asr::AsrModel;
+use crate::schedule::Urgency;
+use crate::talker::TalkerModel;
+use crate::thinker::ThinkerModel;
+use crate::turn::{Failure, contain};
+
+/// How long after a step the device waits for a stage that is still planning. Without the wait, an urgent
+/// stage would lose every other step to an upload whose offer was already there.
+const PLANNING_GRACE: Duration = Duration::from_millis(3);
+
+/// The models need not be `Send`: they are made on the device thread and stay there.
+#[derive(Default)]
+pub struct Models {
+    pub asr: Option<Box<dyn AsrModel>>,
+    pub thinker: Option<Box<dyn ThinkerModel>>,
+    pub talker: Option<Box<dyn TalkerModel>>,
+}
+
+type Step = Box<dyn FnOnce(&mut Models) + Send>;
+
+enum LaneState {
+    Resting,
+    Planning,
+    Offered(Urgency, Step),
+    /// Running, or finished with its result not yet handled.
+    Taken,
+}
+
+#[derive(Default)]
+struct Offers {
+    lanes: Vec<LaneState>,
+    closed: bool,
+}
+
+impl Offers {
+    /// Only meaningful between steps, when a taken lane is one whose stage is about to plan.
+    fn all_planned(&self) -> bool {
+        self.lanes.iter().all(|lane| matches!(lane, LaneState::Resting | LaneState::Offered(..)))
+    }
+
+    fn take_most_urgent(&mut self, now: Instant) -> Option<Step> {
+        let ranked = self.lanes.iter_mut().filter_map(|lane| match lane {
+            LaneState::Offered(urgency, _) => Some((urgency.rank(now), lane)),
+            _ => None,
+        });
+        match std::mem::replace(ranked.min_by_key(|(rank, _)| *rank)?.1, LaneState::Taken) {
+            LaneState::Offered(_, step) => Some(step),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Board {
+    offers: Mutex<Offers>,
+    changed: Condvar,
+}
+
+impl Board {
+    fn lock(&self) -> MutexGuard<'_, Offers> {
+        self.offers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn next_step(&self) -> Option<Step> {
+        let planned =
+            self.changed.wait_timeout_while(self.lock(), PLANNING_GRACE, |offers| !offers.all_planned());
+        let mut offers = planned.unwrap_or_else(PoisonError::into_inner).0;
+        while !offers.closed {
+            if let Some(step) = offers.take_most_urgent(Instant::now()) {
+                return Some(step);
+            }
+            offers = self.changed.wait(offers).unwrap_or_else(PoisonError::into_inner);
+        }
+        None
+    }
+}
+
+/// Keeps the device thread alive. It ends, and frees the models, when this and every lane are gone.
+pub struct Device(Arc<Board>);
+
+impl Device {
+    /// Starts the thread and runs `load` on it. What `load` returns beside the models is passed back.
+    pub async fn start<T, E>(
+        load: impl FnOnce() -> Result<(Models, T), E> + Send + 'static,
+    ) -> Result<(Self, T), E>
+    where
+        T: Send + 'static,
+        E: From<std::io::Error> + Send + 'static,
+    {
+        let device = Self(Arc::default());
+        let (board, (report, loaded)) = (Arc::clone(&device.0), oneshot::channel());
+        std::thread::Builder::new().name("device".into()).spawn(move || match load() {
+            Ok((mut models, rest)) => {
+                report.send(Ok(rest)).ok();
+                while let Some(step) = board.next_step() {
+                    step(&mut models);
+                }
+            }
+            Err(error) => _ = report.send(Err(error)),
+        })?;
+        let rest =
+            loaded.await.map_err(|_| std::io::Error::other("the device thread crashed while loading"))??;
+        Ok((device, rest))
+    }
+
+    /// The same policy as a task on the caller's clock, where each step takes `step_time`.
+    #[cfg(test)]
+    pub(crate) fn simulated(mut models: Models, step_time: Duration) -> Self {
+        let device = Self(Arc::default());
+        let board = Arc::clone(&device.0);
+        actix::spawn(async move {
+            loop {
+                // The virtual clock moves only once every actor is idle, so this is also the planning grace.
+                tokio::time::sleep(Duration::from_millis(1)).await;
+                let step = board.lock().take_most_urgent(Instant::now());
+                if let Some(step) = step {
+                    tokio::time::sleep(step_time).await;
+                    step(&mut models);
+                }
+            }
+        });
+        device
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        self.0.lock().closed = true;
+        self.0.changed.notify_one();
+    }
+}
+
+/// A finished step: the plan it was made from, and what the model returned.
+pub(crate) struct Stepped<P, R> {
+    pub plan: P,
+    pub result: Result<R, Failure>,
+}
+
+impl<P, R> Message for Stepped<P, R> {
+    type Result = ();
+}
+
+/// One stage's way to the device.
+pub(crate) struct Lane {
+    device: Arc<Device>,
+    index: usize,
+}
+
+impl Lane {
+    pub fn new(device: &Arc<Device>) -> Self {
+        let lanes = &mut device.0.lock().lanes;
+        lanes.push(LaneState::Resting);
+        Self { device: Arc::clone(device), index: lanes.len() - 1 }
+    }
+
+    /// Takes back an offer that has not started. Returns `false` while a step is out; after `true` the stage
+    /// must [`offer`](Self::offer) or [`rest`](Self::rest).
+    pub fn reclaim(&self) -> bool {
+        let lane = &mut self.device.0.lock().lanes[self.index];
+        let free = !matches!(lane, LaneState::Taken);
+        if free {
+            *lane = LaneState::Planning;
+        }
+        free
+    }
+
+    /// The stage has received its [`Stepped`].
+    pub fn acknowledge(&self) {
+        self.device.0.lock().lanes[self.index] = LaneState::Planning;
+    }
+
+    /// The offer may be dropped unrun, so making `plan` must not have advanced any turn.
+    pub fn offer<P: Send + 'static, R: Send + 'static>(
+        &self,
+        urgency: Urgency,
+        plan: P,
+        stage: Recipient<Stepped<P, R>>,
+        run: fn(&mut Models, &P) -> Result<R, Failure>,
+    ) {
+        let step = move |models: &mut Models| {
+            let result = contain(|| run(models, &plan));
+            stage.do_send(Stepped { plan, result });
+        };
+        self.set(LaneState::Offered(urgency, Box::new(step)));
+    }
+
+    pub fn rest(&self) {
+        self.set(LaneState::Resting);
+    }
+
+    fn set(&self, state: LaneState) {
+        self.device.0.lock().lanes[self.index] = state;
+        self.device.0.changed.notify_one();
+    }
+}

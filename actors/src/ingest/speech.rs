@@ -1,0 +1,115 @@
+//! Audio together with what the voice detector made of it, and its division into clips.
+
+use std::ops::Range;
+
+use super::{FRAME, VoiceDetector, frames_in};
+
+/// Frames in a row that must be voiced to count as speech, so that a click does not.
+pub(super) const ONSET_FRAMES: usize = 3;
+/// What is kept around speech: the detector is late at onsets, and deaf to soft endings.
+const MARGIN: usize = frames_in(480);
+/// A pause this long ends a clip, since a recogniser may take it for the end and drop the rest.
+const LONG_PAUSE: usize = frames_in(2000);
+/// The stretch over which a pause is judged when a clip has to be cut.
+const CUT_WIDTH: usize = frames_in(288);
+
+/// Mono audio at [`SPEECH_RATE`](crate::SPEECH_RATE). Recognisers get only the parts of it that hold a voice,
+/// which is what keeps them from finding words in silence.
+#[derive(Clone, Debug, Default)]
+pub struct Speech {
+    pub(super) samples: Vec<f32>,
+    /// The probability of speech in each frame.
+    pub(super) voicing: Vec<f32>,
+    pub(super) threshold: f32,
+}
+
+impl Speech {
+    pub fn detect(mut samples: Vec<f32>, detector: &mut dyn VoiceDetector) -> Self {
+        let len = samples.len();
+        samples.resize(len.next_multiple_of(FRAME), 0.0);
+        let voicing = samples.as_chunks().0.iter().map(|frame| detector.speech_probability(frame)).collect();
+        samples.truncate(len);
+        Self { samples, voicing, threshold: super::TurnRules::default().threshold }
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.samples.len() as f64 / f64::from(crate::SPEECH_RATE)
+    }
+
+    /// The stretches that hold speech, in order, cut at pauses to at most `longest` samples.
+    pub(crate) fn clips(&self, longest: usize) -> impl Iterator<Item = &[f32]> {
+        let frames = self.stretches().into_iter().flat_map(move |stretch| self.cut(stretch, longest / FRAME));
+        frames.map(|frames| &self.samples[frames.start * FRAME..self.samples.len().min(frames.end * FRAME)])
+    }
+
+    fn stretches(&self) -> Vec<Range<usize>> {
+        let mut stretches: Vec<Range<usize>> = Vec::new();
+        // A doubtful frame extends a stretch, though it takes a sure onset to keep one.
+        for frame in (0..self.voicing.len()).filter(|&frame| self.voicing[frame] >= self.threshold / 2.0) {
+            match stretches.last_mut() {
+                Some(last) if frame < last.end + LONG_PAUSE => last.end = frame + 1,
+                _ => stretches.push(frame..frame + 1),
+            }
+        }
+        let is_onset = |run: &[f32]| run.iter().all(|&voicing| voicing >= self.threshold);
+        stretches.retain(|stretch| self.voicing[stretch.clone()].windows(ONSET_FRAMES).any(is_onset));
+        for stretch in &mut stretches {
+            *stretch = stretch.start.saturating_sub(MARGIN)..self.voicing.len().min(stretch.end + MARGIN);
+        }
+        stretches
+    }
+
+    fn cut(&self, mut rest: Range<usize>, longest: usize) -> Vec<Range<usize>> {
+        let mut clips = Vec::new();
+        while rest.len() > longest {
+            // Not so late that the remainder is a scrap without context.
+            let latest = (rest.start + longest).min(rest.end - longest / 8);
+            let voicing_around = |&frame: &usize| -> f32 {
+                self.voicing[frame.saturating_sub(CUT_WIDTH / 2)..].iter().take(CUT_WIDTH).sum()
+            };
+            let candidates = (rest.start + longest.div_ceil(2)..=latest).rev();
+            let cut =
+                candidates.min_by(|a, b| voicing_around(a).total_cmp(&voicing_around(b))).unwrap_or(latest);
+            clips.push(rest.start..cut);
+            rest.start = cut;
+        }
+        clips.push(rest);
+        clips
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The clips, in frames, of runs of `(frames, voicing)`.
+    fn clips(runs: &[(usize, f32)], longest: usize) -> Vec<(usize, usize)> {
+        let voicing: Vec<f32> = runs.iter().flat_map(|&(frames, voicing)| vec![voicing; frames]).collect();
+        let samples = (0..voicing.len() * FRAME).map(|sample| (sample / FRAME) as f32).collect();
+        let speech = Speech { samples, voicing, threshold: 0.5 };
+        speech
+            .clips(longest * FRAME)
+            .map(|clip| (clip[0] as usize, clip[0] as usize + clip.len() / FRAME))
+            .collect()
+    }
+
+    #[test]
+    fn silence_and_clicks_give_no_clip() {
+        assert_eq!(clips(&[], 900), []);
+        assert_eq!(clips(&[(200, 0.0)], 900), []);
+        assert_eq!(clips(&[(50, 0.0), (2, 0.9), (50, 0.3)], 900), []);
+    }
+
+    #[test]
+    fn long_silences_are_left_out() {
+        let runs = [(100, 0.0), (20, 0.9), (30, 0.0), (20, 0.9), (300, 0.0), (10, 0.9), (5, 0.0)];
+        assert_eq!(clips(&runs, 900), [(85, 185), (455, 485)]);
+    }
+
+    #[test]
+    fn long_speech_is_cut_in_its_pauses_and_loses_nothing() {
+        let runs = [(700, 0.9), (9, 0.0), (600, 0.9), (9, 0.0), (500, 0.9)];
+        assert_eq!(clips(&runs, 900), [(0, 704), (704, 1313), (1313, 1818)]);
+        assert_eq!(clips(&[(1000, 0.9)], 900), [(0, 888), (888, 1000)]);
+    }
+}

@@ -1,0 +1,118 @@
+//! The deadline policy: a pure function from a piece of work and the time to its rank. Stages use it to form
+//! their batches, and the device to choose among the stages.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// A player with less than this left is about to run dry. It covers the steps of a next phrase.
+const RUNNING_DRY: Duration = Duration::from_millis(500);
+/// An upload that has gone this long without a step goes ahead of all but a player that is running dry.
+const UPLOAD_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Who is waiting for a turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Priority {
+    /// Someone on a call.
+    Live,
+    /// Nobody yet: the caller has paused, and may go on.
+    Guess,
+    /// A REST request.
+    Upload,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Urgency {
+    /// A reply that is being played, and runs out at this time.
+    Playback(Instant),
+    /// A turn that has been waiting for its first output since this time.
+    FirstOutput(Instant),
+    /// Other live work, last served at this time.
+    Live(Instant),
+    Guess(Instant),
+    /// Last served at this time.
+    Upload(Instant),
+}
+
+/// Most urgent first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Class {
+    RunningDry,
+    FirstOutput,
+    Live,
+    Guess,
+    Upload,
+}
+
+/// The lowest goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rank {
+    pub class: Class,
+    at: Instant,
+}
+
+impl Urgency {
+    pub fn rank(self, now: Instant) -> Rank {
+        let (class, at) = match self {
+            Self::Playback(end) if end < now + RUNNING_DRY => (Class::RunningDry, end),
+            Self::Playback(end) => (Class::Live, end),
+            Self::FirstOutput(since) => (Class::FirstOutput, since),
+            // As urgent as a player with a second in hand, so text and speech share the device.
+            Self::Live(served) => (Class::Live, served + Duration::from_secs(1)),
+            Self::Guess(since) => (Class::Guess, since),
+            Self::Upload(served) if served + UPLOAD_PATIENCE <= now => (Class::FirstOutput, served),
+            Self::Upload(served) => (Class::Upload, served),
+        };
+        Rank { class, at }
+    }
+}
+
+/// A turn's claim on a stage, before playback gives it a deadline.
+#[derive(Clone, Copy)]
+pub(crate) struct Standing {
+    pub priority: Priority,
+    arrived: Instant,
+    pub served: Instant,
+}
+
+impl Standing {
+    /// `arrived` is when the caller began to wait, so a turn keeps its place from one stage to the next.
+    pub fn new(priority: Priority, arrived: Instant) -> Self {
+        Self { priority, arrived, served: Instant::now() }
+    }
+
+    pub fn urgency(self) -> Urgency {
+        match self.priority {
+            Priority::Live => Urgency::FirstOutput(self.arrived),
+            Priority::Guess => Urgency::Guess(self.arrived),
+            Priority::Upload => Urgency::Upload(self.served),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_is_ranked_by_who_would_notice_first() {
+        let now = Instant::now() + Duration::from_secs(60);
+        let ms = Duration::from_millis;
+        let most_urgent_first = [
+            Urgency::Playback(now - ms(10)),
+            Urgency::Playback(now + ms(400)),
+            Urgency::Upload(now - ms(1500)),
+            Urgency::FirstOutput(now - ms(300)),
+            Urgency::FirstOutput(now),
+            Urgency::Playback(now + ms(600)),
+            Urgency::Live(now),
+            Urgency::Playback(now + ms(2000)),
+            Urgency::Guess(now - ms(200)),
+            Urgency::Upload(now - ms(900)),
+            Urgency::Upload(now),
+        ];
+        for pair in most_urgent_first.windows(2) {
+            assert!(pair[0].rank(now) < pair[1].rank(now), "{pair:?}");
+        }
+    }
+}

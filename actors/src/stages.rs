@@ -1,0 +1,125 @@
+//! The door to the three stage actors. Calls and REST routes both come through it, and so share batches.
+
+use std::sync::Arc;
+
+use actix::{Actor, Addr};
+use tokio::time::Instant;
+
+use crate::asr::{Asr, AsrFront, Transcribe, Transcript};
+use crate::device::Lane;
+use crate::flow::Control;
+use crate::schedule::Standing;
+use crate::talker::{Mouth, Sound, Speak, Talker, TalkerFront, VoiceSettings};
+use crate::thinker::{Conversation, Think, Thinker, ThinkerFront, Thought};
+use crate::{Device, Failure, Outlet, Priority, Ticket};
+
+/// The half of each model that works on the host: its limits, its tokenizer, its phonemes.
+#[derive(Clone, Default)]
+pub struct Fronts {
+    pub asr: Option<Arc<dyn AsrFront>>,
+    pub thinker: Option<Arc<dyn ThinkerFront>>,
+    pub talker: Option<Arc<dyn TalkerFront>>,
+}
+
+/// A request on its way to a stage.
+pub(crate) struct Submit<R, E> {
+    pub request: R,
+    pub standing: Standing,
+    pub outlet: Outlet<E>,
+}
+
+impl<R, E> actix::Message for Submit<R, E> {
+    type Result = ();
+}
+
+#[derive(Clone)]
+pub struct Stages {
+    asr: Option<Addr<Asr>>,
+    thinker: Option<Addr<Thinker>>,
+    talker: Option<Addr<Talker>>,
+    fronts: Fronts,
+}
+
+impl Stages {
+    /// Starts an actor for each front, on the current arbiter.
+    pub fn start(device: Device, fronts: Fronts) -> Self {
+        let device = Arc::new(device);
+        let thinker = fronts.thinker.clone().map(|front| Thinker::new(front, Lane::new(&device)).start());
+        let demand = thinker.clone().map(Addr::recipient);
+        Self {
+            asr: fronts.asr.clone().map(|front| Asr::new(front, Lane::new(&device)).start()),
+            talker: fronts.talker.clone().map(|front| Talker::new(front, Lane::new(&device), demand).start()),
+            thinker,
+            fronts,
+        }
+    }
+
+    pub fn fronts(&self) -> &Fronts {
+        &self.fronts
+    }
+
+    /// Delivers one event: the transcript, or why there is none.
+    pub fn transcribe(
+        &self,
+        request: Transcribe,
+        priority: Priority,
+        outlet: Outlet<Result<Transcript, Failure>>,
+    ) -> Result<Ticket, Failure> {
+        let asr = self.asr.as_ref().ok_or(Failure::NoStage("speech recogniser (--asr)"))?;
+        Ok(submit(asr, request, Standing::new(priority, Instant::now()), outlet))
+    }
+
+    pub fn think(
+        &self,
+        request: Think,
+        priority: Priority,
+        outlet: Outlet<Thought>,
+    ) -> Result<Ticket, Failure> {
+        self.think_since(request, Standing::new(priority, Instant::now()), outlet)
+    }
+
+    pub(crate) fn think_since(
+        &self,
+        request: Think,
+        standing: Standing,
+        outlet: Outlet<Thought>,
+    ) -> Result<Ticket, Failure> {
+        let thinker = self.thinker.as_ref().ok_or(Failure::NoStage("language model (--thinker)"))?;
+        Ok(submit(thinker, request, standing, outlet))
+    }
+
+    /// Opens a stream of speech. If the same turn is in the thinker, that is paced to its playback.
+    pub fn speak(
+        &self,
+        voice: VoiceSettings,
+        priority: Priority,
+        outlet: Outlet<Sound>,
+    ) -> Result<Mouth, Failure> {
+        self.speak_since(voice, Standing::new(priority, Instant::now()), outlet)
+    }
+
+    pub(crate) fn speak_since(
+        &self,
+        voice: VoiceSettings,
+        standing: Standing,
+        outlet: Outlet<Sound>,
+    ) -> Result<Mouth, Failure> {
+        let talker = self.talker.as_ref().ok_or(Failure::NoStage("voice (--talker)"))?;
+        Ok(Mouth::new(submit(talker, Speak(voice), standing, outlet), talker.clone().recipient()))
+    }
+
+    pub(crate) fn conversation(&self) -> Option<Conversation> {
+        self.thinker.clone().map(|thinker| Conversation::new(thinker.recipient()))
+    }
+}
+
+fn submit<A, R, E>(stage: &Addr<A>, request: R, standing: Standing, outlet: Outlet<E>) -> Ticket
+where
+    A: Actor<Context = actix::Context<A>> + actix::Handler<Submit<R, E>> + actix::Handler<Control>,
+    R: Send + 'static,
+    E: Send + 'static,
+{
+    let turn = outlet.turn;
+    stage.do_send(Submit { request, standing, outlet });
+    Ticket { turn, stage: stage.clone().recipient() }
+}

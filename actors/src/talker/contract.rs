@@ -1,0 +1,83 @@
+//! What the Talker actor needs from a voice that speaks phrase by phrase.
+
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Failure;
+
+/// The voice's host half.
+pub trait TalkerFront: Send + Sync {
+    fn limits(&self) -> TalkerLimits;
+    fn phraser(&self) -> Box<dyn Phraser>;
+    /// Settles how a phrase will sound, and so how long it is. Any randomness comes from `seed`.
+    fn prepare(&self, spoken: &str, voice: &VoiceSettings, seed: u64) -> Result<Score, Failure>;
+}
+
+/// Cuts one reply into phrases as its text comes in.
+pub trait Phraser {
+    fn push(&mut self, text: &str) -> Vec<Phrase>;
+    fn finish(&mut self) -> Vec<Phrase>;
+}
+
+/// The voice's device half.
+pub trait TalkerModel {
+    /// The samples of each chunk. They must not depend on its batch mates, nor on how its score is cut.
+    fn render(&mut self, chunks: &[Chunk]) -> Result<Vec<Vec<f32>>, Failure>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct TalkerLimits {
+    pub max_batch: usize,
+    pub sample_rate: u32,
+    pub frame_samples: usize,
+    /// The most frames in one step, over all its chunks.
+    pub step_frames: usize,
+}
+
+impl TalkerLimits {
+    pub(crate) fn duration_of(&self, frames: usize) -> Duration {
+        Duration::from_secs_f64((frames * self.frame_samples) as f64 / f64::from(self.sample_rate))
+    }
+
+    pub(crate) fn frames_in(&self, duration: Duration) -> usize {
+        (duration.as_secs_f64() * f64::from(self.sample_rate) / self.frame_samples as f64).ceil() as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct VoiceSettings {
+    /// 1 is the voice's own pace.
+    pub speed: f32,
+    /// Switches off the voice's noise, as `temperature: 0` does.
+    pub greedy: bool,
+    pub seed: Option<u64>,
+}
+
+impl Default for VoiceSettings {
+    fn default() -> Self {
+        Self { speed: 1.0, greedy: false, seed: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Phrase {
+    /// A reply's phrases, joined, are its text.
+    pub written: String,
+    /// What to say for it, which may be nothing.
+    pub spoken: String,
+}
+
+/// A phrase that is ready to render. Its chunks are rendered in order.
+#[derive(Clone)]
+pub struct Score {
+    pub frames: usize,
+    /// Whatever the model's two halves pass between them.
+    pub notes: Arc<dyn Any + Send + Sync>,
+}
+
+pub struct Chunk {
+    pub score: Score,
+    pub frames: Range<usize>,
+}

@@ -1,0 +1,1 @@
+//! The actors against simulated stages, on a virtual clock.

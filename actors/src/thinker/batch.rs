@@ -1,0 +1,103 @@
+//! Continuous batching: which sequences share the next step, and where their pages come from.
+
+use std::collections::BTreeMap;
+
+use tokio::time::Instant;
+
+use super::cache::PageCache;
+use super::sequence::{Appetite, Sequence};
+use super::{Run, ThinkerLimits};
+use crate::TurnId;
+use crate::schedule::Urgency;
+
+#[derive(Default)]
+pub struct Plan {
+    pub turns: Vec<TurnId>,
+    pub runs: Vec<Run>,
+}
+
+pub struct Batcher {
+    pub sequences: BTreeMap<TurnId, Sequence>,
+    pub cache: PageCache,
+    limits: ThinkerLimits,
+}
+
+impl Batcher {
+    pub fn new(limits: ThinkerLimits) -> Self {
+        Self { sequences: BTreeMap::new(), cache: PageCache::new(limits.pages, limits.page_tokens), limits }
+    }
+
+    /// Any sequence that is decoding may join, since a row more costs little. Prompt tokens cost their full
+    /// price, so they join only a step of their own class.
+    pub fn plan(&mut self, now: Instant) -> Option<(Urgency, Plan)> {
+        let candidate = |(&turn, sequence): (&TurnId, &Sequence)| match sequence.appetite(now) {
+            Appetite::Full(_) => None,
+            appetite => Some((appetite != Appetite::Hungry, sequence.urgency().rank(now), turn)),
+        };
+        let mut order: Vec<_> = self.sequences.iter().filter_map(candidate).collect();
+        order.sort();
+
+        let (mut plan, mut lead, mut prompt_room) = (Plan::default(), None, self.limits.prefill_chunk);
+        for (riding, rank, turn) in order {
+            if plan.runs.len() == self.limits.max_batch || (riding && lead.is_none()) {
+                break;
+            }
+            let Some(mut sequence) = self.sequences.remove(&turn) else { continue };
+            if sequence.uncached() > 1 {
+                self.cache
+                    .borrow_prefix(&mut sequence.chain, self.sequences.values().map(|other| &other.chain));
+            }
+            let count = match sequence.uncached() {
+                1 => 1,
+                _ if riding || lead.is_some_and(|(class, _)| class != rank.class) => 0,
+                uncached => uncached.min(prompt_room),
+            };
+            if count > 0 && self.make_room(turn, &mut sequence, count, &plan.turns) {
+                lead.get_or_insert((rank.class, sequence.urgency()));
+                prompt_room -= if sequence.uncached() > 1 { count } else { 0 };
+                plan.turns.push(turn);
+                plan.runs.push(sequence.run(count));
+            }
+            self.sequences.insert(turn, sequence);
+        }
+        lead.map(|(_, urgency)| (urgency, plan))
+    }
+
+    /// When the next paced sequence will ask for a step.
+    pub fn next_hunger(&self, now: Instant) -> Option<Instant> {
+        let hungry_at = |sequence: &Sequence| match sequence.appetite(now) {
+            Appetite::Hungry => None,
+            Appetite::Riding(at) | Appetite::Full(at) => at,
+        };
+        self.sequences.values().filter_map(hungry_at).min()
+    }
+
+    /// Ends a sequence, and keeps what it computed.
+    pub fn retire(&mut self, turn: TurnId) {
+        if let Some(sequence) = self.sequences.remove(&turn) {
+            self.cache.park(sequence.chain);
+        }
+    }
+
+    /// In a full cache, takes pages from sequences that outrank it less, which recompute theirs later. That
+    /// order is fixed (calls before uploads, then by age), so the first in it always finishes.
+    fn make_room(&mut self, turn: TurnId, sequence: &mut Sequence, count: usize, planned: &[TurnId]) -> bool {
+        let seniority =
+            |turn, of: &Sequence| (of.is_blocked(), of.standing.priority == crate::Priority::Upload, turn);
+        let (own, tokens) = (seniority(turn, sequence), sequence.chain.cached + count);
+        while !self.cache.reserve(&mut sequence.chain, tokens) {
+            let holders = self
+                .sequences
+                .iter_mut()
+                .filter(|(turn, other)| other.chain.holds_pages() && !planned.contains(turn));
+            match holders
+                .map(|(&turn, other)| (seniority(turn, other), other))
+                .max_by_key(|&(order, _)| order)
+            {
+                Some((order, victim)) if order > own => victim.chain.release(),
+                _ => return false,
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,98 @@
+//! What the Thinker actor needs from a language model.
+
+use crate::Failure;
+
+/// The model's host half.
+pub trait ThinkerFront: Send + Sync {
+    fn limits(&self) -> ThinkerLimits;
+    /// The tokens of `messages` in the model's chat template, up to the opening of its reply. Nothing in a
+    /// message may become a control token.
+    fn encode(&self, messages: &[Message]) -> Result<Vec<u32>, Failure>;
+    fn ends_reply(&self, token: u32) -> bool;
+    fn detokenizer(&self) -> Box<dyn Detokenizer>;
+}
+
+/// Turns one reply's tokens into text as they come.
+pub trait Detokenizer {
+    /// The text that `token` completes, which is none in the middle of a character.
+    fn push(&mut self, token: u32) -> String;
+}
+
+/// The model's device half. A run's result must not depend on its batch mates.
+pub trait ThinkerModel {
+    /// Caches every run's tokens. Returns the next token of each run that has a choice, in order.
+    fn step(&mut self, runs: &[Run]) -> Result<Vec<u32>, Failure>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ThinkerLimits {
+    pub max_batch: usize,
+    /// The most prompt tokens in one step.
+    pub prefill_chunk: usize,
+    pub context: usize,
+    pub page_tokens: usize,
+    /// The cache's pages are numbered from 1 to this, and hold at least one whole context.
+    pub pages: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    System,
+    User,
+    Assistant,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Message {
+    pub role: Role,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sampling {
+    /// 0 is greedy.
+    pub temperature: f32,
+    /// 0 keeps every token.
+    pub top_k: u32,
+    pub top_p: f32,
+    /// Like the next two, it applies to the tokens of the reply so far.
+    pub repetition_penalty: f32,
+    pub frequency_penalty: f32,
+    pub presence_penalty: f32,
+    pub seed: Option<u64>,
+}
+
+impl Default for Sampling {
+    fn default() -> Self {
+        Self {
+            temperature: 0.0,
+            top_k: 0,
+            top_p: 1.0,
+            repetition_penalty: 1.0,
+            frequency_penalty: 0.0,
+            presence_penalty: 0.0,
+            seed: None,
+        }
+    }
+}
+
+/// One sequence's part of a step.
+pub struct Run {
+    pub tokens: Vec<u32>,
+    /// How many tokens before these are in `pages` already.
+    pub start: usize,
+    pub pages: Vec<u32>,
+    /// Absent while more of the prompt is to come.
+    pub choice: Option<Choice>,
+}
+
+pub struct Choice {
+    pub sampling: Sampling,
+    /// The random number, in `[0, 1)`.
+    pub uniform: f32,
+    /// The tokens to penalise, each with what to add to its logit.
+    pub penalties: Vec<(u32, f32)>,
+}
+
+/// How many of a reply's latest tokens its penalties look at.
+pub const PENALTY_WINDOW: usize = 1024;

@@ -1,0 +1,49 @@
+//! What names a piece of work, and how it can fail.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// Names one transcription or one reply in every message about it. Ids are never reused, so a result that
+/// comes after its turn was cancelled finds no taker, and they ascend, so the lower is the older.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TurnId(u64);
+
+impl TurnId {
+    pub fn next() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Failure {
+    #[error("this server was started without a {0}")]
+    NoStage(&'static str),
+    #[error("the prompt does not fit the model's context of {limit} tokens")]
+    ContextFull { limit: usize },
+    /// The request is at fault.
+    #[error("{0}")]
+    Invalid(String),
+    /// The server is at fault.
+    #[error("{0}")]
+    Internal(String),
+}
+
+/// Runs model code so that a panic in it fails only the turns it was serving.
+pub(crate) fn contain<T>(work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+    let result = catch_unwind(AssertUnwindSafe(work));
+    let result =
+        result.unwrap_or_else(|_| Err(Failure::Internal("the model crashed on this request".into())));
+    if let Err(Failure::Internal(cause)) = &result {
+        tracing::error!(cause, "a step failed");
+    }
+    result
+}
+
+/// Runs model code that needs no device, off the actors' thread.
+pub(crate) async fn on_host<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
+    let result = tokio::task::spawn_blocking(|| contain(work)).await;
+    result.unwrap_or_else(|_| Err(Failure::Internal("the server is shutting down".into())))
+}
