@@ -67,10 +67,16 @@ impl<B: Backend> Layout<B> {
         for span in spans {
             let room = self.limits.keys_per_span.min(span.pages.len() * PAGE_TOKENS);
             Error::check_capacity("keys", span.keys, room)?;
-            Error::check_capacity("rows of a span", span.rows, span.keys)?;
+            // Cross-attention may have more rows than keys, but every row needs one to look at.
+            if self.mask == Mask::Causal || span.keys == 0 {
+                Error::check_capacity("rows of a span", span.rows, span.keys)?;
+            }
             headers.extend([rows.len() / 2, span.rows, span.keys, pages.len()].map(|word| word as u32));
             pages.extend(&span.pages[..span.keys.div_ceil(PAGE_TOKENS)]);
-            for position in span.keys - span.rows..span.keys {
+            for surplus in span.keys..span.rows {
+                rows.extend([0, slot(SPARE_PAGE, surplus)]);
+            }
+            for position in span.keys.saturating_sub(span.rows)..span.keys {
                 rows.extend([position as u32, slot(span.pages[position / PAGE_TOKENS], position)]);
             }
         }

@@ -60,6 +60,14 @@ impl Cache {
         Self { geometry, pages }
     }
 
+    /// Where the pages lie, which stays the same when the cache is moved.
+    pub(super) fn address(&self) -> usize {
+        match &self.pages {
+            Pages::F32(pages) => pages.as_ptr().addr(),
+            Pages::F16(pages) => pages.as_ptr().addr(),
+        }
+    }
+
     /// `places` holds each row's position and slot.
     pub(super) fn rotate_and_store(
         &mut self,

@@ -24,6 +24,7 @@ pub fn convolve(cpu: &Cpu, x: Rows, conv: &Conv<Cpu>, segments: &[[u32; 4]], lea
     let Packed::F32(weights) = &weight.packed else { panic!("a convolution needs exact weights") };
     assert_eq!((weight.outputs, weight.inputs), (epilogue.out.width, conv.taps * x.width));
     assert_eq!(weight.tile_width, cpu.options.isa.tile_width(), "weight of another backend");
+    epilogue.check_widths();
     let (mut row_blocks, mut end) = (0, 0);
     for &[_, _, first, rows] in segments.iter().filter(|segment| segment[3] > 0) {
         assert!(first as usize >= end, "segments overlap");

@@ -18,6 +18,7 @@ const PREFETCH_DISTANCE: usize = 4096;
 pub fn linear(cpu: &Cpu, x: Rows, weight: &Weight, epilogue: Epilogue) {
     assert_eq!((x.rows, x.width, weight.outputs), (epilogue.out.rows, weight.inputs, epilogue.out.width));
     assert_eq!(weight.tile_width, cpu.options.isa.tile_width(), "weight of another backend");
+    epilogue.check_widths();
     let (blocks, tiles) = (Blocks { len: x.rows, size: ROW_BLOCK }, weight.tiles());
     match &weight.packed {
         Packed::F32(weights) => {

@@ -121,23 +121,28 @@ impl Backend for Cpu {
     }
 
     fn table(&self, len: usize) -> Result<Self::Table> {
+        self.record_host_access();
         Ok(vec![0; len])
     }
 
     fn vector(&self, values: &[f32]) -> Result<Self::Vector> {
+        self.record_host_access();
         Ok(values.to_vec())
     }
 
     fn cache(&self, shape: CacheShape) -> Result<Cache> {
+        self.record_host_access();
         Ok(Cache::new(shape, self.options.precision))
     }
 
     fn weight(&self, outputs: usize, inputs: usize, storage: Storage) -> Result<Weight> {
+        self.record_host_access();
         let quantized = storage == Storage::Compact && self.options.precision == Precision::Int8;
         Ok(Weight::zeros(outputs, inputs, self.options.isa.tile_width(), quantized))
     }
 
     fn load_rows(&self, weight: &mut Weight, first_output: usize, values: &[f32]) {
+        self.record_host_access();
         weight.load_rows(self, first_output, values);
     }
 
@@ -178,7 +183,7 @@ impl Backend for Cpu {
     }
 
     fn embed(&self, weight: &Weight, rows: &RowIndex<Self>, write: Write, out: Out<Self>) {
-        self.record(("embed", write));
+        self.record(("embed", weight.address(), write));
         assert_eq!(out.width, weight.inputs);
         self.select_rows(rows, out, |source, out| {
             assert!(source < weight.outputs, "row {source} is outside the embedding");
@@ -207,7 +212,7 @@ impl Backend for Cpu {
         write: Write,
         out: Out<Self>,
     ) {
-        self.record(("linear", activation, write));
+        self.record(("linear", layer.weight.address(), activation, write));
         let (bias, out) = (layer.bias.as_deref(), self.output(out));
         linear::linear(
             self,
@@ -232,6 +237,7 @@ impl Backend for Cpu {
     ) {
         let Fusion { leak, activation, residual, write } = fusion;
         self.record(("convolve", segments.table.as_ptr(), leak.to_bits(), activation, write));
+        self.record((conv.kernel.weight.address(), conv.taps, conv.dilation, conv.stride, conv.padding));
         let (bias, residual) = (conv.kernel.bias.as_deref(), residual.map(|residual| self.input(residual)));
         let epilogue = Epilogue { bias, activation, residual, write, out: self.output(out) };
         conv::convolve(self, self.input(x), conv, segments.table.as_chunks().0, leak, epilogue);
@@ -245,12 +251,13 @@ impl Backend for Cpu {
         cache: &mut Cache,
         layer: usize,
     ) {
-        self.record(("rotate_and_store", rotary.is_some(), layout.rows.as_ptr(), layer));
+        let frequencies = rotary.map(|rotary| rotary.frequencies.as_ptr());
+        self.record(("rotate_and_store", frequencies, layout.rows.as_ptr(), cache.address(), layer));
         cache.rotate_and_store(self, &self.output(qkv), rotary, layout.rows.as_chunks().0, layer);
     }
 
     fn attend(&self, queries: In<Self>, layout: &Layout<Self>, cache: &Cache, layer: usize, out: Out<Self>) {
-        self.record(("attend", layout.spans.as_ptr(), layout.mask, layer));
+        self.record(("attend", layout.spans.as_ptr(), layout.mask, cache.address(), layer));
         attention::attend(self, self.input(queries), layout, cache, layer, self.output(out));
     }
 

@@ -8,7 +8,7 @@ use super::simd::{Kernel, LANES, Simd};
 use crate::{Gate, Norm, NormKind};
 
 pub fn norm(cpu: &Cpu, x: Rows, norm: &Norm<Cpu>, out: RowsMut) {
-    assert_eq!((x.width, x.width), (out.width, norm.gain.len()));
+    assert_eq!(x.width, out.width);
     for_each_row(cpu, x, Operation::Norm(norm), out);
 }
 
@@ -54,6 +54,8 @@ impl Kernel for Rowwise<'_> {
 
 #[inline(always)]
 pub fn normalize<S: Simd>(s: S, norm: &Norm<Cpu>, row: &mut [f32]) {
+    let fits = |vector: &Vec<f32>| vector.len() == row.len();
+    assert!(fits(&norm.gain) && norm.bias.as_ref().is_none_or(fits), "norm of another width");
     let mut sum = s.splat(0.0);
     if norm.kind == NormKind::Layer {
         for chunk in row.chunks(LANES) {

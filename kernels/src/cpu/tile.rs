@@ -106,6 +106,12 @@ pub struct Epilogue<'a> {
 }
 
 impl Epilogue<'_> {
+    /// A short bias or residual would otherwise be filled with zeros, as the end of a row is.
+    pub fn check_widths(&self) {
+        assert!(self.bias.is_none_or(|bias| bias.len() == self.out.width), "bias of another width");
+        assert!(self.residual.is_none_or(|rows| rows.width == self.out.width), "residual of another width");
+    }
+
     /// # Safety
     /// No other task may use the part of the output that the tile covers.
     #[inline(always)]

@@ -40,6 +40,14 @@ impl Weight {
         self.outputs.div_ceil(self.tile_width)
     }
 
+    /// Where the values lie, which stays the same when the weight is moved.
+    pub(super) fn address(&self) -> usize {
+        match &self.packed {
+            Packed::F32(values) => values.as_ptr().addr(),
+            Packed::Int8 { values, .. } => values.as_ptr().addr(),
+        }
+    }
+
     pub(super) fn load_rows(&mut self, cpu: &Cpu, first_output: usize, rows: &[f32]) {
         let (inputs, tile_width) = (self.inputs, self.tile_width);
         assert!(rows.len().is_multiple_of(inputs) && first_output + rows.len() / inputs <= self.outputs);
@@ -102,14 +110,15 @@ impl Group {
         // Rounded up, so that no value can pass 127.
         let scale = f32::from_bits((s.max_lane(peak) / 127.0).to_bits().wrapping_add(0xffff) & 0xffff_0000);
         let inverse = s.splat(if scale.is_normal() { 1.0 / scale } else { 0.0 });
-        let (mut group, mut total) = (Self { scale, ..Self::ZERO }, s.splat(0.0));
+        let (mut group, mut total) = (Self::ZERO, s.splat(0.0));
         for (chunk, out) in values.chunks(LANES).zip(group.values.as_chunks_mut().0) {
             let whole = s.round(s.mul(s.load_some(chunk), inverse));
             total = s.add(total, whole);
             *out = s.to_i8(whole);
         }
-        group.total = s.sum_lanes(total) as i32;
-        group
+        let total = s.sum_lanes(total);
+        // Neither int8 nor the peak keeps a NaN, so the scale carries it into the product.
+        Self { scale: if total.is_nan() { f32::NAN } else { scale }, total: total as i32, ..group }
     }
 }
 
