@@ -121,7 +121,7 @@ impl Device {
         let device = Self(Arc::default());
         let board = Arc::clone(&device.0);
         actix::spawn(async move {
-            loop {
+            while !board.lock().closed {
                 // The virtual clock moves only once every actor is idle, so this is also the planning grace.
                 tokio::time::sleep(Duration::from_millis(1)).await;
                 let step = board.lock().take_most_urgent(Instant::now());

@@ -40,6 +40,14 @@ pub(crate) fn contain<T>(work: impl FnOnce() -> Result<T, Failure>) -> Result<T,
     result
 }
 
+/// Checks that a model answered every row of a step. A row without an answer would wait for ever.
+pub(crate) fn one_each<T>(results: Vec<T>, rows: usize) -> Result<Vec<T>, Failure> {
+    if results.len() != rows {
+        return Err(Failure::Internal(format!("the model gave {} results for {rows} rows", results.len())));
+    }
+    Ok(results)
+}
+
 /// Runs model code that needs no device, off the actors' thread.
 pub(crate) async fn on_host<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Failure> + Send + 'static,

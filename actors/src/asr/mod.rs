@@ -19,6 +19,7 @@ use crate::device::{Lane, Stepped};
 use crate::flow::Control;
 use crate::ingest::Speech;
 use crate::stages::Submit;
+use crate::turn::one_each;
 use crate::{Failure, Models, Priority};
 
 pub struct Transcribe {
@@ -53,7 +54,7 @@ fn step(models: &mut Models, plan: &Plan) -> Result<Progress, Failure> {
     match &plan.work {
         Work::Admit(audio, admissions) => model.admit(audio, admissions)?,
         Work::Encode => {}
-        Work::Decode => return model.decode(&plan.slots).map(Progress::Decoded),
+        Work::Decode => return one_each(model.decode(&plan.slots)?, plan.slots.len()).map(Progress::Decoded),
     }
     Ok(Progress::Encoded { finished: model.encode()? })
 }

@@ -21,12 +21,13 @@ pub struct Job {
 
 pub struct Clip {
     samples: Vec<f32>,
+    effort: Effort,
     state: State,
 }
 
 /// A slot is in use exactly while a clip's state names it, so dropping a job frees its slots.
 enum State {
-    Waiting(Effort),
+    Waiting,
     Encoding(usize),
     Decoding(usize),
     Done(Transcript),
@@ -34,13 +35,13 @@ enum State {
 
 impl Clip {
     pub fn new(samples: &[f32]) -> Self {
-        Self { samples: samples.to_vec(), state: State::Waiting(Effort::Quick) }
+        Self { samples: samples.to_vec(), effort: Effort::Quick, state: State::Waiting }
     }
 
     fn slot(&self) -> Option<usize> {
         match self.state {
             State::Encoding(slot) | State::Decoding(slot) => Some(slot),
-            State::Waiting(_) | State::Done(_) => None,
+            State::Waiting | State::Done(_) => None,
         }
     }
 }
@@ -126,16 +127,24 @@ impl Queue {
             Progress::Decoded(results) => {
                 let next = |(result, &slot)| match result {
                     Decoded::Continuing => State::Decoding(slot),
-                    Decoded::Retry => State::Waiting(Effort::Thorough),
+                    Decoded::Retry => State::Waiting,
                     Decoded::Finished(transcript) => State::Done(transcript),
                 };
                 results.into_iter().zip(&plan.slots).map(next).collect()
             }
         };
         for ((turn, index), state) in plan.clips.iter().zip(states) {
-            if let Some(job) = self.jobs.get_mut(turn) {
-                (job.clips[*index].state, job.standing.served) = (state, now);
+            let Some(job) = self.jobs.get_mut(turn) else { continue };
+            let clip = &mut job.clips[*index];
+            // There is one retry. More would repeat the same work for ever.
+            if matches!(state, State::Waiting)
+                && std::mem::replace(&mut clip.effort, Effort::Thorough) == Effort::Thorough
+            {
+                job.outlet.send(Err(Failure::Internal("the recogniser gave up on this speech".into())));
+                self.jobs.remove(turn);
+                continue;
             }
+            (clip.state, job.standing.served) = (state, now);
         }
     }
 
@@ -170,7 +179,7 @@ fn admissible<'a>(entries: &'a [Entry<'a>], front: &dyn AsrFront) -> Vec<(&'a En
     let mut holders: Vec<_> = entries.iter().filter_map(|entry| Some((entry, entry.clip.slot()?))).collect();
     let (mut chosen, mut rows): (Vec<(&Entry, Admission)>, _) = (Vec::new(), 0);
     for entry in entries {
-        let State::Waiting(effort) = entry.clip.state else { continue };
+        let Clip { state: State::Waiting, effort, .. } = *entry.clip else { continue };
         let is_upload = |entry: &Entry| entry.job.standing.priority == Priority::Upload;
         let uploads = holders.iter().filter(|(holder, _)| is_upload(holder)).count();
         let siblings = holders.iter().filter(|(holder, _)| holder.id.0 == entry.id.0).count();

@@ -89,15 +89,9 @@ impl Ingest {
 
     /// Empties the buffer, down to what the resampler holds.
     fn take(&mut self) -> Speech {
-        let mut speech = self.turns.take();
-        speech.samples.append(&mut self.partial_frame);
-        speech.samples.extend(self.resampler.finish());
-        // The scrap at the end is too short to judge, and counts as what came before it.
-        speech
-            .voicing
-            .resize(speech.samples.len().div_ceil(FRAME), speech.voicing.last().copied().unwrap_or(0.0));
+        self.partial_frame.extend(self.resampler.finish());
         (self.odd_byte, self.appended) = (None, 0);
-        speech
+        self.turns.take(&std::mem::take(&mut self.partial_frame))
     }
 }
 

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::{FRAME, VoiceDetector, frames_in};
 
-/// Frames in a row that must be voiced to count as speech, so that a click does not.
-pub(super) const ONSET_FRAMES: usize = 3;
+/// Frames in a row that must be voiced to count as speech, so that a click does not. Mains buzz can pass for three.
+pub(super) const ONSET_FRAMES: usize = 4;
 /// What is kept around speech: the detector is late at onsets, and deaf to soft endings.
 const MARGIN: usize = frames_in(480);
 /// A pause this long ends a clip, since a recogniser may take it for the end and drop the rest.
@@ -97,7 +97,7 @@ mod tests {
     fn silence_and_clicks_give_no_clip() {
         assert_eq!(clips(&[], 900), []);
         assert_eq!(clips(&[(200, 0.0)], 900), []);
-        assert_eq!(clips(&[(50, 0.0), (2, 0.9), (50, 0.3)], 900), []);
+        assert_eq!(clips(&[(50, 0.0), (3, 0.9), (50, 0.3)], 900), []);
     }
 
     #[test]

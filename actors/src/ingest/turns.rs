@@ -1,7 +1,8 @@
 //! Where a turn starts and ends, decided frame by frame with no clock.
 
 use super::speech::{ONSET_FRAMES, Speech};
-use super::{FRAME, FRAME_MS, LONGEST_TURN_SECONDS, frames_in};
+use super::{FRAME, LONGEST_TURN_SECONDS, frames_in};
+use crate::SPEECH_RATE;
 
 /// The silence after which the turn so far is worth a guess. A turn's audio ends here too, so the guess and the
 /// confirmed turn are the same samples.
@@ -9,6 +10,8 @@ const PAUSE: usize = frames_in(128);
 /// Speech goes on until its probability falls to this share of the threshold.
 const HYSTERESIS: f32 = 0.7;
 const LONGEST_TURN: usize = frames_in(LONGEST_TURN_SECONDS * 1000);
+/// Bounds what a silent caller keeps in memory, whatever the rules ask for.
+const LONGEST_PADDING_MS: u32 = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TurnRules {
@@ -49,12 +52,12 @@ pub(super) struct Turns {
     rules: Option<TurnRules>,
     phase: Phase,
     buffer: Speech,
-    frames_seen: u64,
+    samples_seen: u64,
 }
 
 impl Turns {
     pub fn new(rules: Option<TurnRules>) -> Self {
-        Self { rules, phase: Phase::Listening { voiced: 0 }, buffer: Speech::default(), frames_seen: 0 }
+        Self { rules, phase: Phase::Listening { voiced: 0 }, buffer: Speech::default(), samples_seen: 0 }
     }
 
     pub fn set_rules(&mut self, rules: Option<TurnRules>) {
@@ -72,13 +75,13 @@ impl Turns {
     pub fn push(&mut self, frame: &[f32; FRAME], voicing: f32) -> Option<TurnEvent> {
         self.buffer.samples.extend(frame);
         self.buffer.voicing.push(voicing);
-        self.frames_seen += 1;
+        self.samples_seen += FRAME as u64;
         let rules = self.rules?;
         match self.phase {
             Phase::Listening { voiced } => {
                 let voiced = if voicing >= rules.threshold { voiced + 1 } else { 0 };
-                let stale =
-                    self.buffer.voicing.len().saturating_sub(voiced + frames_in(rules.prefix_padding_ms));
+                let padding = frames_in(rules.prefix_padding_ms.min(LONGEST_PADDING_MS));
+                let stale = self.buffer.voicing.len().saturating_sub(voiced + padding);
                 self.buffer.voicing.drain(..stale);
                 self.buffer.samples.drain(..stale * FRAME);
                 if voiced < ONSET_FRAMES {
@@ -86,9 +89,7 @@ impl Turns {
                     return None;
                 }
                 self.phase = Phase::Speaking { silent: 0 };
-                Some(TurnEvent::Started {
-                    at_ms: (self.frames_seen - self.buffer.voicing.len() as u64) * FRAME_MS,
-                })
+                Some(TurnEvent::Started { at_ms: self.time_ms(self.buffer.samples.len()) })
             }
             Phase::Speaking { silent: before } => {
                 let bar = if before == 0 { rules.threshold * HYSTERESIS } else { rules.threshold };
@@ -96,7 +97,7 @@ impl Turns {
                 self.phase = Phase::Speaking { silent };
                 if silent >= frames_in(rules.silence_ms).max(1) || self.buffer.voicing.len() >= LONGEST_TURN {
                     let speech = self.split_off_turn(silent.saturating_sub(PAUSE));
-                    Some(TurnEvent::Stopped { at_ms: self.frames_seen * FRAME_MS, speech })
+                    Some(TurnEvent::Stopped { at_ms: self.time_ms(0), speech })
                 } else if silent == PAUSE {
                     Some(TurnEvent::Paused(Speech { threshold: self.threshold(), ..self.buffer.clone() }))
                 } else {
@@ -106,9 +107,18 @@ impl Turns {
         }
     }
 
-    /// Ends the turn by hand.
-    pub fn take(&mut self) -> Speech {
-        self.split_off_turn(0)
+    /// Ends the turn by hand. `scrap` is its last audio, too short to judge, and counts as what came before it.
+    pub fn take(&mut self, scrap: &[f32]) -> Speech {
+        let mut speech = self.split_off_turn(0);
+        speech.samples.extend(scrap);
+        let last = speech.voicing.last().copied().unwrap_or(0.0);
+        speech.voicing.resize(speech.samples.len().div_ceil(FRAME), last);
+        self.samples_seen += scrap.len() as u64;
+        speech
+    }
+
+    fn time_ms(&self, samples_ago: usize) -> u64 {
+        (self.samples_seen - samples_ago as u64) * 1000 / u64::from(SPEECH_RATE)
     }
 
     /// Leaves the last `keep` frames as the padding of the next turn.
@@ -156,8 +166,17 @@ mod tests {
     }
 
     #[test]
-    fn a_click_starts_nothing() {
-        assert!(events(&[(10, 0.0), (2, 1.0), (1, 0.0), (2, 1.0), (50, 0.0)]).is_empty());
+    fn a_click_or_a_burst_of_buzz_starts_nothing() {
+        assert!(events(&[(10, 0.0), (3, 1.0), (1, 0.0), (3, 1.0), (50, 0.0)]).is_empty());
+    }
+
+    #[test]
+    fn padding_is_bounded_whatever_the_rules_ask_for() {
+        let mut turns = Turns::new(Some(TurnRules { prefix_padding_ms: u32::MAX, ..TurnRules::default() }));
+        for _ in 0..1000 {
+            turns.push(&[0.0; FRAME], 0.0);
+        }
+        assert_eq!(turns.buffer.voicing.len(), frames_in(LONGEST_PADDING_MS));
     }
 
     #[test]

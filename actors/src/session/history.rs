@@ -130,6 +130,15 @@ impl History {
         }
     }
 
+    /// Hides an item from the model, unless something was said after it.
+    pub fn forget_if_last(&mut self, id: &str) {
+        let Ok(index) = self.position(id) else { return };
+        let is_wordless = |entry: &Entry| entry.item.text.as_ref().is_none_or(|text| text.trim().is_empty());
+        if self.entries[index + 1..].iter().all(is_wordless) {
+            self.entries[index].forgotten = true;
+        }
+    }
+
     /// What the model is to see, with each message's item id.
     pub fn messages(&self) -> impl Iterator<Item = (String, Message)> {
         self.entries.iter().filter(|entry| !entry.forgotten).filter_map(|entry| {

@@ -15,7 +15,7 @@ use crate::{Delivery, Failure, Priority, Ticket, TurnId};
 
 /// A committed turn that awaits its transcript.
 pub struct Hearing {
-    item: String,
+    pub item: String,
     seconds: f64,
     /// Whether words in it call for a reply.
     answer: bool,

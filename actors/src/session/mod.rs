@@ -62,6 +62,7 @@ impl Call {
             hearing: HashMap::new(),
             backlog: tokio::sync::watch::Sender::new(0),
             unanswered: None,
+            false_start: None,
             reply: None,
         });
         Ok(Self { session, events })
@@ -109,6 +110,8 @@ struct Session {
     backlog: tokio::sync::watch::Sender<usize>,
     /// When a turn ended that has words and no reply yet.
     unanswered: Option<Instant>,
+    /// The item of a reply that was interrupted as it began, and is made again if no words follow.
+    false_start: Option<String>,
     reply: Option<Reply>,
 }
 
@@ -134,6 +137,9 @@ impl Session {
             }
             Command::AddItem { id, role, text, place } => {
                 let id = id.unwrap_or_else(|| fresh_id("item"));
+                if self.is_being_written(&id) {
+                    return Err(Refusal::DuplicateItem(id));
+                }
                 let item = Item { id, role, spoken: false, text: Some(text), complete: true };
                 let previous = self.history.insert(item.clone(), place)?;
                 self.abandon_guessed_reply();
@@ -166,6 +172,12 @@ impl Session {
             },
         }
         Ok(None)
+    }
+
+    /// Whether a turn or a reply will yet write to this item, which need not be in the history.
+    fn is_being_written(&self, id: &str) -> bool {
+        let mut turns = self.speaking.iter().chain(self.hearing.values().map(|hearing| &hearing.item));
+        turns.any(|item| item == id) || self.reply.as_ref().is_some_and(|reply| reply.item.id == id)
     }
 
     /// Ends the handling of every message.

@@ -13,6 +13,9 @@ use crate::talker::Sound;
 use crate::thinker::{Ending, Message, Role, Thought, Usage};
 use crate::{Credit, Delivery, Failure, Priority, WIRE_RATE};
 
+/// A reply that is interrupted with less than this played has not answered its question.
+const FALSE_START: Duration = Duration::from_millis(1500);
+
 pub struct Reply {
     pub id: String,
     /// Its own copy, since a client may delete the history's while the reply runs.
@@ -34,6 +37,9 @@ impl Session {
         }
         let may_answer = self.reply.is_none() && (self.speaking.is_none() || !self.settings.interruptible);
         if let Some(asked) = self.unanswered.filter(|_| may_answer) {
+            if let Some(item) = &self.false_start {
+                self.history.forget_if_last(item);
+            }
             self.open_reply(self.settings.reply.clone(), asked, true);
         }
         let Some(reply) = self.reply.as_ref().filter(|reply| reply.pipeline.is_none()) else { return };
@@ -76,7 +82,7 @@ impl Session {
 
     /// A reply answers every turn that it saw.
     fn attach(&mut self, pipeline: Pipeline) {
-        self.unanswered = None;
+        (self.unanswered, self.false_start) = (None, None);
         if let Some(reply) = &mut self.reply {
             reply.pipeline = Some(pipeline);
         }
@@ -162,21 +168,27 @@ impl Session {
 
     /// The one way out of a reply. Its pipeline is dropped here, which stops its compute.
     pub(super) fn end_reply(&mut self, outcome: Outcome) {
-        let Some(Reply { mut item, usage, asked, automatic, .. }) = self.reply.take() else { return };
+        let Some(Reply { mut item, usage, asked, automatic, pipeline, .. }) = self.reply.take() else {
+            return;
+        };
         item.complete = outcome == Outcome::Completed;
         let cut_short = !matches!(outcome, Outcome::Completed | Outcome::OutOfTokens);
-        // If a cough cut it off before a word was out, the question still stands.
-        let mut unheard = false;
+        let mut barely_begun = false;
         if let Ok(entry) = self.history.get(&item.id) {
             entry.item.complete = item.complete;
             if cut_short && item.spoken {
                 entry.played.get_or_insert(entry.timeline.played(Instant::now()));
             }
-            unheard = entry.as_heard().text.is_none_or(|text| text.is_empty());
+            barely_begun =
+                entry.played.map_or(item.text.as_deref() == Some(""), |played| played < FALSE_START);
         }
         match outcome {
-            Outcome::Interrupted if automatic && unheard => self.unanswered = Some(asked),
-            Outcome::Failed(_) => self.unanswered = None,
+            // It may have been only a cough, so the question still stands.
+            Outcome::Interrupted if automatic && barely_begun => {
+                (self.unanswered, self.false_start) = (Some(asked), Some(item.id.clone()));
+            }
+            // What could not start would fail again at once.
+            Outcome::Failed(_) if pipeline.is_none() => self.unanswered = None,
             _ => {}
         }
         self.emit(Event::ReplyEnded { item, outcome, usage });

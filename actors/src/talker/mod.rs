@@ -8,6 +8,7 @@ mod contract;
 mod stream;
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,11 +26,13 @@ use crate::flow::{Allowance, Control};
 use crate::schedule::Urgency;
 use crate::stages::Submit;
 use crate::thinker::Demand;
-use crate::turn::on_host;
+use crate::turn::{on_host, one_each};
 use crate::{Failure, Models, Resampler, Ticket, TurnId, WIRE_RATE};
 
 /// Audio that may be on its way to one client.
 const UNREAD_SAMPLES: usize = 4 * WIRE_RATE as usize;
+/// Wider than any voice can use. Durations are divided by the speed, and must stay finite.
+const SPEEDS: RangeInclusive<f32> = 0.1..=10.0;
 
 /// A stream ends with `Ended` or `Failed`.
 #[derive(Debug)]
@@ -175,7 +178,8 @@ impl Talker {
 }
 
 fn step(models: &mut Models, plan: &Plan) -> Result<Vec<Vec<f32>>, Failure> {
-    models.talker.as_mut().ok_or(Failure::NoStage("voice"))?.render(&plan.chunks)
+    let audio = models.talker.as_mut().ok_or(Failure::NoStage("voice"))?.render(&plan.chunks)?;
+    one_each(audio, plan.chunks.len())
 }
 
 impl Actor for Talker {
@@ -187,6 +191,10 @@ impl Handler<Submit<Speak, Sound>> for Talker {
 
     fn handle(&mut self, message: Submit<Speak, Sound>, context: &mut Context<Self>) {
         let Submit { request: Speak(voice), standing, outlet } = message;
+        if !SPEEDS.contains(&voice.speed) {
+            let reason = format!("the speed must be from {} to {}", SPEEDS.start(), SPEEDS.end());
+            return outlet.send(Sound::Failed(Failure::Invalid(reason)));
+        }
         match Resampler::new(self.front.limits().sample_rate, WIRE_RATE) {
             Ok(resampler) => {
                 let allowance = Allowance::new(UNREAD_SAMPLES, context.address().recipient());

@@ -118,9 +118,13 @@ impl Stream {
 
     /// When it will want its next chunk, if it has one to want.
     pub fn due(&self, now: Instant) -> Option<Instant> {
-        let has_guessed_enough = self.standing.priority == Priority::Guess && !self.sent.is_zero();
-        let ready = !self.prepared.is_empty() && self.allowance.is_open() && !has_guessed_enough;
+        let ready = !self.prepared.is_empty() && !self.is_held_up();
         ready.then(|| self.plays_until.and_then(|end| end.checked_sub(LEAD)).unwrap_or(now))
+    }
+
+    /// A guess stops after its first chunk, and any stream when its client stops reading.
+    fn is_held_up(&self) -> bool {
+        !self.allowance.is_open() || (self.standing.priority == Priority::Guess && !self.sent.is_zero())
     }
 
     /// Its size depends on this stream alone, never on who else is speaking.
@@ -181,9 +185,12 @@ impl Stream {
         let characters: usize = self.unprepared.iter().map(|phrase| phrase.spoken.chars().count()).sum();
         let unspoken = self.limits.duration_of(self.prepared.iter().map(Prepared::frames_left).sum())
             + (SPEECH_PER_CHARACTER * characters as u32).div_f32(self.voice.speed);
-        let runs_out = self.plays_until.map_or(now + self.sent, |end| end.max(now)) + unspoken;
+        // A guess's audio is still to be played. An upload has no player, so only its talker paces its text.
+        let unplayed = if self.standing.priority == Priority::Guess { self.sent } else { Duration::ZERO };
+        let runs_out = self.plays_until.map_or(now + unplayed, |end| end.max(now)) + unspoken;
+        let (playing, held_up) = (self.plays_until.is_some(), self.is_held_up());
         let wanted = self.phraser.is_some() && !(self.sent + unspoken).is_zero();
-        wanted.then_some(Demand { turn: self.outlet.turn, runs_out, unspoken })
+        wanted.then_some(Demand { turn: self.outlet.turn, runs_out, unspoken, playing, held_up })
     }
 
     fn send_audio(&self, samples: Vec<f32>) {

@@ -79,11 +79,11 @@ impl Batcher {
         }
     }
 
-    /// In a full cache, takes pages from sequences that outrank it less, which recompute theirs later. That
-    /// order is fixed (calls before uploads, then by age), so the first in it always finishes.
+    /// In a full cache, takes pages from its juniors, which recompute theirs later. Seniority ignores deadlines
+    /// (calls before uploads, then by age, and last whatever is held up), so the most senior always finishes.
     fn make_room(&mut self, turn: TurnId, sequence: &mut Sequence, count: usize, planned: &[TurnId]) -> bool {
         let seniority =
-            |turn, of: &Sequence| (of.is_blocked(), of.standing.priority == crate::Priority::Upload, turn);
+            |turn, of: &Sequence| (of.is_held_up(), of.standing.priority == crate::Priority::Upload, turn);
         let (own, tokens) = (seniority(turn, sequence), sequence.chain.cached + count);
         while !self.cache.reserve(&mut sequence.chain, tokens) {
             let holders = self

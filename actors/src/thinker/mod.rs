@@ -28,7 +28,7 @@ use self::sequence::Sequence;
 use crate::device::{Lane, Stepped};
 use crate::flow::{Allowance, Control};
 use crate::stages::Submit;
-use crate::turn::on_host;
+use crate::turn::{contain, on_host, one_each};
 use crate::{Failure, Models, Priority, TurnId};
 
 /// Text that may be on its way to one client.
@@ -89,6 +89,10 @@ pub(crate) struct Demand {
     pub runs_out: Instant,
     /// How much of that is not yet audio.
     pub unspoken: Duration,
+    /// Whether any of it can be heard yet.
+    pub playing: bool,
+    /// Whether the talker waits on something that may never come: a client's reading, or a guess's confirmation.
+    pub held_up: bool,
 }
 
 pub(crate) struct Thinker {
@@ -138,7 +142,8 @@ impl Thinker {
 }
 
 fn step(models: &mut Models, plan: &Plan) -> Result<Vec<u32>, Failure> {
-    models.thinker.as_mut().ok_or(Failure::NoStage("language model"))?.step(&plan.runs)
+    let tokens = models.thinker.as_mut().ok_or(Failure::NoStage("language model"))?.step(&plan.runs)?;
+    one_each(tokens, plan.runs.iter().filter(|run| run.choice.is_some()).count())
 }
 
 impl Actor for Thinker {
@@ -202,13 +207,14 @@ impl Handler<Stepped<Plan, Vec<u32>>> for Thinker {
         for (turn, run) in plan.turns.into_iter().zip(&plan.runs) {
             let chosen = result.as_mut().map(|tokens| run.choice.as_ref().and_then(|_| tokens.next()));
             let Some(sequence) = self.batcher.sequences.get_mut(&turn) else { continue };
-            let ended = match chosen {
-                Ok(chosen) => sequence.advance(run, chosen, &*self.front, Instant::now()),
-                Err(failure) => {
-                    sequence.outlet.send(Thought::Failed(failure.clone()));
+            // The detokenizer is model code too.
+            let advance =
+                |chosen| contain(|| Ok(sequence.advance(run, chosen, &*self.front, Instant::now())));
+            let ended =
+                chosen.map_err(|failure| failure.clone()).and_then(advance).unwrap_or_else(|failure| {
+                    sequence.outlet.send(Thought::Failed(failure));
                     true
-                }
-            };
+                });
             if ended {
                 self.batcher.retire(turn);
             }

@@ -28,7 +28,8 @@ pub fn fit(
     let mut dropped = 0;
     loop {
         let can_drop = overflow == Overflow::DropOldest && messages.len() > pinned + 1;
-        let room_for_reply = if can_drop { max_tokens.unwrap_or(usize::MAX).min(context / 4) } else { 1 };
+        let room_for_reply =
+            if can_drop { max_tokens.unwrap_or(usize::MAX).min(context / 4).max(1) } else { 1 };
         if bytes(&messages) <= context * MOST_BYTES_PER_TOKEN {
             let tokens = front.encode(&messages)?;
             if tokens.is_empty() {

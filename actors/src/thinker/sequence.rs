@@ -80,7 +80,9 @@ impl Sequence {
 
     pub fn urgency(&self) -> Urgency {
         match (self.standing.priority, self.demand) {
-            (Priority::Live, Some(demand)) => Urgency::Playback(demand.runs_out),
+            (Priority::Live, Some(demand)) if demand.playing => Urgency::Playback(demand.runs_out),
+            // However short the first phrase, more text must not go ahead of its audio.
+            (Priority::Live, Some(_)) => Urgency::Live(self.standing.served),
             (Priority::Guess, Some(demand)) => Urgency::Guess(demand.runs_out),
             (Priority::Live, None) if !self.spoken && !self.reply().is_empty() => {
                 Urgency::Live(self.standing.served)
@@ -90,7 +92,7 @@ impl Sequence {
     }
 
     pub fn appetite(&self, now: Instant) -> Appetite {
-        if self.is_blocked() {
+        if !self.allowance.is_open() {
             return Appetite::Full(None);
         }
         let Some(Demand { runs_out, unspoken, .. }) = self.demand else { return Appetite::Hungry };
@@ -102,9 +104,9 @@ impl Sequence {
         }
     }
 
-    /// Whether its client has stopped reading.
-    pub fn is_blocked(&self) -> bool {
-        !self.allowance.is_open()
+    /// Whether it may never go on, as when its client has stopped reading its text or its audio.
+    pub fn is_held_up(&self) -> bool {
+        !self.allowance.is_open() || self.demand.is_some_and(|demand| demand.held_up)
     }
 
     pub fn uncached(&self) -> usize {

@@ -1,0 +1,141 @@
+//! What goes wrong stays with the turns it happened to.
+
+use std::rc::Rc;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use super::harness::*;
+use super::simulated;
+use crate::asr::Effort;
+use crate::session::Outcome;
+use crate::talker::VoiceSettings;
+use crate::thinker::{Run, ThinkerLimits, ThinkerModel};
+use crate::{Device, Failure, Models, Priority, Stages};
+
+#[test]
+fn a_clip_is_retried_once_and_thoroughly() {
+    simulate(async {
+        let server = Server::start(LIMITS);
+        assert_eq!(server.transcribe("what mumble it").await, Ok("what mumble it".into()));
+        assert_eq!(server.log.efforts.take(), [Effort::Quick, Effort::Thorough]);
+        let results = together(["babble", "what time is it"].map(|words| server.transcribe(words))).await;
+        assert!(matches!(&results[..], [Err(Failure::Internal(_)), Ok(text)] if text == "what time is it"));
+    });
+}
+
+#[test]
+fn a_recogniser_that_fails_loses_one_turn_and_the_call_goes_on() {
+    simulate(async {
+        let server = Server::start(LIMITS);
+        for fault in ["crash", "mute"] {
+            let mut caller = server.call(settings());
+            caller.stream(&[speech(fault), silence(700), speech("time"), silence(560)]).await;
+            caller.until_reply_ends().await;
+            assert!(matches!(caller.transcripts()[..], [Err(Failure::Internal(_)), Ok("time")]), "{fault}");
+            assert_eq!(caller.replies()[0].text, answer("time"));
+        }
+    });
+}
+
+#[test]
+fn a_step_that_fails_ends_only_its_own_turns_and_the_server_goes_on() {
+    simulate(async {
+        let server = Server::start(ThinkerLimits { max_batch: 1, ..LIMITS });
+        let mut bystander = server.call(settings());
+        bystander.ask("say 40").await;
+        // The thinker panics or returns nothing, the detokenizer panics, the talker panics.
+        for fault in ["crash", "mute", "garble", "unspeakable"] {
+            let mut caller = server.call(settings());
+            caller.converse(fault).await;
+            caller.converse("hello").await;
+            assert!(
+                matches!(caller.outcomes()[..], [Outcome::Failed(Failure::Internal(_)), Outcome::Completed]),
+                "{fault}"
+            );
+        }
+        bystander.until_reply_ends().await;
+        assert_eq!(bystander.replies()[0].text, answer("say 40"));
+    });
+}
+
+#[test]
+fn an_impossible_speed_is_refused() {
+    simulate(async {
+        let server = Server::start(LIMITS);
+        for speed in [0.0, -1.0, f32::NAN] {
+            let result =
+                server.speak("hello. there", VoiceSettings { speed, ..VoiceSettings::default() }).await;
+            assert!(matches!(result, Err(Failure::Invalid(_))), "{speed}");
+        }
+        assert!(server.speak("hello", VoiceSettings::default()).await.is_ok());
+    });
+}
+
+#[test]
+fn a_missing_stage_fails_only_what_needs_it() {
+    simulate(async {
+        let lacks_stage = |outcome: &Outcome| matches!(outcome, Outcome::Failed(Failure::NoStage(_)));
+        let question = [speech("time"), silence(1000)];
+
+        let server = Server::start_with(LIMITS, |fronts| fronts.asr = None);
+        let mut caller = server.call(settings());
+        caller.stream(&question).await;
+        assert!(matches!(caller.transcripts()[..], [Err(Failure::NoStage(_))]));
+        assert_eq!(caller.converse("hello").await, answer("hello"));
+
+        let mut caller = Server::start_with(LIMITS, |fronts| fronts.thinker = None).call(settings());
+        caller.stream(&question).await;
+        assert_eq!(caller.transcripts(), [Ok("time")]);
+        assert!(matches!(&caller.outcomes()[..], [only] if lacks_stage(only)));
+
+        let mut caller = Server::start_with(LIMITS, |fronts| fronts.talker = None).call(settings());
+        caller.stream(&question).await;
+        caller.reply.voice = None;
+        caller.converse("hello").await;
+        assert!(matches!(&caller.outcomes()[..], [first, Outcome::Completed] if lacks_stage(first)));
+    });
+}
+
+/// Reports the thread of each step. Its channel closes when the models are freed.
+struct Witness(mpsc::Sender<Option<String>>);
+
+impl ThinkerModel for Witness {
+    fn step(&mut self, runs: &[Run]) -> Result<Vec<u32>, Failure> {
+        self.0.send(std::thread::current().name().map(String::from)).unwrap();
+        Ok(vec![0; runs.len()])
+    }
+}
+
+#[test]
+fn the_device_thread_runs_steps_and_ends_when_its_stages_are_dropped() {
+    actix::System::new().block_on(async {
+        let (sender, threads) = mpsc::channel();
+        let load = || {
+            Ok::<_, std::io::Error>((
+                Models { thinker: Some(Box::new(Witness(sender))), ..Models::default() },
+                (),
+            ))
+        };
+        let (device, ()) = Device::start(load).await.unwrap();
+        let log = Rc::default();
+        let server = Server { stages: Stages::start(device, simulated::stages(LIMITS, &log).1), log };
+        let request = crate::thinker::Think { max_tokens: Some(3), ..request("hello") };
+        assert_eq!(server.think(request, Priority::Live).finish().await.unwrap().1.reply_tokens, 3);
+        assert_eq!(threads.try_iter().collect::<Vec<_>>(), vec![Some("device".to_owned()); 3]);
+
+        drop(server);
+        let end = tokio::task::spawn_blocking(move || threads.recv_timeout(Duration::from_secs(10)));
+        assert_eq!(end.await.unwrap(), Err(mpsc::RecvTimeoutError::Disconnected));
+    });
+}
+
+#[test]
+fn a_load_that_fails_or_panics_is_an_error() {
+    actix::System::new().block_on(async {
+        let refused = Device::start::<(), _>(|| Err(std::io::Error::other("no weights"))).await;
+        assert_eq!(refused.err().unwrap().to_string(), "no weights");
+        assert!(
+            Device::start::<(), std::io::Error>(|| panic!("the loader was told to crash")).await.is_err()
+        );
+    });
+}

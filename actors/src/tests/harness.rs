@@ -1,0 +1,223 @@
+//! A server of simulated stages, what can be said to it, and requests as the REST routes make them.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use actix::{Arbiter, System};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::Instant;
+
+use super::caller::Caller;
+use super::simulated::{self, Kind, Log, Loudness, Step, level_of, reply_to};
+use crate::asr::Transcribe;
+use crate::ingest::{Speech, TurnRules};
+use crate::session::{ReplySettings, Settings};
+use crate::talker::{Sound, VoiceSettings};
+use crate::thinker::{Message, Overflow, Role, Sampling, Think, ThinkerLimits, Thought, Usage};
+use crate::{
+    Call, Delivery, Device, Failure, Fronts, Outlet, Priority, SPEECH_RATE, Stages, Ticket, WIRE_RATE,
+};
+
+pub const LIMITS: ThinkerLimits =
+    ThinkerLimits { max_batch: 8, prefill_chunk: 16, context: 512, page_tokens: 4, pages: 512 };
+pub const STEP: Duration = ms(10);
+pub const INSTRUCTIONS: &str = "you are a brief and helpful voice on the phone";
+/// Virtual time after which a test has hung.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+pub const fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+/// Runs a test on a clock that moves only when every actor is idle.
+pub fn simulate(test: impl Future<Output = ()>) {
+    let runtime =
+        || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    System::with_tokio_rt(runtime).block_on(test);
+}
+
+/// Runs the futures side by side, and returns their results in order.
+pub async fn together<T: 'static>(
+    futures: impl IntoIterator<Item = impl Future<Output = T> + 'static>,
+) -> Vec<T> {
+    let (tasks, mut results): (Vec<_>, _) = (futures.into_iter().map(actix::spawn).collect(), Vec::new());
+    for task in tasks {
+        results.push(task.await.unwrap());
+    }
+    results
+}
+
+pub fn settings() -> Settings {
+    let reply = ReplySettings {
+        instructions: INSTRUCTIONS.into(),
+        sampling: Sampling::default(),
+        max_tokens: None,
+        overflow: Overflow::DropOldest,
+        voice: Some(VoiceSettings { greedy: true, ..VoiceSettings::default() }),
+        tag: None,
+    };
+    Settings {
+        turns: Some(TurnRules::default()),
+        answer_turns: true,
+        interruptible: true,
+        hints: Default::default(),
+        reply,
+    }
+}
+
+pub fn text_settings() -> Settings {
+    Settings { reply: ReplySettings { voice: None, ..settings().reply }, ..settings() }
+}
+
+/// The prompt of a call whose turns alternate, the caller's first.
+pub fn prompt(turns: &[&str]) -> String {
+    let roles = ["<User>", "<Assistant>"].into_iter().cycle();
+    let turns: String = roles.zip(turns).map(|(role, text)| format!("{role} {} ", text.trim())).collect();
+    format!("<System> {INSTRUCTIONS} {turns}<Assistant>")
+}
+
+/// The right reply to the first question of a call.
+pub fn answer(question: &str) -> String {
+    reply_to(&prompt(&[question]))
+}
+
+/// A request with the same prompt as the first question of a call.
+pub fn request(question: &str) -> Think {
+    let messages = [(Role::System, INSTRUCTIONS), (Role::User, question)];
+    Think {
+        messages: messages.map(|(role, text)| Message { role, text: text.into() }).into(),
+        ..Think::default()
+    }
+}
+
+/// Each word takes 160 ms.
+fn samples(words: &str, rate: u32) -> Vec<f32> {
+    words.split_whitespace().flat_map(|word| vec![level_of(word); rate as usize * 160 / 1000]).collect()
+}
+
+pub fn speech(words: &str) -> Vec<u8> {
+    samples(words, WIRE_RATE)
+        .into_iter()
+        .flat_map(|sample| ((sample * 32768.0) as i16).to_le_bytes())
+        .collect()
+}
+
+pub fn silence(milliseconds: usize) -> Vec<u8> {
+    vec![0; milliseconds * WIRE_RATE as usize / 500]
+}
+
+/// The client's end of one request to a stage.
+pub struct Pending<E> {
+    events: UnboundedReceiver<Delivery<E>>,
+    _ticket: Ticket,
+}
+
+async fn next<E>(events: &mut UnboundedReceiver<Delivery<E>>) -> E {
+    tokio::time::timeout(PATIENCE, events.recv())
+        .await
+        .expect("an event in time")
+        .expect("a last event")
+        .event
+}
+
+impl Pending<Thought> {
+    pub async fn finish(mut self) -> Result<(String, Usage), Failure> {
+        let mut reply = String::new();
+        loop {
+            match next(&mut self.events).await {
+                Thought::Started { .. } => {}
+                Thought::Text { text, .. } => reply += &text,
+                Thought::Ended { usage, .. } => return Ok((reply, usage)),
+                Thought::Failed(failure) => return Err(failure),
+            }
+        }
+    }
+
+    pub async fn text(self) -> String {
+        self.finish().await.unwrap().0
+    }
+}
+
+pub struct Server {
+    pub stages: Stages,
+    pub log: Rc<Log>,
+}
+
+impl Server {
+    pub fn start(limits: ThinkerLimits) -> Self {
+        Self::start_with(limits, |_| {})
+    }
+
+    pub fn start_with(limits: ThinkerLimits, change: impl FnOnce(&mut Fronts)) -> Self {
+        let log = Rc::default();
+        let (models, mut fronts) = simulated::stages(limits, &log);
+        change(&mut fronts);
+        Self { stages: Stages::start(Device::simulated(models, STEP), fronts), log }
+    }
+
+    pub fn call(&self, settings: Settings) -> Caller {
+        let reply = settings.reply.clone();
+        let call =
+            Call::open(self.stages.clone(), settings, Box::new(Loudness), &Arbiter::current()).unwrap();
+        Caller { call, reply, events: Vec::new() }
+    }
+
+    pub fn think(&self, request: Think, priority: Priority) -> Pending<Thought> {
+        let (outlet, events) = Outlet::channel();
+        Pending { events, _ticket: self.stages.think(request, priority, outlet).unwrap() }
+    }
+
+    pub fn transcribe(&self, words: &str) -> impl Future<Output = Result<String, Failure>> + use<> {
+        let (speech, (outlet, mut events)) =
+            (Speech::detect(samples(words, SPEECH_RATE), &mut Loudness), Outlet::channel());
+        let ticket = self.stages.transcribe(
+            Transcribe { speech, hints: Default::default() },
+            Priority::Upload,
+            outlet,
+        );
+        async move {
+            let _ticket = ticket?;
+            Ok(next(&mut events).await?.text)
+        }
+    }
+
+    pub fn speak(
+        &self,
+        text: &str,
+        voice: VoiceSettings,
+    ) -> impl Future<Output = Result<Vec<f32>, Failure>> + use<> {
+        let (outlet, mut events) = Outlet::channel();
+        let mouth = self.stages.speak(voice, Priority::Upload, outlet).inspect(|mouth| {
+            mouth.say(text.into());
+            mouth.finish();
+        });
+        async move {
+            let (_mouth, mut audio) = (mouth?, Vec::new());
+            loop {
+                match next(&mut events).await {
+                    Sound::Phrase { .. } => {}
+                    Sound::Audio(samples) => audio.extend(samples),
+                    Sound::Ended => return Ok(audio),
+                    Sound::Failed(failure) => return Err(failure),
+                }
+            }
+        }
+    }
+
+    pub fn steps(&self, kind: Kind) -> Vec<Step> {
+        self.log.steps.borrow().iter().filter(|step| step.kind == kind).copied().collect()
+    }
+
+    /// How many steps of the thinker and the talker have ended after `time`.
+    pub fn reply_steps_after(&self, time: Instant) -> usize {
+        [Kind::Think, Kind::Render]
+            .into_iter()
+            .flat_map(|kind| self.steps(kind))
+            .filter(|step| step.at > time)
+            .count()
+    }
+
+    pub fn last_prompt(&self) -> String {
+        self.log.prompts.borrow().last().cloned().expect("a prompt")
+    }
+}

@@ -1,0 +1,133 @@
+//! Who gets the device when, and how far ahead anything runs.
+
+use std::sync::Arc;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::harness::*;
+use super::simulated::{Kind, WORD_MS};
+use crate::talker::{Sound, VoiceSettings};
+use crate::thinker::{Think, ThinkerLimits, Thought};
+use crate::{Delivery, Outlet, Priority, TurnId};
+
+#[test]
+fn a_reply_runs_only_seconds_ahead_of_its_playback() {
+    simulate(async {
+        let server = Server::start(LIMITS);
+        let mut caller = server.call(settings());
+        caller.converse("say 100").await;
+        let reply = &caller.replies()[0];
+        let (dry, most_in_hand) = reply.playback();
+        assert_eq!((dry, reply.duration()), (ms(0), ms(100 * WORD_MS)));
+        assert!(most_in_hand < ms(3500), "{most_in_hand:?}");
+        for (words, step) in (0..).zip(server.steps(Kind::Think)) {
+            assert!(
+                ms(words * WORD_MS) < step.at.saturating_duration_since(reply.audio[0].0) + ms(5500),
+                "word {words}"
+            );
+        }
+    });
+}
+
+#[test]
+fn several_players_never_run_dry_beside_an_upload() {
+    simulate(async {
+        for max_batch in [1, 8] {
+            let server = Server::start(ThinkerLimits { max_batch, ..LIMITS });
+            let _upload = server.think(request("say 400"), Priority::Upload);
+            let calls = (0..8).map(|index| {
+                let mut caller = server.call(settings());
+                async move {
+                    sleep(ms(index * 70)).await;
+                    caller.converse(&format!("caller{index} wants 40")).await;
+                    caller.replies()[0].playback().0
+                }
+            });
+            assert_eq!(together(calls).await, [ms(0); 8], "batches of {max_batch}");
+        }
+    });
+}
+
+#[test]
+fn a_short_first_phrase_is_spoken_before_more_is_written() {
+    simulate(async {
+        let server = Server::start(LIMITS);
+        let mut caller = server.call(settings());
+        caller.ask("answer curtly").await;
+        caller.until_audio().await;
+        assert_eq!(server.steps(Kind::Think).len(), 1);
+    });
+}
+
+#[test]
+fn a_client_that_stops_reading_holds_up_only_itself_and_resumes() {
+    simulate(async {
+        let server = Server::start(LIMITS);
+        let mut stalled = server.call(settings());
+        stalled.ask("say 60").await;
+        sleep(ms(10_000)).await;
+        let since = Instant::now();
+        sleep(ms(10_000)).await;
+        assert_eq!(server.reply_steps_after(since), 0);
+
+        let mut other = server.call(settings());
+        assert_eq!(other.converse("say 20").await, answer("say 20"));
+        assert_eq!(other.replies()[0].playback().0, ms(0));
+
+        stalled.listen(ms(1)).await;
+        assert!(stalled.replies()[0].duration() < ms(5500));
+        stalled.until_reply_ends().await;
+        let reply = &stalled.replies()[0];
+        assert_eq!((&reply.text, reply.duration()), (&answer("say 60"), ms(60 * WORD_MS)));
+    });
+}
+
+#[test]
+fn text_that_is_not_read_stops_being_written_and_resumes() {
+    simulate(async {
+        let server = Server::start(ThinkerLimits { context: 2048, ..LIMITS });
+        let unread = server.think(request("say 1100"), Priority::Upload);
+        sleep(ms(15_000)).await;
+        assert!(server.steps(Kind::Think).len() < 1050);
+        assert_eq!(unread.text().await.split_whitespace().count(), 1100);
+    });
+}
+
+#[test]
+fn an_upload_yields_to_calls_but_does_not_starve() {
+    simulate(async {
+        let server = Server::start(ThinkerLimits { max_batch: 1, ..LIMITS });
+        let start = Instant::now();
+        let (upload, clip) = (server.think(request("say 2"), Priority::Upload), server.transcribe("time"));
+        let mut caller = server.call(text_settings());
+        caller.converse("say 50").await;
+        assert!(start.elapsed() < 54 * (STEP + ms(1)), "the call had every step");
+
+        // This alone would fill the device for more than five seconds.
+        caller.ask("say 440").await;
+        let _more = server.think(request("say 100"), Priority::Live);
+        let both = async { (upload.text().await, clip.await) };
+        assert_eq!(timeout(ms(4000), both).await, Ok((answer("say 2"), Ok("time".into()))));
+    });
+}
+
+#[test]
+fn a_spoken_upload_is_not_paced_to_a_player() {
+    simulate(async {
+        let (server, turn) = (Server::start(LIMITS), TurnId::next());
+        let (sender, mut sounds) = tokio::sync::mpsc::unbounded_channel();
+        let outlet = Outlet::new(turn, move |sound: Delivery<Sound>| _ = sender.send(sound.event));
+        let mouth = server.stages.speak(VoiceSettings::default(), Priority::Upload, outlet).unwrap();
+        let mouth = Arc::new(mouth);
+        let _open_after_the_text_ends = Arc::clone(&mouth);
+        let outlet = Outlet::new(turn, move |thought: Delivery<Thought>| match thought.event {
+            Thought::Text { text, .. } => mouth.say(text),
+            Thought::Ended { .. } => mouth.finish(),
+            _ => {}
+        });
+        let _ticket =
+            server.stages.think(Think { spoken: true, ..request("say 100") }, Priority::Upload, outlet);
+        let end = async { while !matches!(sounds.recv().await.unwrap(), Sound::Ended) {} };
+        timeout(ms(3000), end).await.expect("30 s of speech at the device's own pace");
+    });
+}

@@ -1,0 +1,347 @@
+//! Stand-ins for the models. They are trivial, but their results depend on everything the actors give them.
+//!
+//! A spoken word is a stretch of constant level. A token is a word. The thinker keeps tokens only in its pages,
+//! and each word of a reply is a hash of the whole context read back from them.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
+
+use tokio::time::Instant;
+
+use crate::asr::{Admission, AsrFront, AsrLimits, AsrModel, Decoded, Effort, Hints, PackedAudio, Transcript};
+use crate::ingest::{FRAME, VoiceDetector};
+use crate::talker::{Chunk, Phrase, Phraser, Score, TalkerFront, TalkerLimits, TalkerModel, VoiceSettings};
+use crate::thinker::{Detokenizer, Message, Run, ThinkerFront, ThinkerLimits, ThinkerModel};
+use crate::{Failure, Fronts, Models, SPEECH_RATE, WIRE_RATE};
+
+/// What can be said. A cough is voiced but has no text, a mumble needs one retry, and babble always asks for one.
+const LEXICON: [&str; 11] =
+    ["cough", "what", "time", "is", "it", "stop", "40", "mumble", "babble", "crash", "mute"];
+/// The length of a word in the talker's voice.
+pub const WORD_MS: u64 = 300;
+const PHRASE_WORDS: usize = 4;
+const END: &str = "<end>";
+
+pub fn level_of(word: &str) -> f32 {
+    0.1 + 0.05 * LEXICON.iter().position(|known| *known == word).expect("a word of the lexicon") as f32
+}
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+pub struct Loudness;
+
+impl VoiceDetector for Loudness {
+    fn speech_probability(&mut self, frame: &[f32; FRAME]) -> f32 {
+        f32::from(frame[FRAME / 2].abs() > 0.05)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Admit,
+    Decode,
+    Think,
+    Render,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    pub kind: Kind,
+    pub at: Instant,
+    pub rows: usize,
+    pub tokens: usize,
+}
+
+#[derive(Default)]
+pub struct Log {
+    pub steps: RefCell<Vec<Step>>,
+    pub efforts: RefCell<Vec<Effort>>,
+    /// Each reply's prompt, as the thinker read it from its pages.
+    pub prompts: RefCell<Vec<String>>,
+}
+
+impl Log {
+    fn step(&self, kind: Kind, rows: usize, tokens: usize) {
+        self.steps.borrow_mut().push(Step { kind, at: Instant::now(), rows, tokens });
+    }
+}
+
+/// All three stages. The recogniser and the talker take their `max_batch` from the thinker's limits.
+pub fn stages(limits: ThinkerLimits, log: &Rc<Log>) -> (Models, Fronts) {
+    let front = Arc::new(Front { limits, vocabulary: Vocabulary::default() });
+    let cache = vec![vec![u32::MAX; limits.page_tokens]; limits.pages as usize];
+    let models = Models {
+        asr: Some(Box::new(Recogniser {
+            log: Rc::clone(log),
+            encoding: Vec::new(),
+            layers_left: 0,
+            slots: HashMap::new(),
+        })),
+        thinker: Some(Box::new(Writer { log: Rc::clone(log), vocabulary: front.vocabulary.clone(), cache })),
+        talker: Some(Box::new(Voice(Rc::clone(log)))),
+    };
+    (models, Fronts { asr: Some(front.clone()), thinker: Some(front.clone()), talker: Some(front) })
+}
+
+struct Front {
+    limits: ThinkerLimits,
+    vocabulary: Vocabulary,
+}
+
+impl AsrFront for Front {
+    fn limits(&self) -> AsrLimits {
+        let (max_batch, longest) = (self.limits.max_batch, 30 * SPEECH_RATE as usize);
+        AsrLimits { max_batch, slots: max_batch + 2, longest_clip_samples: longest, encoder_rows: longest }
+    }
+
+    fn encoder_rows(&self, samples: usize, _: Effort) -> usize {
+        samples
+    }
+
+    fn hints(&self, _: Option<&str>, _: &str) -> Result<Hints, Failure> {
+        Ok(Hints::default())
+    }
+}
+
+struct Slot {
+    words: Vec<&'static str>,
+    decoded: usize,
+    effort: Effort,
+}
+
+struct Recogniser {
+    log: Rc<Log>,
+    encoding: Vec<(usize, Slot)>,
+    layers_left: usize,
+    slots: HashMap<usize, Slot>,
+}
+
+fn words_in(clip: &[f32]) -> Vec<&'static str> {
+    let word_of = |block: &[f32]| {
+        LEXICON.into_iter().find(|word| {
+            let level = level_of(word);
+            block.iter().all(|sample| (sample - level).abs() < 0.01)
+        })
+    };
+    let mut words: Vec<_> = clip.chunks_exact(FRAME).filter_map(word_of).collect();
+    words.dedup();
+    words.retain(|&word| word != "cough");
+    words
+}
+
+impl AsrModel for Recogniser {
+    fn admit(&mut self, audio: &PackedAudio, admissions: &[Admission]) -> Result<(), Failure> {
+        self.log.step(Kind::Admit, admissions.len(), 0);
+        (self.encoding, self.layers_left) = (Vec::new(), 2);
+        for (clip, &Admission { slot, effort, .. }) in audio.clips().zip(admissions) {
+            self.log.efforts.borrow_mut().push(effort);
+            self.slots.remove(&slot);
+            self.encoding.push((slot, Slot { words: words_in(clip), decoded: 0, effort }));
+        }
+        Ok(())
+    }
+
+    fn encode(&mut self) -> Result<bool, Failure> {
+        self.layers_left -= 1;
+        if self.layers_left == 0 {
+            self.slots.extend(self.encoding.drain(..));
+        }
+        Ok(self.layers_left == 0)
+    }
+
+    fn decode(&mut self, slots: &[usize]) -> Result<Vec<Decoded>, Failure> {
+        self.log.step(Kind::Decode, slots.len(), 0);
+        let decode = |slot| {
+            let Slot { words, decoded, effort } = self.slots.get_mut(slot).expect("an encoded slot");
+            *decoded += 1;
+            Some(match words.get(*decoded - 1).copied() {
+                Some("crash") => panic!("the recogniser was told to crash"),
+                Some("mute") => return None,
+                Some("babble") => Decoded::Retry,
+                Some("mumble") if *effort == Effort::Quick => Decoded::Retry,
+                Some(_) => Decoded::Continuing,
+                None => {
+                    Decoded::Finished(Transcript { text: format!(" {}", words.join(" ")), language: None })
+                }
+            })
+        };
+        Ok(slots.iter().filter_map(decode).collect())
+    }
+}
+
+#[derive(Clone, Default)]
+struct Vocabulary(Arc<Mutex<Vec<String>>>);
+
+impl Vocabulary {
+    fn token(&self, word: &str) -> u32 {
+        let mut words = self.0.lock().unwrap();
+        words.iter().position(|known| known == word).unwrap_or_else(|| {
+            words.push(word.to_owned());
+            words.len() - 1
+        }) as u32
+    }
+
+    fn word(&self, token: u32) -> String {
+        self.0.lock().unwrap().get(token as usize).cloned().unwrap_or_else(|| "<unwritten>".into())
+    }
+}
+
+impl Detokenizer for Vocabulary {
+    fn push(&mut self, token: u32) -> String {
+        let word = self.word(token);
+        assert_ne!(word, "<garbled>", "the detokenizer was told to crash");
+        word + " "
+    }
+}
+
+impl ThinkerFront for Front {
+    fn limits(&self) -> ThinkerLimits {
+        self.limits
+    }
+
+    fn encode(&self, messages: &[Message]) -> Result<Vec<u32>, Failure> {
+        let text: String =
+            messages.iter().map(|Message { role, text }| format!("<{role:?}> {text} ")).collect();
+        Ok(text.split_whitespace().chain(["<Assistant>"]).map(|word| self.vocabulary.token(word)).collect())
+    }
+
+    fn ends_reply(&self, token: u32) -> bool {
+        self.vocabulary.word(token) == END
+    }
+
+    fn detokenizer(&self) -> Box<dyn Detokenizer> {
+        Box::new(self.vocabulary.clone())
+    }
+}
+
+/// A reply has as many words as a number in its question asks for, or else eight.
+fn next_word(context: &[String], draw: u32) -> Option<String> {
+    let opening = context.iter().rposition(|word| word == "<Assistant>").expect("the opening of a reply");
+    let question = context[..opening].rsplit(|word| word == "<User>").next().unwrap_or_default();
+    let asks = |wanted| question.iter().any(|word| word == wanted);
+    let written = context.len() - opening - 1;
+    assert!(!asks("crash"), "the thinker was told to crash");
+    Some(match question.iter().find_map(|word| word.parse().ok()).unwrap_or(8) {
+        _ if asks("mute") => return None,
+        _ if asks("garble") => "<garbled>".into(),
+        _ if asks("unspeakable") => "unspeakable.".into(),
+        _ if asks("curtly") && written == 0 => "No.".into(),
+        length if written >= length => END.into(),
+        _ => format!(
+            "w{}{}",
+            10 + hash((context, draw)) % 90,
+            if (written + 1).is_multiple_of(PHRASE_WORDS) { "." } else { "" }
+        ),
+    })
+}
+
+/// The greedy reply to a prompt, worked out with no actors and no pages.
+pub fn reply_to(prompt: &str) -> String {
+    let (mut context, mut reply): (Vec<_>, _) =
+        (prompt.split_whitespace().map(String::from).collect(), String::new());
+    while let Some(word) = next_word(&context, 0).filter(|word| word != END) {
+        reply += &format!("{word} ");
+        context.push(word);
+    }
+    reply
+}
+
+struct Writer {
+    log: Rc<Log>,
+    vocabulary: Vocabulary,
+    cache: Vec<Vec<u32>>,
+}
+
+impl Writer {
+    fn cell(&mut self, run: &Run, position: usize) -> &mut u32 {
+        let page_tokens = self.cache[0].len();
+        &mut self.cache[run.pages[position / page_tokens] as usize - 1][position % page_tokens]
+    }
+}
+
+impl ThinkerModel for Writer {
+    fn step(&mut self, runs: &[Run]) -> Result<Vec<u32>, Failure> {
+        self.log.step(Kind::Think, runs.len(), runs.iter().map(|run| run.tokens.len()).sum());
+        // All rows write before any reads, as in a real layer, so two rows on one page spoil each other.
+        for run in runs {
+            for (position, &token) in (run.start..).zip(&run.tokens) {
+                *self.cell(run, position) = token;
+            }
+        }
+        let choose = |run: &Run| {
+            let choice = run.choice.as_ref()?;
+            let tokens: Vec<_> =
+                (0..run.start + run.tokens.len()).map(|position| *self.cell(run, position)).collect();
+            let context: Vec<_> = tokens.into_iter().map(|token| self.vocabulary.word(token)).collect();
+            if context.last().is_some_and(|last| last == "<Assistant>") {
+                self.log.prompts.borrow_mut().push(context.join(" "));
+            }
+            let draw = if choice.sampling.temperature > 0.0 { choice.uniform.to_bits() } else { 0 };
+            Some(self.vocabulary.token(&next_word(&context, draw)?))
+        };
+        Ok(runs.iter().filter_map(choose).collect())
+    }
+}
+
+/// Ten milliseconds.
+const FRAME_SAMPLES: usize = WIRE_RATE as usize / 100;
+
+impl TalkerFront for Front {
+    fn limits(&self) -> TalkerLimits {
+        let max_batch = self.limits.max_batch;
+        TalkerLimits { max_batch, sample_rate: WIRE_RATE, frame_samples: FRAME_SAMPLES, step_frames: 400 }
+    }
+
+    fn phraser(&self) -> Box<dyn Phraser> {
+        Box::new(Sentences(String::new()))
+    }
+
+    fn prepare(&self, spoken: &str, voice: &VoiceSettings, seed: u64) -> Result<Score, Failure> {
+        let frames = spoken.split_whitespace().count() * WORD_MS as usize / 10;
+        let notes =
+            (!spoken.contains("unspeakable")).then(|| hash((spoken, (!voice.greedy).then_some(seed))));
+        Ok(Score { frames, notes: Arc::new(notes) })
+    }
+}
+
+struct Sentences(String);
+
+impl Sentences {
+    fn cut(&mut self, end: usize) -> Phrase {
+        let written: String = self.0.drain(..end).collect();
+        Phrase { spoken: written.trim().to_owned(), written }
+    }
+}
+
+impl Phraser for Sentences {
+    fn push(&mut self, text: &str) -> Vec<Phrase> {
+        self.0 += text;
+        std::iter::from_fn(|| self.0.find(". ").map(|stop| self.cut(stop + 2))).collect()
+    }
+
+    fn finish(&mut self) -> Vec<Phrase> {
+        (!self.0.is_empty()).then(|| self.cut(self.0.len())).into_iter().collect()
+    }
+}
+
+struct Voice(Rc<Log>);
+
+impl TalkerModel for Voice {
+    fn render(&mut self, chunks: &[Chunk]) -> Result<Vec<Vec<f32>>, Failure> {
+        self.0.step(Kind::Render, chunks.len(), 0);
+        let render = |Chunk { score, frames }: &Chunk| {
+            let notes =
+                score.notes.downcast_ref::<Option<u64>>().unwrap().expect("the talker was told to crash");
+            let frame = |frame| [(hash((notes, frame)) % 1000) as f32 / 1000.0; FRAME_SAMPLES];
+            frames.clone().map(frame).collect::<Vec<_>>().into_flattened()
+        };
+        Ok(chunks.iter().map(render).collect())
+    }
+}
