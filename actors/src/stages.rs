@@ -13,6 +13,8 @@ use crate::talker::{Mouth, Sound, Speak, Talker, TalkerFront, VoiceSettings};
 use crate::thinker::{Conversation, Think, Thinker, ThinkerFront, Thought};
 use crate::{Device, Failure, Outlet, Priority, Ticket};
 
+const NO_RECOGNISER: Failure = Failure::NoStage("speech recogniser (--asr)");
+
 /// The half of each model that works on the host: its limits, its tokenizer, its phonemes.
 #[derive(Clone, Default)]
 pub struct Fronts {
@@ -58,6 +60,11 @@ impl Stages {
         &self.fronts
     }
 
+    /// The host half of the recogniser, for checking a request before its audio is decoded.
+    pub fn recogniser(&self) -> Result<&dyn AsrFront, Failure> {
+        self.fronts.asr.as_deref().ok_or(NO_RECOGNISER)
+    }
+
     /// Delivers one event: the transcript, or why there is none.
     pub fn transcribe(
         &self,
@@ -65,7 +72,7 @@ impl Stages {
         priority: Priority,
         outlet: Outlet<Result<Transcript, Failure>>,
     ) -> Result<Ticket, Failure> {
-        let asr = self.asr.as_ref().ok_or(Failure::NoStage("speech recogniser (--asr)"))?;
+        let asr = self.asr.as_ref().ok_or(NO_RECOGNISER)?;
         Ok(submit(asr, request, Standing::new(priority, Instant::now()), outlet))
     }
 

@@ -14,4 +14,4 @@ mod phraser;
 mod speakable;
 
 pub use phonemizer::Phonemizer;
-pub use phraser::{Phrase, Phraser};
+pub use phraser::Phraser;

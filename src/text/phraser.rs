@@ -3,6 +3,8 @@
 //! Every decision is made one character at a time on a bounded window. So the phrases cannot depend on how
 //! the reply was split into tokens, and the work is linear in its length.
 
+use antiphon_actors::talker::Phrase;
+
 use super::breaks::{forced_end, phrase_end};
 use super::english;
 use super::language::Language;
@@ -12,14 +14,6 @@ use super::speakable::{ends_in_pause, speakable};
 const MAX_SPOKEN_CHARS: usize = 300;
 /// Below the spoken limit, so that a few numbers can be spelled out without a second cut.
 const MAX_PENDING_CHARS: usize = 240;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Phrase {
-    /// The exact input that this phrase covers. Joined, these give back the reply.
-    pub written: String,
-    /// What the voice says: at most 300 characters, and empty when there is nothing to say.
-    pub spoken: String,
-}
 
 /// Turns one reply at a time into phrases for a voice that reads whole clauses.
 pub struct Phraser {

@@ -1,0 +1,108 @@
+//! Errors in OpenAI's shape.
+
+use actix_web::http::{StatusCode, header};
+use actix_web::{HttpResponse, ResponseError};
+use antiphon_actors::Failure;
+use antiphon_actors::session::Refusal;
+use serde_json::{Value, json};
+
+/// A message may quote the request, which may be huge.
+const LONGEST_MESSAGE_BYTES: usize = 600;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    status: StatusCode,
+    code: &'static str,
+    message: String,
+    param: Option<String>,
+}
+
+impl ApiError {
+    pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
+        let mut message: String = message.into();
+        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE_BYTES));
+        Self { status, code, message, param: None }
+    }
+
+    pub fn bad_request(code: &'static str, message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, code, message)
+    }
+
+    pub fn invalid(param: &str, cause: impl std::fmt::Display) -> Self {
+        Self::bad_request("invalid_value", format!("invalid {param}: {cause}")).at(param)
+    }
+
+    pub fn missing(param: &str) -> Self {
+        Self::bad_request("missing_required_parameter", format!("{param} is required")).at(param)
+    }
+
+    /// For what OpenAI offers and this server does not.
+    pub fn unsupported(param: &str, what: impl std::fmt::Display) -> Self {
+        Self::bad_request("unsupported_value", format!("this server does not support {what}")).at(param)
+    }
+
+    pub fn too_large(what: &str, limit: usize) -> Self {
+        Self::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "too_large",
+            format!("{what} is over the limit of {limit} bytes"),
+        )
+    }
+
+    pub fn internal(cause: impl std::fmt::Display) -> Self {
+        Failure::Internal(cause.to_string()).into()
+    }
+
+    pub fn at(self, param: &str) -> Self {
+        Self { param: Some(param.to_owned()), ..self }
+    }
+
+    /// What goes under the `error` key.
+    pub fn object(&self) -> Value {
+        let kind = if self.status.is_server_error() { "server_error" } else { "invalid_request_error" };
+        json!({"message": self.message, "type": kind, "param": self.param, "code": self.code})
+    }
+}
+
+impl ResponseError for ApiError {
+    fn status_code(&self) -> StatusCode {
+        self.status
+    }
+
+    fn error_response(&self) -> HttpResponse {
+        let mut response = HttpResponse::build(self.status);
+        if matches!(self.status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
+            response.insert_header((header::RETRY_AFTER, "1"));
+        }
+        response.json(json!({"error": self.object()}))
+    }
+}
+
+impl From<Failure> for ApiError {
+    fn from(failure: Failure) -> Self {
+        let (status, code) = match failure {
+            Failure::NoStage(_) => (StatusCode::NOT_FOUND, "model_not_found"),
+            Failure::ContextFull { .. } => (StatusCode::BAD_REQUEST, "context_length_exceeded"),
+            Failure::Invalid(_) => (StatusCode::BAD_REQUEST, "invalid_value"),
+            Failure::Internal(_) => (StatusCode::INTERNAL_SERVER_ERROR, "internal_error"),
+        };
+        Self::new(status, code, failure.to_string())
+    }
+}
+
+impl From<Refusal> for ApiError {
+    /// Clients match these codes literally.
+    fn from(refusal: Refusal) -> Self {
+        let code = match refusal {
+            Refusal::EmptyBuffer => "input_audio_buffer_commit_empty",
+            Refusal::BufferFull => "input_audio_buffer_full",
+            Refusal::ReplyInProgress(_) => "conversation_already_has_active_response",
+            Refusal::NoReply => "response_cancel_not_active",
+            Refusal::NoSuchItem(_) => "item_retrieve_invalid_item_id",
+            Refusal::DuplicateItem(_) => "item_create_duplicate_item_id",
+            Refusal::Closed => return Self::internal(refusal),
+        };
+        Self::bad_request(code, refusal.to_string())
+    }
+}

@@ -1,0 +1,124 @@
+//! The HTTP server. Wire types live here and nowhere else.
+
+mod chat;
+mod error;
+mod realtime;
+mod request;
+mod speech;
+mod transcriptions;
+
+use std::net::SocketAddr;
+use std::sync::OnceLock;
+use std::time::Instant;
+
+use actix_web::dev::Service;
+use actix_web::http::StatusCode;
+use actix_web::http::header::{HeaderName, HeaderValue};
+use actix_web::{App, HttpRequest, HttpResponse, HttpServer, Route, web};
+use antiphon_actors::session::fresh_id;
+use anyhow::{Context, Result};
+use futures_util::TryFutureExt;
+use serde_json::{Value, json};
+
+use self::error::ApiError;
+use crate::config::{Config, NO_MODEL};
+use crate::engine::Engine;
+
+/// The threads that serve sockets do little, and must leave the cores to the device.
+const CORES_PER_SOCKET_THREAD: usize = 8;
+
+/// Empty until the models are ready.
+#[derive(Default)]
+struct State(OnceLock<Engine>);
+
+impl State {
+    fn engine(&self) -> Result<&Engine, ApiError> {
+        self.0.get().ok_or_else(|| {
+            ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "not_ready", "the models are still loading")
+        })
+    }
+}
+
+/// Listens at once, then loads the models. Returns when it is ready, and serves for as long as the system runs.
+pub async fn start(config: Config) -> Result<SocketAddr> {
+    let (began, state) = (Instant::now(), web::Data::new(State::default()));
+    let shared = state.clone();
+    let app = move || {
+        App::new().app_data(shared.clone()).configure(routes).default_service(web::to(unknown_route)).wrap_fn(
+            |request, service| {
+                service.call(request).map_ok(|mut response| {
+                    if let Ok(id) = HeaderValue::try_from(fresh_id("req")) {
+                        response.headers_mut().insert(HeaderName::from_static("x-request-id"), id);
+                    }
+                    response
+                })
+            },
+        )
+    };
+    let server = HttpServer::new(app)
+        .workers(
+            std::thread::available_parallelism().map_or(1, usize::from).div_ceil(CORES_PER_SOCKET_THREAD),
+        )
+        .tcp_nodelay(true)
+        // So that a client that hangs up takes its request's compute with it.
+        .h1_allow_half_closed(false)
+        .disable_signals()
+        .bind((&*config.host, config.port))
+        .with_context(|| format!("cannot listen on {}:{}", config.host, config.port))?;
+    let address = *server.addrs().first().context("the host has no address")?;
+    actix::spawn(server.run());
+    tracing::info!("listening on http://{address}");
+    let engine = Engine::start(config).await?;
+    state.0.get_or_init(|| engine);
+    tracing::info!("ready in {:.1} s at http://{address}/v1", began.elapsed().as_secs_f64());
+    Ok(address)
+}
+
+fn routes(config: &mut web::ServiceConfig) {
+    let routes: [(&str, Route); 8] = [
+        ("/healthz", web::get().to(async || HttpResponse::Ok().json(json!({"status": "ok"})))),
+        ("/readyz", web::get().to(ready)),
+        ("/v1/models", web::get().to(list_models)),
+        ("/v1/models/{id:.+}", web::get().to(get_model)),
+        ("/v1/realtime", web::get().to(realtime::connect)),
+        ("/v1/chat/completions", web::post().to(chat::complete)),
+        ("/v1/audio/speech", web::post().to(speech::speak)),
+        ("/v1/audio/transcriptions", web::post().to(transcriptions::transcribe)),
+    ];
+    for (path, route) in routes {
+        config.service(web::resource(path).route(route).default_service(web::to(wrong_method)));
+    }
+}
+
+async fn unknown_route(request: HttpRequest) -> Result<HttpResponse, ApiError> {
+    Err(ApiError::new(
+        StatusCode::NOT_FOUND,
+        "unknown_url",
+        format!("there is no route {} {}", request.method(), request.path()),
+    ))
+}
+
+async fn wrong_method(request: HttpRequest) -> Result<HttpResponse, ApiError> {
+    let message = format!("{} does not take {}", request.path(), request.method());
+    Err(ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message))
+}
+
+async fn ready(state: web::Data<State>) -> Result<HttpResponse, ApiError> {
+    state.engine().map(|_| HttpResponse::Ok().json(json!({"status": "ready"})))
+}
+
+fn model(id: &str) -> Value {
+    json!({"id": id, "object": "model", "created": 0, "owned_by": "antiphon"})
+}
+
+async fn list_models(state: web::Data<State>) -> Result<HttpResponse, ApiError> {
+    let Config { asr, thinker, talker, .. } = &state.engine()?.config;
+    let loaded = [&thinker.model, &asr.model, &talker.model].into_iter().filter(|id| *id != NO_MODEL);
+    Ok(HttpResponse::Ok()
+        .json(json!({"object": "list", "data": loaded.map(|id| model(id)).collect::<Value>()})))
+}
+
+/// Any name in a request means the loaded model, so every name exists.
+async fn get_model(id: web::Path<String>) -> HttpResponse {
+    HttpResponse::Ok().json(model(&id))
+}

@@ -1,0 +1,211 @@
+//! Settings: the default profile, then a profile or file, then `ANTIPHON_*` variables, then flags.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, ValueEnum};
+use serde::Deserialize;
+use toml::Table;
+
+use crate::models::source::read_text;
+
+/// In place of a model, leaves its stage out.
+pub const NO_MODEL: &str = "none";
+
+const PROFILES: [(&str, &str); 2] =
+    [("cpu", include_str!("../config/cpu.toml")), ("tiny", include_str!("../config/tiny.toml"))];
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Models")]
+pub struct ModelFlags {
+    /// A built-in set of models: cpu (the default) or tiny
+    #[arg(long, env = "ANTIPHON_PROFILE", value_name = "NAME")]
+    profile: Option<String>,
+    /// A TOML file of settings, laid over the profile
+    #[arg(long, env = "ANTIPHON_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The speech recogniser: a Hugging Face id, a folder, or none
+    #[arg(long, env = "ANTIPHON_ASR", value_name = "MODEL")]
+    asr: Option<String>,
+    /// The language model: a Hugging Face id, a folder, or none
+    #[arg(long, env = "ANTIPHON_THINKER", value_name = "MODEL")]
+    thinker: Option<String>,
+    /// The voice: a Piper voice's name, its .onnx file or folder, or none
+    #[arg(long, env = "ANTIPHON_TALKER", value_name = "MODEL")]
+    talker: Option<String>,
+    /// auto or cpu
+    #[arg(long, env = "ANTIPHON_DEVICE")]
+    device: Option<String>,
+    /// On the CPU, auto is int8
+    #[arg(long, env = "ANTIPHON_PRECISION")]
+    precision: Option<Precision>,
+    /// The most sequences in one step of a stage
+    #[arg(long, env = "ANTIPHON_MAX_BATCH", value_name = "N")]
+    max_batch: Option<usize>,
+    /// The most calls at once
+    #[arg(long, env = "ANTIPHON_MAX_SESSIONS", value_name = "N")]
+    max_sessions: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Precision {
+    Auto,
+    F32,
+    Bf16,
+    Int8,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub host: String,
+    pub port: u16,
+    pub device: String,
+    pub precision: Precision,
+    pub max_batch: usize,
+    pub max_sessions: usize,
+    /// For calls that set none of their own.
+    pub instructions: String,
+    pub asr: AsrConfig,
+    pub thinker: ThinkerConfig,
+    pub talker: TalkerConfig,
+    pub cpu: CpuConfig,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AsrConfig {
+    pub model: String,
+    pub language: Option<String>,
+    pub short_window: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ThinkerConfig {
+    pub model: String,
+    pub temperature: Option<f32>,
+    pub context: usize,
+    pub cache_tokens: usize,
+    pub prefill_chunk: usize,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TalkerConfig {
+    pub model: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CpuConfig {
+    pub threads: Option<usize>,
+    pub instruction_set: Option<String>,
+    pub padded: bool,
+}
+
+impl Config {
+    pub fn resolve(flags: ModelFlags) -> Result<Self> {
+        let file = flags.config.as_deref().map(read_text).transpose()?;
+        let config =
+            Self::layered(flags.profile.as_deref().unwrap_or("cpu"), file.as_deref().unwrap_or_default());
+        let mut config = match &flags.config {
+            Some(path) => config.with_context(|| format!("cannot use {}", path.display()))?,
+            None => config?,
+        };
+        set(&mut config.asr.model, flags.asr);
+        set(&mut config.thinker.model, flags.thinker);
+        set(&mut config.talker.model, flags.talker);
+        set(&mut config.device, flags.device);
+        set(&mut config.precision, flags.precision);
+        set(&mut config.max_batch, flags.max_batch);
+        set(&mut config.max_sessions, flags.max_sessions);
+        config.check()?;
+        Ok(config)
+    }
+
+    pub fn layered(profile: &str, file: &str) -> Result<Self> {
+        let Some((_, chosen)) = PROFILES.iter().find(|(name, _)| *name == profile) else {
+            bail!(
+                "there is no profile {profile:?}: choose from {}",
+                PROFILES.map(|(name, _)| name).join(", ")
+            );
+        };
+        let mut settings = Table::new();
+        for layer in [PROFILES[0].1, chosen, file] {
+            overlay(&mut settings, layer.parse()?);
+        }
+        serde_path_to_error::deserialize(settings)
+            .map_err(|error| anyhow::anyhow!("{}: {}", error.path(), error.inner().message()))
+    }
+
+    fn check(&self) -> Result<()> {
+        let counts: [(&str, usize, RangeInclusive<usize>); 6] = [
+            ("max_batch", self.max_batch, 1..=256),
+            ("max_sessions", self.max_sessions, 1..=100_000),
+            ("thinker.context", self.thinker.context, 64..=1 << 20),
+            ("thinker.cache_tokens", self.thinker.cache_tokens, 0..=1 << 24),
+            ("thinker.prefill_chunk", self.thinker.prefill_chunk, 1..=8192),
+            ("cpu.threads", self.cpu.threads.unwrap_or(1), 1..=1024),
+        ];
+        for (key, value, range) in counts {
+            ensure!(
+                range.contains(&value),
+                "{key} is {value}, and must be from {} to {}",
+                range.start(),
+                range.end()
+            );
+        }
+        let temperature = self.thinker.temperature.unwrap_or(0.0);
+        ensure!(
+            (0.0..=2.0).contains(&temperature),
+            "thinker.temperature is {temperature}, and must be from 0 to 2"
+        );
+        Ok(())
+    }
+}
+
+pub fn set<T>(setting: &mut T, given: Option<T>) {
+    if let Some(value) = given {
+        *setting = value;
+    }
+}
+
+fn overlay(base: &mut Table, layer: Table) {
+    for (key, value) in layer {
+        match (base.get_mut(&key), value) {
+            (Some(toml::Value::Table(inner)), toml::Value::Table(layer)) => overlay(inner, layer),
+            (_, value) => _ = base.insert(key, value),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_changes_only_the_keys_it_names() {
+        let config = Config::layered("tiny", "max_batch = 3\n[thinker]\ncontext = 512").unwrap();
+        assert_eq!((config.max_batch, config.thinker.context, config.port), (3, 512, 8000));
+        assert_eq!(config.thinker.model, "HuggingFaceTB/SmolLM2-135M-Instruct");
+    }
+
+    #[test]
+    fn a_wrong_setting_is_named() {
+        let cases = [
+            ("[thinker]\ncontxt = 512", "thinker.contxt"),
+            ("port = \"eighty\"", "port"),
+            ("max_batch = 0", "max_batch is 0"),
+            ("[thinker]\ntemperature = nan", "thinker.temperature"),
+            ("asr = \"openai/whisper-tiny\"", "asr"),
+        ];
+        for (file, expected) in cases {
+            let error =
+                Config::layered("cpu", file).and_then(|config| config.check()).unwrap_err().to_string();
+            assert!(error.contains(expected), "{file}: {error}");
+        }
+    }
+}

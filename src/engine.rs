@@ -1,0 +1,105 @@
+//! Start-up: from settings to loaded, warmed-up stages.
+
+use std::sync::Arc;
+
+use actix::{Arbiter, ArbiterHandle};
+use antiphon_actors::talker::{Sound, VoiceSettings};
+use antiphon_actors::thinker::{Message, Role, Sampling, Think, Thought};
+use antiphon_actors::{Device, Outlet, Priority, Stages};
+use antiphon_kernels::cpu::{self, Cpu, Isa};
+use anyhow::{Context, Result, bail};
+use tokio::sync::Semaphore;
+
+use crate::config::{Config, Precision};
+use crate::models::{self, silero::Silero};
+
+/// All that routes need to serve requests.
+pub struct Engine {
+    pub config: Config,
+    pub stages: Stages,
+    pub sampling: Sampling,
+    pub silero: Silero,
+    /// Voice detection has a thread of its own, apart from the sockets and the stages.
+    pub ingest_thread: ArbiterHandle,
+    pub call_slots: Arc<Semaphore>,
+}
+
+impl Engine {
+    /// The stage actors run on the caller's arbiter.
+    pub async fn start(config: Config) -> Result<Self> {
+        let (options, for_device) = (cpu_options(&config)?, config.clone());
+        tracing::info!(threads = options.threads, instructions = options.isa.name(), precision = ?options.precision, "using the CPU");
+        let (device, (fronts, sampling)) =
+            Device::start(move || models::load(Cpu::new(options)?, &for_device)).await?;
+        let engine = Self {
+            stages: Stages::start(device, fronts),
+            sampling,
+            silero: Silero::load()?,
+            ingest_thread: Arbiter::new().handle(),
+            call_slots: Arc::new(Semaphore::new(config.max_sessions)),
+            config,
+        };
+        engine.warm_up().await.context("the models loaded, but failed their first request")?;
+        Ok(engine)
+    }
+
+    /// A real request to the thinker, which also caches the default instructions, and one to the talker. The
+    /// recogniser has already encoded its silence.
+    async fn warm_up(&self) -> Result<()> {
+        if self.stages.fronts().thinker.is_some() {
+            let messages = [(Role::System, &*self.config.instructions), (Role::User, "Hello.")];
+            let messages = messages.into_iter().filter(|(_, text)| !text.is_empty());
+            let messages = messages.map(|(role, text)| Message { role, text: text.into() }).collect();
+            let (outlet, mut thoughts) = Outlet::channel();
+            let _ticket = self.stages.think(
+                Think { messages, max_tokens: Some(2), ..Think::default() },
+                Priority::Upload,
+                outlet,
+            )?;
+            while let Some(delivery) = thoughts.recv().await {
+                if let Thought::Failed(failure) = delivery.event {
+                    return Err(failure.into());
+                }
+            }
+        }
+        if self.stages.fronts().talker.is_some() {
+            let (outlet, mut sounds) = Outlet::channel();
+            let mouth = self.stages.speak(VoiceSettings::default(), Priority::Upload, outlet)?;
+            mouth.say("**Ready** at 7:05.".into());
+            mouth.finish();
+            while let Some(delivery) = sounds.recv().await {
+                if let Sound::Failed(failure) = delivery.event {
+                    return Err(failure.into());
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn cpu_options(config: &Config) -> Result<cpu::Options> {
+    match &*config.device {
+        "auto" | "cpu" => {}
+        cuda if cuda.starts_with("cuda") => {
+            bail!("device {cuda:?} is not available: this version runs on the CPU only")
+        }
+        other => bail!("there is no device {other:?}: use auto or cpu"),
+    }
+    let mut options = cpu::Options::new(match config.precision {
+        Precision::Auto | Precision::Int8 => antiphon_kernels::Precision::Int8,
+        Precision::F32 => antiphon_kernels::Precision::F32,
+        Precision::Bf16 => bail!("precision bf16 is not available on the CPU: use int8 or f32"),
+    });
+    if let Some(name) = &config.cpu.instruction_set {
+        let available = Isa::available();
+        options.isa = available.iter().copied().find(|isa| isa.name() == name).with_context(|| {
+            let names: Vec<_> = available.iter().map(|isa| isa.name()).collect();
+            format!("cpu.instruction_set is {name:?}, and this processor has {}", names.join(", "))
+        })?;
+    }
+    Ok(cpu::Options {
+        threads: config.cpu.threads.unwrap_or(options.threads),
+        padded: config.cpu.padded,
+        ..options
+    })
+}

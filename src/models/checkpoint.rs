@@ -1,0 +1,147 @@
+//! Safetensors checkpoints, whole or sharded, streamed to a backend a few rows at a time.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::Path;
+use std::rc::Rc;
+
+use antiphon_kernels::{Backend, Linear, Norm, NormKind, Storage};
+use anyhow::{Context, Result, ensure};
+use candle_core::{DType, Device, Tensor};
+use safetensors::tensor::{Metadata, TensorInfo};
+use serde::Deserialize;
+
+use super::source::{Source, read_json};
+
+const SINGLE_FILE: &str = "model.safetensors";
+pub const ENTRY_FILES: [&str; 2] = [SINGLE_FILE, "model.safetensors.index.json"];
+/// Values converted at a time: few enough to stay in cache on their way to the backend.
+const BLOCK_VALUES: usize = 1 << 17;
+
+struct Stored {
+    file: Rc<File>,
+    data_start: u64,
+    info: TensorInfo,
+}
+
+pub struct Checkpoint<'a, B> {
+    pub backend: &'a B,
+    tensors: HashMap<String, Stored>,
+}
+
+impl<'a, B: Backend> Checkpoint<'a, B> {
+    pub fn open(backend: &'a B, source: &Source) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Index {
+            weight_map: HashMap<String, String>,
+        }
+        let paths = match source.any_of(&ENTRY_FILES)? {
+            (SINGLE_FILE, path) => vec![path],
+            (_, index) => {
+                let shards: BTreeSet<_> = read_json::<Index>(&index)?.weight_map.into_values().collect();
+                shards.iter().map(|shard| source.file(shard)).collect::<Result<_>>()?
+            }
+        };
+        let mut checkpoint = Self { backend, tensors: HashMap::new() };
+        for path in paths {
+            checkpoint
+                .add(&path)
+                .with_context(|| format!("{} is not a whole safetensors file", path.display()))?;
+        }
+        Ok(checkpoint)
+    }
+
+    fn add(&mut self, path: &Path) -> Result<()> {
+        let (file, mut prefix) = (Rc::new(File::open(path)?), [0; 8]);
+        (&*file).read_exact(&mut prefix)?;
+        let (header_len, len) = (u64::from_le_bytes(prefix), file.metadata()?.len());
+        ensure!(header_len < len, "its header is longer than it is (is it a Git LFS pointer?)");
+        let header: Metadata = serde_json::from_reader(std::io::BufReader::new((&*file).take(header_len)))?;
+        let data_start = 8 + header_len;
+        ensure!(data_start + header.data_len() as u64 <= len, "it ends early");
+        for (name, info) in header.tensors() {
+            self.tensors.insert(name, Stored { file: Rc::clone(&file), data_start, info: info.clone() });
+        }
+        Ok(())
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.tensors.contains_key(name)
+    }
+
+    /// Some of a tensor's values, in f32 and in storage order.
+    fn read(&self, name: &str, shape: &[usize], values: Range<usize>) -> Result<Vec<f32>> {
+        let Stored { file, data_start, info } =
+            self.tensors.get(name).with_context(|| format!("the checkpoint has no tensor {name}"))?;
+        ensure!(
+            info.shape == shape,
+            "tensor {name} has shape {:?}, where the config needs {shape:?}",
+            info.shape
+        );
+        let dtype = DType::try_from(info.dtype)
+            .ok()
+            .filter(|dtype| matches!(dtype, DType::F32 | DType::F16 | DType::BF16));
+        let dtype = dtype.with_context(|| {
+            format!("tensor {name} is {:?}: quantised checkpoints are not read", info.dtype)
+        })?;
+        let mut bytes = vec![0; values.len() * dtype.size_in_bytes()];
+        (&**file).seek(SeekFrom::Start(
+            data_start + (info.data_offsets.0 + values.start * dtype.size_in_bytes()) as u64,
+        ))?;
+        (&**file).read_exact(&mut bytes)?;
+        Ok(Tensor::from_raw_buffer(&bytes, dtype, &[values.len()], &Device::Cpu)?
+            .to_dtype(DType::F32)?
+            .to_vec1()?)
+    }
+
+    pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
+        Ok(Tensor::from_vec(self.read(name, shape, 0..shape.iter().product())?, shape, &Device::Cpu)?)
+    }
+
+    pub fn vector(&self, name: &str, len: usize) -> Result<B::Vector> {
+        Ok(self.backend.vector(&self.read(name, &[len], 0..len)?)?)
+    }
+
+    pub fn norm(&self, layer: &str, width: usize, kind: NormKind, epsilon: f32) -> Result<Norm<B>> {
+        let bias =
+            (kind == NormKind::Layer).then(|| self.vector(&format!("{layer}.bias"), width)).transpose()?;
+        Ok(Norm { kind, gain: self.vector(&format!("{layer}.weight"), width)?, bias, epsilon })
+    }
+
+    pub fn linear(&self, layer: &str, outputs: usize, inputs: usize, storage: Storage) -> Result<Linear<B>> {
+        self.fused(&[(layer, outputs)], inputs, storage)
+    }
+
+    /// Layers that share an input, as one whose outputs lie side by side. Biases are taken where stored.
+    pub fn fused(
+        &self,
+        layers: &[(impl AsRef<str>, usize)],
+        inputs: usize,
+        storage: Storage,
+    ) -> Result<Linear<B>> {
+        // Shapes are checked first, so that a wrong config cannot ask for a huge allocation.
+        for (layer, outputs) in layers {
+            self.read(&format!("{}.weight", layer.as_ref()), &[*outputs, inputs], 0..0)?;
+        }
+        let mut weight = self.backend.weight(layers.iter().map(|layer| layer.1).sum(), inputs, storage)?;
+        let (mut biases, mut biased, block) =
+            (Vec::new(), false, (BLOCK_VALUES / inputs).next_multiple_of(64).max(64));
+        for (layer, outputs) in layers.iter().map(|(layer, outputs)| (layer.as_ref(), *outputs)) {
+            for first in (0..outputs).step_by(block) {
+                let values = first * inputs..outputs.min(first + block) * inputs;
+                let rows = self.read(&format!("{layer}.weight"), &[outputs, inputs], values)?;
+                self.backend.load_rows(&mut weight, biases.len() + first, &rows);
+            }
+            let bias = format!("{layer}.bias");
+            biased |= self.has(&bias);
+            biases.extend(if self.has(&bias) {
+                self.read(&bias, &[outputs], 0..outputs)?
+            } else {
+                vec![0.0; outputs]
+            });
+        }
+        Ok(Linear { weight, bias: biased.then(|| self.backend.vector(&biases)).transpose()? })
+    }
+}

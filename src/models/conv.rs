@@ -1,0 +1,50 @@
+//! PyTorch's convolution weights, rearranged for signals that have one row per time step.
+
+use antiphon_kernels::{Backend, Conv, Linear, Storage};
+use anyhow::Result;
+use candle_core::Tensor;
+
+/// A convolution's weights, still on the host.
+pub struct Filter {
+    /// `[outputs, inputs, taps]`
+    pub weight: Tensor,
+    pub bias: Option<Tensor>,
+    pub dilation: usize,
+}
+
+impl Filter {
+    /// `[outputs, taps * inputs]`
+    pub fn matrix(&self) -> Result<Tensor> {
+        Ok(self.weight.transpose(1, 2)?.contiguous()?.flatten_from(1)?)
+    }
+
+    pub fn linear<B: Backend>(&self, backend: &B) -> Result<Linear<B>> {
+        let matrix = self.matrix()?;
+        let mut weight = backend.weight(matrix.dim(0)?, matrix.dim(1)?, Storage::Exact)?;
+        backend.load_rows(&mut weight, 0, &matrix.flatten_all()?.to_vec1()?);
+        let bias = self.bias.as_ref().map(Tensor::to_vec1).transpose()?;
+        Ok(Linear { weight, bias: bias.map(|bias| backend.vector(&bias)).transpose()? })
+    }
+
+    /// With each output centred on its input.
+    pub fn centred<B: Backend>(&self, backend: &B, stride: usize) -> Result<Conv<B>> {
+        let (taps, dilation) = (self.weight.dim(2)?, self.dilation);
+        Ok(Conv { kernel: self.linear(backend)?, taps, dilation, stride, padding: taps / 2 * dilation })
+    }
+
+    /// Reads the weight as a transposed convolution's, `[inputs, outputs, kernel]`. Output row `i` of the result
+    /// holds time steps `i * stride..(i + 1) * stride`, before any trimming.
+    pub fn transposed<B: Backend>(&self, backend: &B, stride: usize) -> Result<Conv<B>> {
+        let (inputs, outputs, kernel) = self.weight.dims3()?;
+        let taps = kernel.div_ceil(stride);
+        // Kernel index `age * stride + phase` carries the input of `age` rows ago to that phase.
+        let by_age = self
+            .weight
+            .pad_with_zeros(2, 0, taps * stride - kernel)?
+            .reshape((inputs, outputs, taps, stride))?;
+        let weight = by_age.flip(&[2])?.permute((3, 1, 0, 2))?.reshape((stride * outputs, inputs, taps))?;
+        let bias = self.bias.as_ref().map(|bias| bias.repeat(stride)).transpose()?;
+        let kernel = Self { weight, bias, dilation: 1 }.linear(backend)?;
+        Ok(Conv { kernel, taps, dilation: 1, stride: 1, padding: taps - 1 })
+    }
+}

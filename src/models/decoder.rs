@@ -1,0 +1,209 @@
+//! The autoregressive decoder of every model: tokens in, the next token out, over a paged cache.
+//!
+//! This is the one place where a batch is padded to its bucket and trimmed again. A step is two recorded passes:
+//! the trunk over every token, and the head over the rows that are sampled.
+
+use std::rc::Rc;
+
+use antiphon_kernels::{
+    Activation, Backend, BucketRows, Draw, Graphs, Ladder, Layout, LayoutLimits, Linear, Mask, Norm,
+    RealRows, RowIndex, Sampled, Sampler, Span, View, Write,
+};
+use anyhow::Result;
+
+use super::block::{Block, Dimensions, Pages, Workspace};
+
+pub struct Weights<B: Backend> {
+    pub dimensions: Dimensions,
+    pub vocabulary: usize,
+    pub embedding: Linear<B>,
+    /// Learned positions, for models without rotary ones.
+    pub positions: Option<B::Weight>,
+    pub blocks: Vec<Block<B>>,
+    pub norm: Norm<B>,
+    /// Absent when the embedding serves as the head.
+    pub head: Option<Linear<B>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Capacity {
+    pub max_batch: usize,
+    /// Tokens in a step beyond one for each sequence.
+    pub prefill_chunk: usize,
+    pub own: CacheCapacity,
+    /// For cross-attention.
+    pub memory: Option<CacheCapacity>,
+}
+
+#[derive(Clone, Copy)]
+pub struct CacheCapacity {
+    /// Not counting the spare page, so they are numbered from 1.
+    pub pages: usize,
+    pub keys_per_sequence: usize,
+}
+
+/// One sequence's part of a step.
+pub struct Feed<'a> {
+    pub tokens: &'a [u32],
+    pub start: usize,
+    pub pages: &'a [u32],
+    /// The number of keys that cross-attention reads, and their pages.
+    pub memory: Option<(usize, &'a [u32])>,
+    /// How to choose the token after the last, if one is wanted.
+    pub draw: Option<Draw<'a>>,
+}
+
+pub struct Decoder<B: Backend> {
+    backend: Rc<B>,
+    passes: Passes<B>,
+    decode: Graphs<B>,
+    prefill: Graphs<B>,
+    head: Graphs<B>,
+}
+
+/// All that the recorded passes touch.
+struct Passes<B: Backend> {
+    weights: Weights<B>,
+    work: Workspace<B>,
+    own: Pages<B>,
+    memory: Option<Pages<B>>,
+    tokens: RowIndex<B>,
+    positions: RowIndex<B>,
+    sampled_rows: RowIndex<B>,
+    logits: B::Buffer,
+    sampler: Sampler<B>,
+}
+
+impl<B: Backend> Decoder<B> {
+    /// Allocates for the largest bucket and captures every bucket. Neither happens again.
+    pub fn new(backend: Rc<B>, weights: Weights<B>, capacity: Capacity) -> Result<Self> {
+        let b = &*backend;
+        let sequences = Ladder::sequences(capacity.max_batch);
+        let tokens = Ladder::tokens(capacity.prefill_chunk + capacity.max_batch);
+        let pages = |mask, CacheCapacity { pages, keys_per_sequence }| -> Result<Pages<B>> {
+            let limits = LayoutLimits {
+                rows: tokens.largest(),
+                spans: capacity.max_batch,
+                keys_per_span: keys_per_sequence,
+            };
+            let cache = b.cache(weights.dimensions.cache(weights.blocks.len(), pages + 1))?;
+            let mut layout = Layout::new(b, mask, limits)?;
+            layout.stage(b, [], tokens.largest())?;
+            Ok(Pages { cache, layout })
+        };
+        let mut passes = Passes {
+            work: Workspace::new(b, weights.dimensions, tokens.largest().get())?,
+            own: pages(Mask::Causal, capacity.own)?,
+            memory: capacity.memory.map(|memory| pages(Mask::Full, memory)).transpose()?,
+            tokens: RowIndex::new(b, tokens.largest())?,
+            positions: RowIndex::new(b, tokens.largest())?,
+            sampled_rows: RowIndex::new(b, sequences.largest())?,
+            logits: b.buffer(sequences.largest().get() * weights.vocabulary)?,
+            sampler: Sampler::new(b, sequences.largest(), weights.vocabulary)?,
+            weights,
+        };
+        Ok(Self {
+            decode: Graphs::capture(b, sequences.clone(), |rows| passes.trunk(b, rows))?,
+            prefill: Graphs::capture(b, tokens, |rows| passes.trunk(b, rows))?,
+            head: Graphs::capture(b, sequences, |rows| passes.head(b, rows))?,
+            passes,
+            backend,
+        })
+    }
+
+    /// Returns a token for each feed that has a draw, in order.
+    pub fn step(&mut self, feeds: &[Feed]) -> Result<Vec<Sampled>> {
+        let (b, passes) = (&*self.backend, &mut self.passes);
+        let rows = RealRows(feeds.iter().map(|feed| feed.tokens.len()).sum());
+        let trunk = if rows.0 == feeds.len() { &self.decode } else { &self.prefill };
+        let bucket = trunk.ladder().fit(b, rows)?;
+        passes.stage_trunk(b, feeds, bucket)?;
+        let draws = RealRows(feeds.iter().filter(|feed| feed.draw.is_some()).count());
+        let head_bucket = self.head.ladder().fit(b, draws)?;
+        passes.stage_head(b, feeds, head_bucket)?;
+
+        trunk.run(b, bucket, |rows| passes.trunk(b, rows))?;
+        if draws.0 > 0 {
+            self.head.run(b, head_bucket, |rows| passes.head(b, rows))?;
+        }
+        Ok(passes.sampler.read(b, draws)?)
+    }
+
+    /// The cache that cross-attention reads, for an encoder to fill.
+    pub fn memory(&mut self) -> Option<&mut B::Cache> {
+        self.passes.memory.as_mut().map(|memory| &mut memory.cache)
+    }
+
+    /// The logits of the last step's first `rows` draws.
+    #[cfg(test)]
+    pub fn logits(&self, rows: usize) -> Vec<f32> {
+        let mut logits = vec![0.0; rows * self.passes.weights.vocabulary];
+        self.backend.read(&self.passes.logits, &mut logits).unwrap();
+        logits
+    }
+}
+
+impl<B: Backend> Passes<B> {
+    fn stage_trunk(&mut self, b: &B, feeds: &[Feed], bucket: BucketRows) -> Result<()> {
+        self.tokens.stage(b, feeds.iter().flat_map(|feed| feed.tokens.iter().copied()), bucket)?;
+        if self.weights.positions.is_some() {
+            let positions = feeds.iter().flat_map(|feed| (feed.start as u32..).take(feed.tokens.len()));
+            self.positions.stage(b, positions, bucket)?;
+        }
+        let spans = feeds.iter().map(|&Feed { tokens, start, pages, .. }| Span {
+            rows: tokens.len(),
+            keys: start + tokens.len(),
+            pages,
+        });
+        self.own.layout.stage(b, spans, bucket)?;
+        if let Some(memory) = &mut self.memory {
+            let spans = feeds.iter().map(|feed| {
+                let (keys, pages) = feed.memory.unwrap_or_default();
+                Span { rows: feed.tokens.len(), keys, pages }
+            });
+            memory.layout.stage(b, spans, bucket)?;
+        }
+        Ok(())
+    }
+
+    fn stage_head(&mut self, b: &B, feeds: &[Feed], bucket: BucketRows) -> Result<()> {
+        let last_rows = feeds.iter().scan(0, |end, feed| {
+            *end += feed.tokens.len() as u32;
+            Some(feed.draw.map(|_| *end - 1))
+        });
+        self.sampled_rows.stage(b, last_rows.flatten(), bucket)?;
+        Ok(self.sampler.stage(b, feeds.iter().filter_map(|feed| feed.draw), bucket)?)
+    }
+
+    fn trunk(&mut self, b: &B, bucket: BucketRows) {
+        let (weights, rows, width) = (&self.weights, bucket.get(), self.weights.dimensions.width);
+        b.embed(
+            &weights.embedding.weight,
+            &self.tokens,
+            Write::Replace,
+            View::new(&mut self.work.hidden, rows, width),
+        );
+        if let Some(positions) = &weights.positions {
+            b.embed(positions, &self.positions, Write::Add, View::new(&mut self.work.hidden, rows, width));
+        }
+        for (layer, block) in weights.blocks.iter().enumerate() {
+            block.forward(b, &mut self.work, rows, &mut self.own, self.memory.as_ref(), layer);
+        }
+    }
+
+    fn head(&mut self, b: &B, bucket: BucketRows) {
+        let Self { weights, work, logits, .. } = self;
+        let (rows, width, vocabulary) = (bucket.get(), weights.dimensions.width, weights.vocabulary);
+        // This pass follows a trunk of any bucket, so it sees all the rows that there can be.
+        b.gather(
+            View::new(&work.hidden, work.rows, width),
+            &self.sampled_rows,
+            View::new(&mut work.wide, rows, width),
+        );
+        b.norm(View::new(&work.wide, rows, width), &weights.norm, View::new(&mut work.normed, rows, width));
+        let head = weights.head.as_ref().unwrap_or(&weights.embedding);
+        let x = View::new(&work.normed, rows, width);
+        b.linear(x, head, Activation::None, Write::Replace, View::new(&mut *logits, rows, vocabulary));
+        b.sample(View::new(logits, rows, vocabulary), &mut self.sampler);
+    }
+}

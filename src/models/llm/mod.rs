@@ -1,0 +1,138 @@
+//! Language models as thinkers.
+
+mod architecture;
+mod template;
+#[cfg(test)]
+mod tests;
+
+use std::rc::Rc;
+
+use antiphon_actors::Failure;
+use antiphon_actors::thinker::{
+    Choice, Detokenizer, Message, PENALTY_WINDOW, Run, Sampling, ThinkerFront, ThinkerLimits, ThinkerModel,
+};
+use antiphon_kernels::{Backend, Draw, MAX_ADJUSTMENTS, PAGE_TOKENS};
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+use self::architecture::{Architecture, FAMILIES};
+use self::template::Template;
+use super::checkpoint::Checkpoint;
+use super::decoder::{CacheCapacity, Capacity, Decoder, Feed};
+use super::source::Source;
+use super::vocabulary::Vocabulary;
+use super::{internal, read_config};
+use crate::config::ThinkerConfig;
+
+const _: () = assert!(PENALTY_WINDOW <= MAX_ADJUSTMENTS);
+
+pub struct Llm<B: Backend>(Decoder<B>);
+
+pub struct Front {
+    limits: ThinkerLimits,
+    vocabulary: Vocabulary,
+    template: Template,
+    end_tokens: Vec<u32>,
+    /// For what a request leaves unsaid.
+    pub sampling: Sampling,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Generation {
+    eos_token_id: serde_json::Value,
+    do_sample: bool,
+    temperature: Option<f32>,
+    top_k: Option<u32>,
+    top_p: Option<f32>,
+    repetition_penalty: Option<f32>,
+}
+
+pub fn load<B: Backend>(
+    backend: &Rc<B>,
+    config: &ThinkerConfig,
+    max_batch: usize,
+) -> Result<(Llm<B>, Front)> {
+    let source = Source::open(&config.model)?;
+    let architecture: Architecture = read_config(&source, &FAMILIES)?;
+    let (vocabulary, template) = (Vocabulary::load(&source)?, Template::load(&source)?);
+    let generation: Generation = match source.optional_json("generation_config.json")? {
+        Some(generation) => generation,
+        None => source.json("config.json")?,
+    };
+    let listed = generation
+        .eos_token_id
+        .as_array()
+        .map_or(std::slice::from_ref(&generation.eos_token_id), |list| list);
+    let listed = listed.iter().filter_map(|id| u32::try_from(id.as_u64()?).ok());
+    let end_tokens: Vec<u32> =
+        listed.chain(template.end_token().and_then(|token| vocabulary.id(token))).collect();
+    ensure!(!end_tokens.is_empty(), "the model names no token that ends a reply");
+    let own_temperature = if generation.do_sample { generation.temperature.unwrap_or(1.0) } else { 0.0 };
+    let sampling = Sampling {
+        temperature: config.temperature.unwrap_or(own_temperature),
+        top_k: generation.top_k.unwrap_or(0),
+        top_p: generation.top_p.unwrap_or(1.0),
+        repetition_penalty: generation.repetition_penalty.unwrap_or(1.0),
+        ..Sampling::default()
+    };
+
+    let context = config.context.min(architecture.longest_context());
+    let pages = config.cache_tokens.max(context).div_ceil(PAGE_TOKENS);
+    let prefill_chunk = config.prefill_chunk;
+    let capacity = Capacity {
+        max_batch,
+        prefill_chunk,
+        own: CacheCapacity { pages, keys_per_sequence: context },
+        memory: None,
+    };
+    let weights = architecture.load(&Checkpoint::open(&**backend, &source)?)?;
+    let limits =
+        ThinkerLimits { max_batch, prefill_chunk, context, page_tokens: PAGE_TOKENS, pages: pages as u32 };
+    let model = Llm(Decoder::new(Rc::clone(backend), weights, capacity)?);
+    Ok((model, Front { limits, vocabulary, template, end_tokens, sampling }))
+}
+
+impl ThinkerFront for Front {
+    fn limits(&self) -> ThinkerLimits {
+        self.limits
+    }
+
+    fn encode(&self, messages: &[Message]) -> Result<Vec<u32>, Failure> {
+        let refused =
+            |error| Failure::Invalid(format!("the model's chat template refuses these messages: {error}"));
+        self.vocabulary
+            .encode(&self.template.render(messages, &self.vocabulary).map_err(refused)?)
+            .map_err(internal)
+    }
+
+    fn ends_reply(&self, token: u32) -> bool {
+        self.end_tokens.contains(&token)
+    }
+
+    fn detokenizer(&self) -> Box<dyn Detokenizer> {
+        Box::new(self.vocabulary.detokenizer())
+    }
+}
+
+impl<B: Backend> ThinkerModel for Llm<B> {
+    fn step(&mut self, runs: &[Run]) -> Result<Vec<u32>, Failure> {
+        let feeds: Vec<Feed> = runs
+            .iter()
+            .map(|Run { tokens, start, pages, choice }| Feed {
+                tokens,
+                start: *start,
+                pages,
+                memory: None,
+                draw: choice.as_ref().map(draw),
+            })
+            .collect();
+        Ok(self.0.step(&feeds).map_err(internal)?.iter().map(|sampled| sampled.token).collect())
+    }
+}
+
+fn draw(choice: &Choice) -> Draw<'_> {
+    let Sampling { temperature, top_k, top_p, repetition_penalty, .. } = choice.sampling;
+    let (uniform, adjustments) = (choice.uniform, &choice.penalties[..]);
+    Draw { repetition_penalty, adjustments, temperature, top_k, top_p, uniform, ..Draw::GREEDY }
+}

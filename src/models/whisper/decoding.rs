@@ -1,0 +1,143 @@
+//! One clip's greedy decoding: its language, its text, and the guards against loops and words from noise.
+
+use antiphon_actors::SPEECH_RATE;
+use antiphon_actors::asr::{Decoded, Hints, Transcript};
+use antiphon_kernels::{Draw, Sampled};
+use anyhow::Result;
+
+use super::tokens::Tokens;
+
+/// More than any speaker says, in the scripts that take the most tokens.
+const MOST_TOKENS_PER_SECOND: usize = 30;
+/// Whisper's own test for a clip without speech: it says so, and is unsure of its words.
+const NO_SPEECH_PROBABILITY: f32 = 0.6;
+const UNSURE_LOG_PROBABILITY: f32 = -1.0;
+
+/// What counts as a loop: a phrase said this many times running, over at least this many tokens.
+#[derive(Clone, Copy)]
+struct Loop {
+    times: usize,
+    tokens: usize,
+}
+
+/// On a short window a false alarm costs only a second try, so the bar is low.
+const SUSPECT: Loop = Loop { times: 2, tokens: 10 };
+const CERTAIN: Loop = Loop { times: 4, tokens: 40 };
+
+pub struct Decoding {
+    /// The prompt, the control tokens and the text so far.
+    pub tokens: Vec<u32>,
+    pub cached: usize,
+    /// Where the text starts, once the language is settled.
+    text_start: Option<usize>,
+    language: Option<u32>,
+    most_text_tokens: usize,
+    context: usize,
+    can_retry: bool,
+    no_speech: f32,
+    log_probability: f32,
+}
+
+impl Decoding {
+    pub fn new(table: &Tokens, hints: &Hints, samples: usize, context: usize, can_retry: bool) -> Self {
+        let mut tokens = Vec::new();
+        if !hints.prompt.is_empty() {
+            tokens.push(table.previous);
+            tokens.extend(&hints.prompt);
+        }
+        tokens.push(table.start);
+        Self {
+            tokens,
+            cached: 0,
+            text_start: None,
+            language: hints.language,
+            most_text_tokens: (samples / SPEECH_RATE as usize + 1) * MOST_TOKENS_PER_SECOND,
+            context,
+            can_retry,
+            no_speech: 0.0,
+            log_probability: 0.0,
+        }
+    }
+
+    pub fn draw<'a>(&self, table: &'a Tokens) -> Draw<'a> {
+        let (allowed, probe) = match self.text_start {
+            None => (&table.language_mask, Some(table.no_speech)),
+            Some(start) if start == self.tokens.len() => (&table.first_text_mask, None),
+            Some(_) => (&table.text_mask, None),
+        };
+        Draw { allowed: Some(allowed), probe, ..Draw::GREEDY }
+    }
+
+    pub fn accept(&mut self, sampled: Sampled, table: &Tokens) -> Result<Decoded> {
+        let Some(start) = self.text_start else {
+            self.no_speech = sampled.probe_probability;
+            if !table.languages.is_empty() {
+                self.tokens.extend([*self.language.get_or_insert(sampled.token), table.transcribe]);
+            }
+            self.tokens.push(table.no_timestamps);
+            self.text_start = Some(self.tokens.len());
+            return Ok(Decoded::Continuing);
+        };
+        self.log_probability += sampled.log_probability;
+        if sampled.token == table.end {
+            return self.finish(&self.tokens[start..], table);
+        }
+        self.tokens.push(sampled.token);
+
+        let text = &self.tokens[start..];
+        let repeated = repeated_tail(text, if self.can_retry { SUSPECT } else { CERTAIN });
+        if repeated == 0 && text.len() < self.most_text_tokens && self.tokens.len() < self.context {
+            Ok(Decoded::Continuing)
+        } else if self.can_retry {
+            Ok(Decoded::Retry)
+        } else {
+            self.finish(&text[..text.len() - repeated], table)
+        }
+    }
+
+    fn finish(&self, text: &[u32], table: &Tokens) -> Result<Decoded> {
+        let mean_log_probability = self.log_probability / (text.len() + 1) as f32;
+        if self.no_speech > NO_SPEECH_PROBABILITY && mean_log_probability < UNSURE_LOG_PROBABILITY {
+            return Ok(Decoded::Finished(Transcript::default()));
+        }
+        let language =
+            self.language.and_then(|token| table.languages.get(&token)).map_or("en", String::as_str);
+        let text = table.vocabulary.decode(text)?.replace(char::REPLACEMENT_CHARACTER, "");
+        Ok(Decoded::Finished(Transcript { text, language: Some(language.to_owned()) }))
+    }
+}
+
+/// If `text` ends in a loop, the number of tokens after the loop's first round. Otherwise 0.
+fn repeated_tail(text: &[u32], bar: Loop) -> usize {
+    let echo = |period: usize| {
+        text.iter().rev().zip(text.iter().rev().skip(period)).take_while(|(a, b)| a == b).count()
+    };
+    let loops = (1..=text.len() / bar.times).map(|period| (period, echo(period)));
+    loops
+        .filter(|&(period, echo)| period + echo >= bar.tokens.max(period * bar.times))
+        .map(|(_, echo)| echo)
+        .max()
+        .unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loop_is_cut_to_one_round_and_plain_repetition_is_kept() {
+        let said = |phrase: &[u32], times| [&[90, 91][..], &phrase.repeat(times)].concat();
+        let cases = [
+            (said(&[1], 5), SUSPECT, 0),
+            (said(&[1], 10), SUSPECT, 9),
+            (said(&[1, 2, 3, 4, 5, 6], 1), SUSPECT, 0),
+            (said(&[1, 2, 3, 4, 5, 6], 2), SUSPECT, 6),
+            (said(&[1, 2, 3, 4, 5, 6], 3), CERTAIN, 0),
+            (said(&[1, 2, 3, 4, 5, 6], 7), CERTAIN, 36),
+            (Vec::new(), CERTAIN, 0),
+        ];
+        for (text, bar, expected) in cases {
+            assert_eq!(repeated_tail(&text, bar), expected, "{text:?}");
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! Whisper as a speech recogniser.
+//!
+//! Whisper was trained on 30 s windows, and encoding one for a short question would be most of a turn's delay.
+//! A plainly cut window makes it loop. So a clip is encoded with 2 s of silence after it, and the decoder also
+//! attends to the end of one stored encoding of 30 s of silence, whose cache pages all clips share. A clip that
+//! loops all the same is tried again on the full window.
+
+mod architecture;
+mod decoding;
+mod encoder;
+mod mel;
+#[cfg(test)]
+mod tests;
+mod tokens;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use antiphon_actors::asr::{Admission, AsrFront, AsrLimits, AsrModel, Decoded, Effort, Hints, PackedAudio};
+use antiphon_actors::{Failure, SPEECH_RATE};
+use antiphon_kernels::{Backend, PAGE_TOKENS, Span};
+use anyhow::{Context, Result};
+
+use self::architecture::Architecture;
+use self::decoding::Decoding;
+use self::encoder::{Clip, Encoder};
+use self::tokens::Tokens;
+use super::checkpoint::Checkpoint;
+use super::decoder::{CacheCapacity, Capacity, Decoder, Feed};
+use super::source::Source;
+use super::{internal, read_config};
+use crate::config::AsrConfig;
+
+const FRAMES_PER_SECOND: usize = 50;
+const FULL_WINDOW: usize = 30 * FRAMES_PER_SECOND;
+const WINDOW_PAGES: usize = FULL_WINDOW.div_ceil(PAGE_TOKENS);
+const TRAILING_SILENCE_SECONDS: usize = 2;
+/// The stored silence takes the first pages of the decoder's memory.
+const SILENCE_PAGES: usize = 16;
+const SILENCE_FRAMES: usize = SILENCE_PAGES * PAGE_TOKENS;
+/// Slots beyond a batch, which uploads leave for calls.
+const LIVE_SLOTS: usize = 2;
+const PREFILL_CHUNK: usize = 64;
+/// Far more than the tokens of a prompt that are kept.
+const PROMPT_BYTES: usize = 8192;
+
+pub struct Front {
+    tokens: Tokens,
+    limits: AsrLimits,
+    context: usize,
+    short_window: bool,
+    default_language: Option<u32>,
+}
+
+pub struct Whisper<B: Backend> {
+    backend: Rc<B>,
+    front: Arc<Front>,
+    encoder: Encoder<B>,
+    decoder: Decoder<B>,
+    slots: Vec<Slot>,
+}
+
+struct Slot {
+    text_pages: Vec<u32>,
+    /// The silence's pages, then its own. Cross-attention has no order, and this way only the last is partial.
+    memory_pages: Vec<u32>,
+    frames: usize,
+    decoding: Decoding,
+}
+
+impl Slot {
+    fn memory(&self) -> (usize, &[u32]) {
+        match self.frames {
+            FULL_WINDOW => (FULL_WINDOW, &self.memory_pages[SILENCE_PAGES..]),
+            frames => (SILENCE_FRAMES + frames, &self.memory_pages),
+        }
+    }
+}
+
+pub fn load<B: Backend>(
+    backend: &Rc<B>,
+    config: &AsrConfig,
+    max_batch: usize,
+) -> Result<(Whisper<B>, Arc<Front>)> {
+    let source = Source::open(&config.model)?;
+    let architecture: Architecture = read_config(&source, &["whisper"])?;
+    let (context, slots) = (architecture.max_target_positions, max_batch + LIVE_SLOTS);
+    let longest_clip_samples =
+        (FULL_WINDOW / FRAMES_PER_SECOND - TRAILING_SILENCE_SECONDS) * SPEECH_RATE as usize;
+    let mut front = Front {
+        tokens: Tokens::load(&source, architecture.vocab_size)?,
+        limits: AsrLimits { max_batch, slots, longest_clip_samples, encoder_rows: FULL_WINDOW },
+        context,
+        short_window: config.short_window,
+        default_language: None,
+    };
+    front.default_language = front.hints(config.language.as_deref(), "")?.language;
+
+    let (checkpoint, text_pages) = (Checkpoint::open(&**backend, &source)?, context.div_ceil(PAGE_TOKENS));
+    let capacity = Capacity {
+        max_batch,
+        prefill_chunk: PREFILL_CHUNK,
+        own: CacheCapacity { pages: slots * text_pages, keys_per_sequence: context },
+        memory: Some(CacheCapacity {
+            pages: SILENCE_PAGES + slots * WINDOW_PAGES,
+            keys_per_sequence: FULL_WINDOW,
+        }),
+    };
+    let pages = |first: usize, count: usize| (first as u32 + 1..).take(count);
+    let slot = |index: usize| Slot {
+        text_pages: pages(index * text_pages, text_pages).collect(),
+        memory_pages: pages(0, SILENCE_PAGES)
+            .chain(pages(SILENCE_PAGES + index * WINDOW_PAGES, WINDOW_PAGES))
+            .collect(),
+        frames: FULL_WINDOW,
+        decoding: Decoding::new(&front.tokens, &Hints::default(), 0, context, false),
+    };
+    let mut whisper = Whisper {
+        backend: Rc::clone(backend),
+        encoder: Encoder::new(&**backend, architecture.encoder(&checkpoint)?, max_batch)?,
+        decoder: Decoder::new(Rc::clone(backend), architecture.decoder(&checkpoint)?, capacity)?,
+        slots: (0..slots).map(slot).collect(),
+        front: Arc::new(front),
+    };
+    whisper.store_silence()?;
+    let front = Arc::clone(&whisper.front);
+    Ok((whisper, front))
+}
+
+impl<B: Backend> Whisper<B> {
+    /// Encodes a window of silence so that its last frames land in the shared pages, and the rest in a slot's.
+    fn store_silence(&mut self) -> Result<()> {
+        let (shared, own) = self.slots[0].memory_pages.split_at(SILENCE_PAGES);
+        let pages = [&own[..WINDOW_PAGES - SILENCE_PAGES], shared].concat();
+        let memory = Span { rows: FULL_WINDOW, keys: WINDOW_PAGES * PAGE_TOKENS, pages: &pages };
+        self.encoder.begin(&self.backend, &[Clip { samples: &[], memory }])?;
+        while !self.encode()? {}
+        Ok(())
+    }
+}
+
+impl AsrFront for Front {
+    fn limits(&self) -> AsrLimits {
+        self.limits
+    }
+
+    fn encoder_rows(&self, samples: usize, effort: Effort) -> usize {
+        let frames = (samples.div_ceil(SPEECH_RATE as usize) + TRAILING_SILENCE_SECONDS) * FRAMES_PER_SECOND;
+        let is_short = self.short_window && effort == Effort::Quick && frames + SILENCE_FRAMES < FULL_WINDOW;
+        if is_short { frames } else { FULL_WINDOW }
+    }
+
+    fn hints(&self, language: Option<&str>, prompt: &str) -> Result<Hints, Failure> {
+        let Tokens { languages, vocabulary, .. } = &self.tokens;
+        // A region makes no difference to Whisper: "en-US" is "en".
+        let code =
+            language.and_then(|tag| tag.trim().split(['-', '_']).next()).unwrap_or_default().to_lowercase();
+        let language = match languages.iter().find(|(_, known)| **known == code) {
+            Some((&token, _)) => Some(token),
+            None if code.is_empty() || code == "auto" || (code == "en" && languages.is_empty()) => {
+                self.default_language
+            }
+            None => {
+                let cause = format!(
+                    "the speech recogniser has no language {code:.20?}: use an ISO 639-1 code such as \"en\""
+                );
+                return Err(Failure::Invalid(cause));
+            }
+        };
+        // As in training, a prompt is the end of the text before, and takes at most half the context.
+        let tail = prompt[prompt.ceil_char_boundary(prompt.len().saturating_sub(PROMPT_BYTES))..].trim();
+        let text = if tail.is_empty() { String::new() } else { format!(" {}", vocabulary.escape(tail)) };
+        let mut prompt = vocabulary.encode(&text).map_err(internal)?;
+        prompt.drain(..(prompt.len() + 1).saturating_sub(self.context / 2));
+        Ok(Hints { language, prompt })
+    }
+}
+
+impl<B: Backend> AsrModel for Whisper<B> {
+    fn admit(&mut self, audio: &PackedAudio, admissions: &[Admission]) -> Result<(), Failure> {
+        let front = &self.front;
+        for (samples, Admission { slot, hints, effort }) in audio.clips().zip(admissions) {
+            let (slot, frames) = (&mut self.slots[*slot], front.encoder_rows(samples.len(), *effort));
+            slot.frames = frames;
+            slot.decoding =
+                Decoding::new(&front.tokens, hints, samples.len(), front.context, frames < FULL_WINDOW);
+        }
+        let clips = audio.clips().zip(admissions).map(|(samples, admission)| {
+            let slot = &self.slots[admission.slot];
+            let (keys, pages) = slot.memory();
+            Clip { samples, memory: Span { rows: slot.frames, keys, pages } }
+        });
+        self.encoder.begin(&self.backend, &clips.collect::<Vec<_>>()).map_err(internal)
+    }
+
+    fn encode(&mut self) -> Result<bool, Failure> {
+        let memory = self.decoder.memory().context("the decoder has no memory").map_err(internal)?;
+        Ok(self.encoder.advance(&self.backend, memory))
+    }
+
+    fn decode(&mut self, slots: &[usize]) -> Result<Vec<Decoded>, Failure> {
+        let (tokens, mut prefill_room) = (&self.front.tokens, PREFILL_CHUNK);
+        let feeds: Vec<Feed> = slots
+            .iter()
+            .map(|&slot| {
+                let slot @ Slot { decoding, .. } = &self.slots[slot];
+                let uncached = &decoding.tokens[decoding.cached..];
+                let count = uncached.len().min(1 + prefill_room);
+                prefill_room -= count - 1;
+                let draw = (count == uncached.len()).then(|| decoding.draw(tokens));
+                Feed {
+                    tokens: &uncached[..count],
+                    start: decoding.cached,
+                    pages: &slot.text_pages,
+                    memory: Some(slot.memory()),
+                    draw,
+                }
+            })
+            .collect();
+        let mut sampled = self.decoder.step(&feeds).map_err(internal)?.into_iter();
+        let results: Vec<_> =
+            feeds.iter().map(|feed| (feed.tokens.len(), feed.draw.and_then(|_| sampled.next()))).collect();
+        let advance = |(&slot, (count, sampled)): (&usize, (usize, Option<_>))| {
+            let decoding = &mut self.slots[slot].decoding;
+            decoding.cached += count;
+            sampled
+                .map_or(Ok(Decoded::Continuing), |sampled| decoding.accept(sampled, tokens))
+                .map_err(internal)
+        };
+        slots.iter().zip(results).map(advance).collect()
+    }
+}
