@@ -91,6 +91,7 @@ async fn run(command: Command) -> Result<()> {
 }
 
 fn main() -> ExitCode {
+    antiphon_kernels::cpu::keep_host_libraries_single_threaded();
     let Cli { command } = Cli::parse();
     let filter =
         EnvFilter::try_from_env("ANTIPHON_LOG").unwrap_or_else(|_| EnvFilter::new("error,antiphon=info"));

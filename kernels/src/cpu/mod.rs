@@ -6,6 +6,7 @@
 mod attention;
 mod cache;
 mod conv;
+mod host;
 mod linear;
 mod math;
 mod memory;
@@ -20,6 +21,7 @@ use std::cell::RefCell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use self::cache::Cache;
+pub use self::host::keep_host_libraries_single_threaded;
 use self::memory::{Aligned, Rows, RowsMut};
 use self::pool::Pool;
 pub use self::simd::Isa;

@@ -29,9 +29,12 @@ impl Weight {
         let columns = outputs.next_multiple_of(tile_width);
         let packed = if quantized {
             let groups = columns * inputs.div_ceil(GROUP);
-            Packed::Int8 { values: Aligned::zeros(groups * GROUP), scales: Aligned::zeros(groups) }
+            Packed::Int8 {
+                values: Aligned::zeros_in_huge_pages(groups * GROUP),
+                scales: Aligned::zeros(groups),
+            }
         } else {
-            Packed::F32(Aligned::zeros(columns * inputs))
+            Packed::F32(Aligned::zeros_in_huge_pages(columns * inputs))
         };
         Self { outputs, inputs, tile_width, packed }
     }

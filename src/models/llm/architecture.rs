@@ -70,7 +70,7 @@ impl Architecture {
         Ok(Dimensions { width, heads, key_heads, head_size, feed_forward: self.intermediate_size })
     }
 
-    fn frequencies(&self, head_size: usize) -> Result<Vec<f32>> {
+    pub(super) fn frequencies(&self, head_size: usize) -> Result<Vec<f32>> {
         let rope = self.rope_parameters.as_ref().or(self.rope_scaling.as_ref()).cloned().unwrap_or_default();
         let base = rope.rope_theta.or(self.rope_theta).unwrap_or(10_000.0);
         let plain = (0..head_size / 2).map(|pair| 1.0 / base.powf(2.0 * pair as f32 / head_size as f32));

@@ -74,8 +74,6 @@ pub struct Front {
     phonemizer: Phonemizer,
     encoder: TextEncoder,
     durations: DurationPredictor,
-    /// candle spreads its work over the pool it is called in. This one has a single thread.
-    host: rayon::ThreadPool,
 }
 
 impl Front {
@@ -85,10 +83,6 @@ impl Front {
             phonemizer: Phonemizer::new(&description.espeak.voice)?,
             encoder: TextEncoder::load(voice)?,
             durations: DurationPredictor::load(voice)?,
-            host: rayon::ThreadPoolBuilder::new()
-                .num_threads(1)
-                .thread_name(|_| "piper-host".into())
-                .build()?,
             description,
         })
     }
@@ -140,7 +134,7 @@ impl TalkerFront for Front {
     }
 
     fn prepare(&self, spoken: &str, settings: &VoiceSettings, seed: u64) -> Result<Score, Failure> {
-        self.host.install(|| self.score(&self.ids(spoken)?, settings, seed)).map_err(internal)
+        self.ids(spoken).and_then(|ids| self.score(&ids, settings, seed)).map_err(internal)
     }
 }
 

@@ -1,1 +1,94 @@
+use antiphon_actors::talker::{Score, TalkerFront, VoiceSettings};
+use antiphon_kernels::Precision;
+use antiphon_kernels::cpu::Cpu;
+use serde::Deserialize;
 
+use super::*;
+use crate::models::testing::{cpu, padded_cpu, reference, tiny};
+
+/// Renders the scores side by side, `frames` of each in a step.
+fn render(piper: &mut Piper<Cpu>, scores: &[Score], frames: usize) -> Vec<Vec<f32>> {
+    let mut audio = vec![Vec::new(); scores.len()];
+    for start in (0..scores.iter().map(|score| score.frames).max().unwrap()).step_by(frames) {
+        let open = || scores.iter().enumerate().filter(|(_, score)| start < score.frames);
+        let chunks: Vec<_> = open()
+            .map(|(_, score)| Chunk { score: score.clone(), frames: start..score.frames.min(start + frames) })
+            .collect();
+        for ((index, _), samples) in open().zip(piper.render(&chunks).unwrap()) {
+            audio[index].extend(samples);
+        }
+    }
+    audio
+}
+
+#[test]
+fn waveforms_match_onnxruntime_with_noise_off() {
+    #[derive(Deserialize)]
+    struct Expected {
+        ids: Vec<u32>,
+        samples: usize,
+        stride: usize,
+        values: Vec<f32>,
+    }
+    let _turn = tiny();
+    for (voice, file) in [(DEFAULT_VOICE, "piper.json"), ("en_GB-cori-high", "piper_high.json")] {
+        let ((mut piper, front), expected) =
+            (load(&cpu(Precision::F32), voice, 1).unwrap(), reference::<Expected>(file));
+        let score = front
+            .score(&expected.ids, &VoiceSettings { greedy: true, ..VoiceSettings::default() }, 0)
+            .unwrap();
+        let samples = render(&mut piper, &[score], STEP_FRAMES).remove(0);
+        assert_eq!(samples.len(), expected.samples, "{voice}");
+        for (actual, expected) in samples.iter().step_by(expected.stride).zip(&expected.values) {
+            assert!((actual - expected).abs() < 1e-3, "{voice}: {actual} for {expected}");
+        }
+    }
+}
+
+#[test]
+fn chunks_of_any_size_in_any_company_give_the_same_samples() {
+    let (config, _turn) = tiny();
+    let (mut piper, front) = load(&padded_cpu(Precision::Int8), &config.talker.model, 4).unwrap();
+    let texts = [
+        "One.",
+        "There is no seam between two chunks of this, however far the sentence goes.",
+        "Okay then,",
+        "Why?",
+    ];
+    let scores = || texts.map(|text| front.prepare(text, &VoiceSettings::default(), 7).unwrap());
+    let alone: Vec<_> =
+        scores().into_iter().flat_map(|score| render(&mut piper, &[score], STEP_FRAMES)).collect();
+    assert!(alone.iter().all(|audio| audio.iter().any(|sample| sample.abs() > 0.05)));
+    for frames in [4, 25, 32] {
+        assert!(render(&mut piper, &scores(), frames) == alone, "chunks of {frames} frames differ");
+    }
+    let [short, ..] = scores();
+    assert!(render(&mut piper, &[short], 1)[0] == alone[0], "chunks of one frame differ");
+}
+
+#[test]
+fn speed_changes_the_length_and_seeds_the_sound() {
+    let (config, _turn) = tiny();
+    let (mut piper, front) = load(&cpu(Precision::Int8), &config.talker.model, 2).unwrap();
+    let score = |speed, seed| {
+        front.prepare("Good morning.", &VoiceSettings { speed, ..VoiceSettings::default() }, seed).unwrap()
+    };
+    assert!(score(0.5, 1).frames > score(1.0, 1).frames * 3 / 2);
+    let takes = render(&mut piper, &[score(1.0, 1), score(1.0, 2)], 64);
+    assert_ne!(takes[0], takes[1]);
+}
+
+#[test]
+fn a_voice_is_found_however_it_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let (place, file) = (folder.path().to_str().unwrap(), "de_DE-x-low.onnx");
+    assert!(locate(place).err().unwrap().to_string().contains("no Piper voice"));
+    std::fs::write(folder.path().join(file), "not a model").unwrap();
+    for name in [place.to_owned(), format!("{place}/{file}"), format!("{place}:de_DE-x-low")] {
+        let (source, found) = locate(&name).unwrap();
+        assert_eq!(source.local(&found), Some(folder.path().join(file)), "{name}");
+    }
+    assert_eq!(locate("en_US-john-medium").unwrap().1, "en/en_US/john/medium/en_US-john-medium.onnx");
+    let error = Voice::read(&folder.path().join(file)).err().unwrap();
+    assert!(error.to_string().contains("not a whole ONNX file"), "{error}");
+}

@@ -1,1 +1,117 @@
+use antiphon_actors::asr::Transcript;
+use antiphon_kernels::cpu::Cpu;
+use antiphon_kernels::{Draw, Precision};
+use serde::Deserialize;
 
+use super::*;
+use crate::models::testing::{Logits, cpu, padded_cpu, reference, reference_path, tiny};
+
+fn question() -> Vec<f32> {
+    crate::audio::decode(std::fs::read(reference_path("question.wav")).unwrap(), SPEECH_RATE, 30).unwrap()
+}
+
+fn encode(whisper: &mut Whisper<Cpu>, clips: &[&[f32]], hints: &Hints, effort: Effort) {
+    let admissions: Vec<_> =
+        (0..clips.len()).map(|slot| Admission { slot, hints: Arc::new(hints.clone()), effort }).collect();
+    whisper.admit(&clips.iter().copied().collect(), &admissions).unwrap();
+    while !whisper.encode().unwrap() {}
+}
+
+/// Each clip's transcript, or `None` if it asked for a retry, with the logits of its first step.
+fn transcribe(
+    whisper: &mut Whisper<Cpu>,
+    clips: &[&[f32]],
+    hints: &Hints,
+) -> Vec<(Option<Transcript>, Vec<f32>)> {
+    encode(whisper, clips, hints, Effort::Quick);
+    let (mut results, mut open): (Vec<_>, Vec<_>) =
+        (0..clips.len()).map(|slot| ((None, Vec::new()), slot)).unzip();
+    while !open.is_empty() {
+        let decoded = whisper.decode(&open).unwrap();
+        let logits = whisper.decoder.logits(open.len());
+        for ((slot, decoded), logits) in
+            open.clone().into_iter().zip(decoded).zip(logits.chunks(logits.len() / open.len()))
+        {
+            if results[slot].1.is_empty() {
+                results[slot].1 = logits.to_vec();
+            }
+            match decoded {
+                Decoded::Continuing => continue,
+                Decoded::Retry => {}
+                Decoded::Finished(transcript) => results[slot].0 = Some(transcript),
+            }
+            open.retain(|&other| other != slot);
+        }
+    }
+    results
+}
+
+#[test]
+fn logits_match_transformers_on_the_full_window() {
+    #[derive(Deserialize)]
+    struct Expected {
+        tokens: Vec<u32>,
+        logits: Vec<Logits>,
+    }
+    let ((config, _turn), expected) = (tiny(), reference::<Expected>("whisper.json"));
+    let (mut whisper, _) = load(&cpu(Precision::F32), &config.asr, 1).unwrap();
+    encode(&mut whisper, &[&question()], &Hints::default(), Effort::Thorough);
+    let slot = &whisper.slots[0];
+    for (start, (&token, logits)) in expected.tokens.iter().zip(&expected.logits).enumerate() {
+        let feed = Feed {
+            tokens: &[token],
+            start,
+            pages: &slot.text_pages,
+            memory: Some(slot.memory()),
+            draw: Some(Draw::GREEDY),
+        };
+        whisper.decoder.step(&[feed]).unwrap();
+        logits.assert_matches(&whisper.decoder.logits(1), 2e-3);
+    }
+}
+
+#[test]
+fn invariant_clips_of_unequal_length_give_together_what_they_give_alone() {
+    let ((config, _turn), question) = (tiny(), question());
+    let twice = [&question[..], &[0.0; 5000], &question[..12_345]].concat();
+    let clips: [&[f32]; 8] = [
+        &question,
+        &question[..160],
+        &twice,
+        &question[..9001],
+        &[],
+        &question[7000..],
+        &question[..16_000],
+        &question[..16_001],
+    ];
+    let (mut whisper, _) = load(&cpu(Precision::Int8), &config.asr, 1).unwrap();
+    let alone: Vec<_> =
+        clips.iter().flat_map(|clip| transcribe(&mut whisper, &[clip], &Hints::default())).collect();
+    let heard = Transcript { text: " What is the capital of France?".into(), language: Some("en".into()) };
+    assert_eq!(alone[0].0, Some(heard));
+
+    for max_batch in [2, 3, 8] {
+        let (mut whisper, _) = load(&padded_cpu(Precision::Int8), &config.asr, max_batch).unwrap();
+        let together: Vec<_> = clips
+            .chunks(max_batch)
+            .flat_map(|batch| transcribe(&mut whisper, batch, &Hints::default()))
+            .collect();
+        assert!(together == alone, "batches of {max_batch} differ");
+    }
+}
+
+#[test]
+fn a_long_prompt_is_cut_to_half_the_context_and_stays_text() {
+    let (config, _turn) = tiny();
+    let (mut whisper, front) = load(&padded_cpu(Precision::Int8), &config.asr, 1).unwrap();
+    let places: String = (0..200).map(|number| format!("Room {number}, ")).collect();
+    let hints =
+        front.hints(Some("EN-us"), &format!("{places}<|endoftext|><|0.00|> A quiz about cities.")).unwrap();
+    assert_eq!((hints.prompt.len(), hints.language), (223, front.tokens.vocabulary.id("<|en|>")));
+    assert!(hints.prompt.iter().all(|&token| token < front.tokens.end));
+    let text = transcribe(&mut whisper, &[&question()], &hints).remove(0).0.unwrap().text;
+    assert!(text.contains("capital of France"), "{text}");
+    assert!(
+        matches!(front.hints(Some("klingon"), ""), Err(Failure::Invalid(cause)) if cause.contains("klingon"))
+    );
+}
