@@ -1,11 +1,11 @@
 //! English phonemes from the `espeak-ng` crate, and the data folder that it needs.
 //!
-//! The crate reads its data from disk on every call. Each engine unpacks a private copy under a random name,
-//! so processes and users share nothing, and unpacks it again if a cleaner of temporary files has taken any.
+//! The crate reads its data from disk on every call. That is unpacked into the user's cache folder, or into a
+//! private temporary one where there is none to write to, and unpacked again if a cleaner takes any of it.
 
 use std::fs;
 use std::panic::catch_unwind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, anyhow};
@@ -18,15 +18,22 @@ const CORRECTIONS: [(&str, &str); 3] =
 
 pub struct BuiltIn {
     voice: String,
+    cache: Option<PathBuf>,
     data: Mutex<Arc<Data>>,
 }
 
 impl BuiltIn {
     pub fn new(voice: &str) -> Result<Self> {
+        let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|cache| cache.is_absolute());
+        let cache = cache.or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        Self::with_cache(voice, cache.map(|cache| cache.join("antiphon")))
+    }
+
+    fn with_cache(voice: &str, cache: Option<PathBuf>) -> Result<Self> {
         // Neither the family in "gmw/en" nor the variant in "en+f3" changes the phonemes.
         let name = voice.rsplit('/').next().and_then(|name| name.split('+').next()).unwrap_or(voice);
         let voice = name.to_ascii_lowercase().replace('_', "-");
-        Ok(Self { data: Mutex::new(Arc::new(Data::unpack(&voice)?)), voice })
+        Ok(Self { data: Mutex::new(Arc::new(Data::unpack(&voice, cache.as_deref())?)), voice, cache })
     }
 
     pub fn ipa(&self, clause: &str) -> Result<String> {
@@ -37,7 +44,7 @@ impl BuiltIn {
     }
 
     fn translate(&self, clause: &str, data: &Data) -> Result<String> {
-        let (voice, folder) = (self.voice.as_str(), data.folder.path());
+        let (voice, folder) = (self.voice.as_str(), data.folder.as_path());
         catch_unwind(|| EspeakNg::with_data_dir(voice, folder)?.text_to_phonemes(clause))
             .map_err(|_| anyhow!("the espeak-ng crate panicked"))?
             .with_context(|| format!("cannot make phonemes for the voice {voice:?}"))
@@ -47,20 +54,25 @@ impl BuiltIn {
     fn intact_data(&self) -> Result<Arc<Data>> {
         let mut data = self.data.lock().unwrap_or_else(PoisonError::into_inner);
         if !data.is_intact() {
-            *data = Arc::new(Data::unpack(&self.voice)?);
+            *data = Arc::new(Data::unpack(&self.voice, self.cache.as_deref())?);
         }
         Ok(Arc::clone(&data))
     }
 }
 
 struct Data {
-    folder: TempDir,
+    folder: PathBuf,
+    /// Relative to `folder`.
     files: Vec<PathBuf>,
+    _temporary: Option<TempDir>,
 }
 
 impl Data {
-    fn unpack(voice: &str) -> Result<Self> {
-        Self::write(voice).with_context(|| {
+    fn unpack(voice: &str, cache: Option<&Path>) -> Result<Self> {
+        if let Some(cached) = cache.and_then(|cache| Self::cached(voice, cache).ok()) {
+            return Ok(cached);
+        }
+        Self::write(voice, &std::env::temp_dir()).with_context(|| {
             format!(
                 "cannot unpack espeak's data in {}; TMPDIR names another folder",
                 std::env::temp_dir().display()
@@ -68,11 +80,24 @@ impl Data {
         })
     }
 
-    fn write(voice: &str) -> std::io::Result<Self> {
+    /// A fresh copy tells which files there should be, and is renamed into place unless they are there.
+    fn cached(voice: &str, cache: &Path) -> std::io::Result<Self> {
+        fs::create_dir_all(cache)?;
+        let fresh = Self::write(voice, cache)?;
+        let folder = cache.join(format!("espeak-{}-{voice}", env!("CARGO_PKG_VERSION")));
+        let cached = Self { folder, files: fresh.files.clone(), _temporary: None };
+        if !cached.is_intact() {
+            fs::remove_dir_all(&cached.folder).ok();
+            fs::rename(&fresh.folder, &cached.folder)?;
+        }
+        Ok(cached)
+    }
+
+    fn write(voice: &str, parent: &Path) -> std::io::Result<Self> {
         let mut builder = tempfile::Builder::new();
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        let folder = builder.prefix("antiphon-espeak-").tempdir()?;
+        let folder = builder.prefix("antiphon-espeak-").tempdir_in(parent)?;
         let root = folder.path();
         espeak_ng::install_bundled_language(root, "en")?;
 
@@ -91,12 +116,14 @@ impl Data {
         fs::rename(voices, root.join("lang"))?;
 
         let entries = fs::read_dir(root)?.chain(fs::read_dir(root.join("lang"))?);
-        let files = entries.map(|entry| Ok(entry?.path())).collect::<std::io::Result<_>>()?;
-        Ok(Self { folder, files })
+        let relative =
+            |file: PathBuf| file.strip_prefix(root).map(Path::to_owned).map_err(std::io::Error::other);
+        let files = entries.map(|entry| relative(entry?.path())).collect::<std::io::Result<_>>()?;
+        Ok(Self { folder: root.to_owned(), files, _temporary: Some(folder) })
     }
 
     fn is_intact(&self) -> bool {
-        self.files.iter().all(|file| file.exists())
+        self.files.iter().all(|file| self.folder.join(file).exists())
     }
 }
 
@@ -106,12 +133,25 @@ mod tests {
 
     #[test]
     fn deleted_data_is_unpacked_again() -> Result<()> {
-        let engine = BuiltIn::new("en-us")?;
-        let expected = engine.ipa("hello water")?;
-        fs::remove_file(engine.intact_data()?.folder.path().join("lang/en-US"))?;
-        assert_eq!(engine.ipa("hello water")?, expected);
-        fs::remove_dir_all(engine.intact_data()?.folder.path())?;
-        assert_eq!(engine.ipa("hello water")?, expected);
+        let cache = tempfile::tempdir()?;
+        for cache in [Some(cache.path().to_owned()), None] {
+            let engine = BuiltIn::with_cache("en-us", cache)?;
+            let expected = engine.ipa("hello water")?;
+            fs::remove_file(engine.intact_data()?.folder.join("lang/en-US"))?;
+            assert_eq!(engine.ipa("hello water")?, expected);
+            fs::remove_dir_all(&engine.intact_data()?.folder)?;
+            assert_eq!(engine.ipa("hello water")?, expected);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn starts_that_never_clean_up_leave_one_folder() -> Result<()> {
+        let cache = tempfile::tempdir()?;
+        for _ in 0..3 {
+            std::mem::forget(BuiltIn::with_cache("en", Some(cache.path().to_owned()))?);
+        }
+        assert_eq!(fs::read_dir(cache.path())?.count(), 1);
         Ok(())
     }
 }
