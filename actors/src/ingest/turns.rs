@@ -7,6 +7,8 @@ use crate::SPEECH_RATE;
 /// The silence after which the turn so far is worth a guess. A turn's audio ends here too, so the guess and the
 /// confirmed turn are the same samples.
 const PAUSE: usize = frames_in(128);
+/// Each guess transcribes the whole turn so far, which in a monologue would be quadratic work.
+const LONGEST_GUESS: usize = frames_in(30_000);
 /// Speech goes on until its probability falls to this share of the threshold.
 const HYSTERESIS: f32 = 0.7;
 const LONGEST_TURN: usize = frames_in(LONGEST_TURN_SECONDS * 1000);
@@ -98,7 +100,7 @@ impl Turns {
                 if silent >= frames_in(rules.silence_ms).max(1) || self.buffer.voicing.len() >= LONGEST_TURN {
                     let speech = self.split_off_turn(silent.saturating_sub(PAUSE));
                     Some(TurnEvent::Stopped { at_ms: self.time_ms(0), speech })
-                } else if silent == PAUSE {
+                } else if silent == PAUSE && self.buffer.voicing.len() <= LONGEST_GUESS {
                     Some(TurnEvent::Paused(Speech { threshold: self.threshold(), ..self.buffer.clone() }))
                 } else {
                     (silent == 0 && before >= PAUSE).then_some(TurnEvent::Resumed)
@@ -177,6 +179,11 @@ mod tests {
             turns.push(&[0.0; FRAME], 0.0);
         }
         assert_eq!(turns.buffer.voicing.len(), frames_in(LONGEST_PADDING_MS));
+    }
+
+    #[test]
+    fn a_monologue_is_not_guessed_at() {
+        assert_eq!(events(&[(1000, 0.9), (16, 0.0)]), ["started 0", "stopped 32512 with 1004"]);
     }
 
     #[test]
