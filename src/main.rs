@@ -11,7 +11,7 @@ mod text;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
@@ -76,6 +76,10 @@ impl Target {
 async fn run(command: Command) -> Result<()> {
     match command {
         Command::Serve { host, port, models } => {
+            ensure!(
+                std::env::var_os("ANTIPHON_API_KEYS").is_none_or(|keys| keys.is_empty()),
+                "ANTIPHON_API_KEYS is set, but this version checks no keys: unset it to serve without them"
+            );
             let mut config = Config::resolve(models)?;
             set(&mut config.host, host);
             set(&mut config.port, port);
@@ -93,8 +97,9 @@ async fn run(command: Command) -> Result<()> {
 fn main() -> ExitCode {
     antiphon_kernels::cpu::keep_host_libraries_single_threaded();
     let Cli { command } = Cli::parse();
-    let filter =
-        EnvFilter::try_from_env("ANTIPHON_LOG").unwrap_or_else(|_| EnvFilter::new("error,antiphon=info"));
+    // symphonia logs a client's bad upload as an error of ours.
+    let filter = EnvFilter::try_from_env("ANTIPHON_LOG")
+        .unwrap_or_else(|_| EnvFilter::new("error,antiphon=info,symphonia=off"));
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
     log.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
     match actix::System::new().block_on(run(command)) {

@@ -31,6 +31,9 @@ pub async fn connect(
     payload: web::Payload,
 ) -> Result<HttpResponse, ApiError> {
     let engine = state.engine()?;
+    if asks_for_beta(&request) {
+        return Err(ApiError::unsupported("OpenAI-Beta", "the beta Realtime dialect: use the current one"));
+    }
     let (response, socket, messages) = actix_ws::handle_with_protocols(&request, payload, &["realtime"])
         .map_err(|error| {
             ApiError::bad_request("invalid_upgrade", format!("this route is a WebSocket: {error}"))
@@ -65,6 +68,15 @@ pub async fn connect(
         }
     });
     Ok(response)
+}
+
+/// Such a client would ignore our events' names, and hear nothing without knowing why.
+fn asks_for_beta(request: &HttpRequest) -> bool {
+    let offers = |header, mark| {
+        let mut values = request.headers().get_all(header).filter_map(|value| value.to_str().ok());
+        values.any(|value| value.split(',').any(|offer| offer.trim() == mark))
+    };
+    offers("openai-beta", "realtime=v1") || offers("sec-websocket-protocol", "openai-beta.realtime-v1")
 }
 
 struct Connection {

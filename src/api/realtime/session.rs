@@ -32,7 +32,7 @@ pub struct SessionObject {
     tools: Vec<Value>,
     tool_choice: Value,
     #[serde(skip_serializing_if = "Option::is_none")]
-    temperature: Option<f32>,
+    temperature: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     seed: Option<i64>,
     audio: Audio,
@@ -215,7 +215,7 @@ impl SessionObject {
         Ok(ReplySettings {
             instructions: self.instructions.clone(),
             sampling: Sampling {
-                temperature: temperature.unwrap_or(engine.sampling.temperature),
+                temperature: temperature.map_or(engine.sampling.temperature, |given| given as f32),
                 seed,
                 ..engine.sampling
             },
