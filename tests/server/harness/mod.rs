@@ -1,0 +1,57 @@
+//! Runs the binary, and is its client.
+
+mod call;
+mod process;
+mod server;
+
+use std::time::Duration;
+
+pub use self::call::{Call, Events};
+pub use self::process::{Finished, antiphon, config_file, run, serve};
+pub use self::server::{Server, assert_refused, json_of, run_alone, upload};
+
+/// The limit on any one wait, far beyond what a busy machine needs.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+/// "What is the capital of France?", at 16 kHz.
+pub const QUESTION_FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/reference/question.wav");
+pub const QUESTION: &str = "What is the capital of France?";
+
+const RATE: u32 = 24_000;
+/// Of the wire's audio: mono, 16 bits.
+pub const BYTES_PER_SECOND: usize = RATE as usize * 2;
+
+pub fn silence(seconds: f64) -> Vec<u8> {
+    vec![0; (seconds * f64::from(RATE)) as usize * 2]
+}
+
+/// The wire's audio as a file.
+pub fn wav(pcm: &[u8]) -> Vec<u8> {
+    let size = u32::try_from(pcm.len()).unwrap();
+    let (format_size, integer_mono, two_bytes_of_16_bits) = ([16, 0, 0, 0], [1, 0, 1, 0], [2, 0, 16, 0]);
+    let header = [
+        *b"RIFF",
+        (size + 36).to_le_bytes(),
+        *b"WAVE",
+        *b"fmt ",
+        format_size,
+        integer_mono,
+        RATE.to_le_bytes(),
+        (RATE * 2).to_le_bytes(),
+        two_bytes_of_16_bits,
+        *b"data",
+        size.to_le_bytes(),
+    ];
+    [header.as_flattened(), pcm].concat()
+}
+
+/// Text without its case and punctuation.
+pub fn words(text: &str) -> String {
+    let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join(" ").to_lowercase()
+}
+
+#[track_caller]
+pub fn text(value: &serde_json::Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("expected a string, and got {value}"))
+}

@@ -1,0 +1,9 @@
+//! End-to-end tests: the built binary on the `tiny` profile, used over loopback as a client would use it.
+//!
+//! The first run downloads the models into Hugging Face's cache.
+
+mod batching;
+mod command_line;
+mod harness;
+mod realtime;
+mod rest;

@@ -1,0 +1,73 @@
+//! `POST /v1/audio/speech`
+
+use serde_json::json;
+
+use crate::harness::{QUESTION, Server, assert_refused, wav, words};
+
+#[tokio::test]
+async fn every_format_is_streamed_and_says_the_input() {
+    let server = Server::usual().await;
+    for (format, content_type) in
+        [(None, "audio/mpeg"), (Some("wav"), "audio/wav"), (Some("pcm"), "audio/pcm")]
+    {
+        let request = json!({"model": "tts-1", "voice": "nova", "input": QUESTION, "response_format": format, "seed": 1});
+        let response = server.speech(&request).await;
+        assert_eq!(response.headers()["content-type"], content_type);
+        assert_eq!(response.headers()["transfer-encoding"], "chunked");
+        let body = response.bytes().await.unwrap();
+        let file = if format == Some("pcm") { wav(&body) } else { body.into() };
+        assert_eq!(words(&server.hear_file(file).await), words(QUESTION), "{format:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_seed_or_a_temperature_of_zero_repeats_the_sound() {
+    let server = Server::usual().await;
+    let say = async |settings| server.say_with("Good morning.", settings).await;
+    let seeded = say(json!({"seed": 1})).await;
+    assert!(say(json!({"seed": 1})).await == seeded);
+    assert!(say(json!({"seed": 2})).await != seeded);
+    assert!(say(json!({"temperature": 0})).await == say(json!({"temperature": 0})).await);
+}
+
+#[tokio::test]
+async fn speed_shortens_the_sound() {
+    let server = Server::usual().await;
+    let length =
+        async |speed| server.say_with(QUESTION, json!({"seed": 1, "speed": speed})).await.len() as f64;
+    let ratio = length(1.0).await / length(2.0).await;
+    assert!((1.3..2.2).contains(&ratio), "{ratio}");
+}
+
+#[tokio::test]
+async fn input_with_nothing_to_say_is_not_an_error() {
+    let server = Server::usual().await;
+    for input in [" ", "***", "..."] {
+        assert_eq!(server.hear(&[server.say(input).await, vec![0; 2]].concat()).await, "", "{input:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_listener_who_leaves_early_does_not_harm_the_next() {
+    let server = Server::usual().await;
+    let before = server.say(QUESTION).await;
+    let request = json!({"input": "This goes on and on. ".repeat(190), "response_format": "pcm"});
+    assert!(server.speech(&request).await.chunk().await.unwrap().is_some());
+    assert!(server.say(QUESTION).await == before);
+}
+
+#[tokio::test]
+async fn a_bad_request_is_refused_by_name() {
+    let server = Server::usual().await;
+    let cases = [
+        (json!({}), "invalid_value", "input"),
+        (json!({"input": ""}), "invalid_value", "input"),
+        (json!({"input": "a".repeat(4097)}), "invalid_value", "4096"),
+        (json!({"input": "Hi", "speed": 5}), "invalid_value", "speed"),
+        (json!({"input": "Hi", "response_format": "opus"}), "unsupported_value", "opus"),
+        (json!({"input": "Hi", "stream_format": "sse"}), "unsupported_value", "sse"),
+    ];
+    for (request, code, culprit) in cases {
+        assert_refused(server.speech(&request).await, 400, code, culprit).await;
+    }
+}

@@ -1,0 +1,86 @@
+//! `POST /v1/audio/transcriptions`
+
+use reqwest::multipart::Form;
+use serde_json::json;
+
+use crate::harness::{
+    BYTES_PER_SECOND, QUESTION, QUESTION_FILE, Server, assert_refused, json_of, silence, upload, wav, words,
+};
+
+fn question() -> Form {
+    upload(std::fs::read(QUESTION_FILE).unwrap())
+}
+
+#[tokio::test]
+async fn every_response_format_has_the_words() {
+    let server = Server::usual().await;
+    let plain = json_of(server.transcription(question()).await).await;
+    assert_eq!(plain, json!({"text": QUESTION, "usage": {"type": "duration", "seconds": 2}}));
+
+    let text = server.transcription(question().text("response_format", "text").text("language", "en")).await;
+    assert_eq!(text.headers()["content-type"], "text/plain; charset=utf-8");
+    assert_eq!(text.text().await.unwrap().trim_end(), QUESTION);
+
+    let verbose =
+        json_of(server.transcription(question().text("response_format", "verbose_json")).await).await;
+    assert_eq!(json!([verbose["text"], verbose["language"]]), json!([QUESTION, "en"]));
+    assert!((1.8..1.9).contains(&verbose["duration"].as_f64().unwrap()), "{verbose}");
+}
+
+#[tokio::test]
+async fn silence_has_no_words_with_or_without_a_prompt() {
+    let server = Server::usual().await;
+    for seconds in [0.01, 3.0, 40.0] {
+        for prompt in ["", "Thank you for watching."] {
+            let form = upload(wav(&silence(seconds))).text("prompt", prompt);
+            assert_eq!(
+                json_of(server.transcription(form).await).await["text"],
+                "",
+                "{seconds} s, {prompt:?}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn audio_over_thirty_seconds_is_heard_to_its_end() {
+    let server = Server::usual().await;
+    let sentences = [
+        "The children walked to school in the morning.",
+        "My brother is reading a book about the ocean.",
+        "Please close the window before you leave.",
+    ];
+    let (mut round, mut audio, mut said) = (Vec::new(), Vec::new(), String::new());
+    for sentence in sentences {
+        round.extend([server.say(sentence).await, silence(1.5)].concat());
+    }
+    while audio.len() < 32 * BYTES_PER_SECOND {
+        audio.extend(&round);
+        said += &sentences.concat();
+    }
+    audio.extend(server.say(QUESTION).await);
+    assert_eq!(words(&server.hear(&audio).await), words(&(said + QUESTION)));
+}
+
+#[tokio::test]
+async fn a_bad_request_is_refused_by_name() {
+    let server = Server::usual().await;
+    let opus = include_bytes!("../../../src/audio/fixtures/opus.ogg");
+    let cases = [
+        (Form::new().text("model", "whisper-1"), "missing_required_parameter", "file"),
+        (upload(Vec::new()), "invalid_audio", "empty"),
+        (upload(b"These bytes are not audio.".into()), "invalid_audio", "format"),
+        (upload(opus.into()), "invalid_audio", "Opus"),
+        (question().text("language", "xx"), "invalid_value", "language"),
+        (question().text("response_format", "srt"), "unsupported_value", "srt"),
+        (question().text("stream", "true"), "unsupported_value", "stream"),
+        (
+            question().percent_encode_noop().text("timestamp_granularities[]", "word"),
+            "unsupported_value",
+            "timestamps",
+        ),
+    ];
+    for (form, code, culprit) in cases {
+        assert_refused(server.transcription(form).await, 400, code, culprit).await;
+    }
+}
