@@ -126,7 +126,9 @@ impl ProgressHandler for DownloadBar {
         let ProgressEvent::Download(event) = event else { return };
         match event {
             DownloadEvent::Start { total_bytes, .. } => {
-                self.0.suspend(|| tracing::info!(bytes = total_bytes, "downloading {}", self.0.message()));
+                // Read first: the bar is locked while it is suspended.
+                let name = self.0.message();
+                self.0.suspend(|| tracing::info!(bytes = total_bytes, "downloading {name}"));
                 self.0.set_length(*total_bytes);
             }
             DownloadEvent::Progress { files } => {
