@@ -12,7 +12,6 @@ import wave
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import jiwer
 from harness import Tally, normalise, serve
 from openai import AsyncOpenAI, BadRequestError
 from openai.resources.realtime.realtime import AsyncRealtimeConnection
@@ -30,6 +29,8 @@ RATE_HZ = 24_000
 PACKET_S = 0.02
 PACKET_BYTES = round(RATE_HZ * PACKET_S) * 2
 PATIENCE_S = 120
+# Unseeded, the voice differs every time, and now and then Whisper mishears it.
+SEED = {"seed": 1}
 
 QUESTION = "What is the capital of France?"
 # The follow-up names no place, so only the history can answer it.
@@ -53,19 +54,13 @@ class Turn:
     faults: list[str] = field(default_factory=list)
 
 
-def sounds_like(said: str, heard: str) -> bool:
-    """Allows one wrong word, since the voice differs a little every time."""
-    errors = jiwer.process_words(normalise(said), normalise(heard))
-    return errors.substitutions + errors.deletions + errors.insertions <= 1
-
-
 async def say(client: AsyncOpenAI, text: str) -> bytes:
     speech = await client.audio.speech.create(
         model="tts-1",
         voice="alloy",
         input=text,
         response_format="pcm",
-        extra_body={"seed": 1},
+        extra_body=SEED,
     )
     return speech.content
 
@@ -128,6 +123,7 @@ async def ask(call: AsyncRealtimeConnection, question: bytes) -> Turn:
 
 async def check_conversation(client: AsyncOpenAI, tally: Tally) -> None:
     async with client.realtime.connect(model="gpt-realtime") as call:
+        await call.send_raw(json.dumps({"type": "session.update", "session": SEED}))
         for question, answer in CONVERSATION:
             turn = await ask(call, await say(client, question))
             said, heard = normalise(turn.transcript), await hear(client, turn.audio)
@@ -136,7 +132,7 @@ async def check_conversation(client: AsyncOpenAI, tally: Tally) -> None:
             tally.check("the answer is right", answer in said.split(), turn.transcript)
             tally.check("the answer is whole", turn.status == "completed", turn.status)
             tally.check(
-                "its audio says its transcript", sounds_like(said, heard), heard
+                "its audio says its transcript", normalise(heard) == said, heard
             )
             seen = turn.faults or f"{turn.events} events"
             tally.check("every event fits the SDK's types", not turn.faults, seen)
@@ -144,7 +140,7 @@ async def check_conversation(client: AsyncOpenAI, tally: Tally) -> None:
 
 async def check_audio_routes(client: AsyncOpenAI, tally: Tally) -> None:
     speech = await client.audio.speech.create(
-        model="gpt-4o-mini-tts", voice="coral", input=QUESTION
+        model="gpt-4o-mini-tts", voice="coral", input=QUESTION, extra_body=SEED
     )
     kind = speech.response.headers["content-type"]
     tally.check("speech is MP3 by default", kind == "audio/mpeg", kind)
@@ -152,7 +148,7 @@ async def check_audio_routes(client: AsyncOpenAI, tally: Tally) -> None:
         model="gpt-4o-mini-transcribe", file=speech.content
     )
     Transcription.model_validate(heard.to_dict())
-    same = sounds_like(QUESTION, heard.text)
+    same = normalise(heard.text) == normalise(QUESTION)
     tally.check("that speech is transcribed", same, heard.text)
 
     code = None
