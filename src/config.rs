@@ -79,6 +79,7 @@ pub struct Config {
 pub struct AsrConfig {
     pub model: String,
     pub language: Option<String>,
+    pub likely_language: String,
     pub short_window: bool,
 }
 

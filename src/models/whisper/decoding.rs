@@ -60,12 +60,16 @@ impl Decoding {
     }
 
     pub fn draw<'a>(&self, table: &'a Tokens) -> Draw<'a> {
-        let (allowed, probe) = match self.text_start {
-            None => (&table.language_mask, Some(table.no_speech)),
-            Some(start) if start == self.tokens.len() => (&table.first_text_mask, None),
-            Some(_) => (&table.text_mask, None),
-        };
-        Draw { allowed: Some(allowed), probe, ..Draw::GREEDY }
+        let among = |allowed| Draw { allowed: Some(allowed), ..Draw::GREEDY };
+        match self.text_start {
+            None => Draw {
+                probe: Some(table.no_speech),
+                adjustments: table.language_prior.as_slice(),
+                ..among(&table.language_mask)
+            },
+            Some(start) if start == self.tokens.len() => among(&table.first_text_mask),
+            Some(_) => among(&table.text_mask),
+        }
     }
 
     pub fn accept(&mut self, sampled: Sampled, table: &Tokens) -> Result<Decoded> {

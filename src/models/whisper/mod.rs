@@ -87,14 +87,17 @@ pub fn load<B: Backend>(
     let (context, slots) = (architecture.max_target_positions, max_batch + LIVE_SLOTS);
     let longest_clip_samples =
         (FULL_WINDOW / FRAMES_PER_SECOND - TRAILING_SILENCE_SECONDS) * SPEECH_RATE as usize;
-    let mut front = Front {
-        tokens: Tokens::load(&source, architecture.vocab_size)?,
+    let mut tokens = Tokens::load(&source, architecture.vocab_size)?;
+    tokens.favour_language(&config.likely_language).context("asr.likely_language")?;
+    let front = Front {
+        default_language: tokens
+            .language(config.language.as_deref().unwrap_or_default())
+            .context("asr.language")?,
+        tokens,
         limits: AsrLimits { max_batch, slots, longest_clip_samples, encoder_rows: FULL_WINDOW },
         context,
         short_window: config.short_window,
-        default_language: None,
     };
-    front.default_language = front.hints(config.language.as_deref(), "")?.language;
 
     let (checkpoint, text_pages) = (Checkpoint::open(&**backend, &source)?, context.div_ceil(PAGE_TOKENS));
     let capacity = Capacity {
@@ -151,22 +154,8 @@ impl AsrFront for Front {
     }
 
     fn hints(&self, language: Option<&str>, prompt: &str) -> Result<Hints, Failure> {
-        let Tokens { languages, vocabulary, .. } = &self.tokens;
-        // A region makes no difference to Whisper: "en-US" is "en".
-        let code =
-            language.and_then(|tag| tag.trim().split(['-', '_']).next()).unwrap_or_default().to_lowercase();
-        let language = match languages.iter().find(|(_, known)| **known == code) {
-            Some((&token, _)) => Some(token),
-            None if code.is_empty() || code == "auto" || (code == "en" && languages.is_empty()) => {
-                self.default_language
-            }
-            None => {
-                let cause = format!(
-                    "the speech recogniser has no language {code:.20?}: use an ISO 639-1 code such as \"en\""
-                );
-                return Err(Failure::Invalid(cause));
-            }
-        };
+        let language = self.tokens.language(language.unwrap_or_default())?.or(self.default_language);
+        let vocabulary = &self.tokens.vocabulary;
         // As in training, a prompt is the end of the text before, and takes at most half the context.
         let tail = prompt[prompt.ceil_char_boundary(prompt.len().saturating_sub(PROMPT_BYTES))..].trim();
         let text = if tail.is_empty() { String::new() } else { format!(" {}", vocabulary.escape(tail)) };

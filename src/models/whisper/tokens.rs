@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use antiphon_actors::Failure;
 use antiphon_kernels::TokenMask;
 use anyhow::{Context, Result};
 use serde::Deserialize;
@@ -11,6 +12,10 @@ use crate::models::vocabulary::Vocabulary;
 
 /// English-only models have one token fewer than this.
 const MULTILINGUAL_VOCABULARY: usize = 51_865;
+
+/// How much likelier than the likely language another must seem, to be chosen. Whisper often takes a strong accent
+/// for the speaker's first language, but is rarely this sure of it, and far surer of that language itself.
+const LIKELY_LANGUAGE_ODDS: f32 = 10.0;
 
 pub struct Tokens {
     pub vocabulary: Vocabulary,
@@ -23,6 +28,8 @@ pub struct Tokens {
     /// Each language's token and code. Empty for an English-only model.
     pub languages: BTreeMap<u32, String>,
     pub language_mask: TokenMask,
+    /// What is added to the likely language's logit.
+    pub language_prior: Option<(u32, f32)>,
     pub first_text_mask: TokenMask,
     pub text_mask: TokenMask,
 }
@@ -65,10 +72,31 @@ impl Tokens {
             language_mask: TokenMask::new(size, |token| {
                 token == end && languages.is_empty() || languages.contains_key(&token)
             }),
+            language_prior: None,
             first_text_mask: TokenMask::new(size, |token| is_text(token) && !not_first.contains(&token)),
             text_mask: TokenMask::new(size, is_text),
             languages,
             vocabulary,
         })
+    }
+
+    /// The token for a language tag. There is none for "" or "auto", nor for English in an English-only model.
+    pub fn language(&self, tag: &str) -> Result<Option<u32>, Failure> {
+        // A region makes no difference to Whisper: "en-US" is "en".
+        let code = tag.trim().split(['-', '_']).next().unwrap_or_default().to_lowercase();
+        match self.languages.iter().find(|(_, known)| **known == code) {
+            Some((&token, _)) => Ok(Some(token)),
+            None if code.is_empty() || code == "auto" || (code == "en" && self.languages.is_empty()) => {
+                Ok(None)
+            }
+            None => Err(Failure::Invalid(format!(
+                "the speech recogniser has no language {code:?}: use an ISO 639-1 code such as \"en\""
+            ))),
+        }
+    }
+
+    pub fn favour_language(&mut self, tag: &str) -> Result<(), Failure> {
+        self.language_prior = self.language(tag)?.map(|token| (token, LIKELY_LANGUAGE_ODDS.ln()));
+        Ok(())
     }
 }
