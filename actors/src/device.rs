@@ -144,6 +144,7 @@ impl Drop for Device {
 
 /// A finished step: the plan it was made from, and what the model returned.
 pub(crate) struct Stepped<P, R> {
+    pub urgency: Urgency,
     pub plan: P,
     pub result: Result<R, Failure>,
 }
@@ -191,7 +192,7 @@ impl Lane {
     ) {
         let step = move |models: &mut Models| {
             let result = contain(|| run(models, &plan));
-            stage.do_send(Stepped { plan, result });
+            stage.do_send(Stepped { urgency, plan, result });
         };
         self.set(LaneState::Offered(urgency, Box::new(step)));
     }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 /// A player with less than this left is about to run dry. It covers the steps of a next phrase.
 const RUNNING_DRY: Duration = Duration::from_millis(500);
-/// An upload that has gone this long without a step goes ahead of all but a player that is running dry.
+/// When a stage's uploads have gone this long without a step, one goes ahead of all but a player running dry.
 const UPLOAD_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Who is waiting for a turn.
@@ -30,8 +30,11 @@ pub(crate) enum Urgency {
     /// Other live work, last served at this time.
     Live(Instant),
     Guess(Instant),
-    /// Last served at this time.
-    Upload(Instant),
+    /// When it was last served, and since when its stage has run no step for any upload.
+    Upload {
+        served: Instant,
+        passed_over: Instant,
+    },
 }
 
 /// Most urgent first.
@@ -60,8 +63,10 @@ impl Urgency {
             // As urgent as a player with a second in hand, so text and speech share the device.
             Self::Live(served) => (Class::Live, served + Duration::from_secs(1)),
             Self::Guess(since) => (Class::Guess, since),
-            Self::Upload(served) if served + UPLOAD_PATIENCE <= now => (Class::FirstOutput, served),
-            Self::Upload(served) => (Class::Upload, served),
+            Self::Upload { served, passed_over } if passed_over + UPLOAD_PATIENCE <= now => {
+                (Class::FirstOutput, served)
+            }
+            Self::Upload { served, .. } => (Class::Upload, served),
         };
         Rank { class, at }
     }
@@ -73,19 +78,35 @@ pub(crate) struct Standing {
     pub priority: Priority,
     arrived: Instant,
     pub served: Instant,
+    passed_over: Instant,
 }
 
 impl Standing {
     /// `arrived` is when the caller began to wait, so a turn keeps its place from one stage to the next.
     pub fn new(priority: Priority, arrived: Instant) -> Self {
-        Self { priority, arrived, served: Instant::now() }
+        let now = Instant::now();
+        Self { priority, arrived, served: now, passed_over: now }
     }
 
     pub fn urgency(self) -> Urgency {
         match self.priority {
             Priority::Live => Urgency::FirstOutput(self.arrived),
             Priority::Guess => Urgency::Guess(self.arrived),
-            Priority::Upload => Urgency::Upload(self.served),
+            Priority::Upload => Urgency::Upload { served: self.served, passed_over: self.passed_over },
+        }
+    }
+
+    /// For a turn with far more input than a question has. It would hold up every new turn behind it, so it
+    /// takes its share beside the replies instead.
+    pub fn bulk_urgency(self) -> Urgency {
+        if self.priority == Priority::Live { Urgency::Live(self.served) } else { self.urgency() }
+    }
+
+    /// A step for one upload restarts the patience of all in its stage, so that what they take from calls
+    /// does not grow with their number.
+    pub fn note_step(&mut self, urgency: Urgency, now: Instant) {
+        if matches!(urgency, Urgency::Upload { .. }) {
+            self.passed_over = now;
         }
     }
 }
@@ -101,15 +122,15 @@ mod tests {
         let most_urgent_first = [
             Urgency::Playback(now - ms(10)),
             Urgency::Playback(now + ms(400)),
-            Urgency::Upload(now - ms(1500)),
+            Urgency::Upload { served: now - ms(1500), passed_over: now - ms(1000) },
             Urgency::FirstOutput(now - ms(300)),
             Urgency::FirstOutput(now),
             Urgency::Playback(now + ms(600)),
             Urgency::Live(now),
             Urgency::Playback(now + ms(2000)),
             Urgency::Guess(now - ms(200)),
-            Urgency::Upload(now - ms(900)),
-            Urgency::Upload(now),
+            Urgency::Upload { served: now - ms(5000), passed_over: now - ms(900) },
+            Urgency::Upload { served: now, passed_over: now },
         ];
         for pair in most_urgent_first.windows(2) {
             assert!(pair[0].rank(now) < pair[1].rank(now), "{pair:?}");

@@ -56,6 +56,8 @@ pub struct Admission {
 pub enum Decoded {
     Continuing,
     Retry,
+    /// The model looped or ran out of room even so, and this is as far as it got.
+    Unfinished(Transcript),
     Finished(Transcript),
 }
 

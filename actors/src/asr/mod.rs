@@ -96,8 +96,13 @@ impl Handler<Control> for Asr {
 impl Handler<Stepped<Plan, Progress>> for Asr {
     type Result = ();
 
-    fn handle(&mut self, Stepped { plan, result }: Stepped<Plan, Progress>, context: &mut Context<Self>) {
+    fn handle(
+        &mut self,
+        Stepped { urgency, plan, result }: Stepped<Plan, Progress>,
+        context: &mut Context<Self>,
+    ) {
         self.lane.acknowledge();
+        self.queue.jobs.values_mut().for_each(|job| job.standing.note_step(urgency, Instant::now()));
         match result {
             Ok(progress) => self.queue.advance(&plan, progress, Instant::now()),
             Err(failure) => {

@@ -6,17 +6,45 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::{Admission, AsrFront, Decoded, Effort, Hints, PackedAudio, Transcript};
+use crate::ingest::quietest_middle;
 use crate::schedule::{Rank, Standing, Urgency};
-use crate::{Failure, Outlet, Priority, TurnId};
+use crate::{Failure, Outlet, Priority, SPEECH_RATE, TurnId};
 
 /// The most slots that one long recording holds, which bounds its memory and leaves room for others.
 const SLOTS_PER_TURN: usize = 8;
+/// More speech than this is bulk.
+const BULK_SAMPLES: usize = 15 * SPEECH_RATE as usize;
+/// A clip that the model cannot finish is halved until it is this short, which is then the most that is lost.
+const SHORTEST_TO_HALVE: usize = 4 * SPEECH_RATE as usize;
 
 pub struct Job {
     pub outlet: Outlet<Result<Transcript, Failure>>,
     pub standing: Standing,
     pub hints: Arc<Hints>,
     pub clips: Vec<Clip>,
+}
+
+impl Job {
+    fn urgency(&self) -> Urgency {
+        let samples: usize = self.clips.iter().map(|clip| clip.samples.len()).sum();
+        if samples > BULK_SAMPLES { self.standing.bulk_urgency() } else { self.standing.urgency() }
+    }
+
+    fn halve_unfinished_clips(&mut self) {
+        while let Some(index) = self.clips.iter().position(|clip| matches!(clip.state, State::Unfinished(_)))
+        {
+            let Clip { samples, state: State::Unfinished(best), effort } = self.clips.remove(index) else {
+                return;
+            };
+            let replacements = if samples.len() >= SHORTEST_TO_HALVE {
+                let (first, second) = samples.split_at(quietest_middle(&samples));
+                vec![Clip::new(first), Clip::new(second)]
+            } else {
+                vec![Clip { samples, effort, state: State::Done(best) }]
+            };
+            self.clips.splice(index..index, replacements);
+        }
+    }
 }
 
 pub struct Clip {
@@ -30,6 +58,7 @@ enum State {
     Waiting,
     Encoding(usize),
     Decoding(usize),
+    Unfinished(Transcript),
     Done(Transcript),
 }
 
@@ -41,7 +70,7 @@ impl Clip {
     fn slot(&self) -> Option<usize> {
         match self.state {
             State::Encoding(slot) | State::Decoding(slot) => Some(slot),
-            State::Waiting | State::Done(_) => None,
+            State::Waiting | State::Unfinished(_) | State::Done(_) => None,
         }
     }
 }
@@ -82,7 +111,7 @@ impl Queue {
     pub fn plan(&self, front: &dyn AsrFront, now: Instant) -> Option<(Urgency, Plan)> {
         let mut entries: Vec<Entry> = Vec::new();
         for (&turn, job) in &self.jobs {
-            let rank = job.standing.urgency().rank(now);
+            let rank = job.urgency().rank(now);
             entries.extend(job.clips.iter().enumerate().map(|(index, clip)| Entry {
                 rank,
                 id: (turn, index),
@@ -104,10 +133,10 @@ impl Queue {
         let Some(lead) =
             for_encoder.filter(|lead| decoding.first().is_none_or(|first| lead.rank <= first.rank))
         else {
-            return Some((decoding.first()?.job.standing.urgency(), Plan::of(&decoding, Work::Decode)));
+            return Some((decoding.first()?.job.urgency(), Plan::of(&decoding, Work::Decode)));
         };
         if !encoding.is_empty() {
-            return Some((lead.job.standing.urgency(), Plan::of(&encoding, Work::Encode)));
+            return Some((lead.job.urgency(), Plan::of(&encoding, Work::Encode)));
         }
         let (entries, admissions): (Vec<_>, Vec<_>) = admissible.into_iter().unzip();
         let plan = Plan {
@@ -115,7 +144,7 @@ impl Queue {
             slots: admissions.iter().map(|admission| admission.slot).collect(),
             work: Work::Admit(entries.iter().map(|entry| &entry.clip.samples[..]).collect(), admissions),
         };
-        Some((lead.job.standing.urgency(), plan))
+        Some((lead.job.urgency(), plan))
     }
 
     pub fn advance(&mut self, plan: &Plan, progress: Progress, now: Instant) {
@@ -128,6 +157,7 @@ impl Queue {
                 let next = |(result, &slot)| match result {
                     Decoded::Continuing => State::Decoding(slot),
                     Decoded::Retry => State::Waiting,
+                    Decoded::Unfinished(transcript) => State::Unfinished(transcript),
                     Decoded::Finished(transcript) => State::Done(transcript),
                 };
                 results.into_iter().zip(&plan.slots).map(next).collect()
@@ -146,6 +176,8 @@ impl Queue {
             }
             (clip.state, job.standing.served) = (state, now);
         }
+        // Last, because it renumbers the clips.
+        self.jobs.values_mut().for_each(Job::halve_unfinished_clips);
     }
 
     /// Sends and removes the turns whose clips are all done.

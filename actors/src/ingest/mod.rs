@@ -9,6 +9,7 @@ mod turns;
 use actix::{Actor, Context, Handler, Message};
 
 pub use self::speech::Speech;
+pub(crate) use self::speech::quietest_middle;
 pub(crate) use self::turns::TurnEvent;
 pub use self::turns::TurnRules;
 use self::turns::Turns;

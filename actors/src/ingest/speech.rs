@@ -78,6 +78,15 @@ impl Speech {
     }
 }
 
+/// Where to cut `samples` in two: the quietest tenth of a second in their middle third.
+pub(crate) fn quietest_middle(samples: &[f32]) -> usize {
+    let (third, width) = (samples.len() / 3, crate::SPEECH_RATE as usize / 10);
+    let energy = |stretch: &[f32]| stretch.iter().map(|sample| sample * sample).sum::<f32>();
+    let stretches = samples[third..2 * third].chunks_exact(width).map(energy).enumerate();
+    let quietest = stretches.min_by(|(_, a), (_, b)| a.total_cmp(b));
+    quietest.map_or(samples.len() / 2, |(index, _)| third + index * width + width / 2)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -98,6 +107,14 @@ mod tests {
         assert_eq!(clips(&[], 900), []);
         assert_eq!(clips(&[(200, 0.0)], 900), []);
         assert_eq!(clips(&[(50, 0.0), (3, 0.9), (50, 0.3)], 900), []);
+    }
+
+    #[test]
+    fn a_clip_is_halved_where_it_is_quiet() {
+        let mut samples = vec![0.5; 96_000];
+        samples[..8000].fill(0.0);
+        samples[40_000..41_600].fill(0.01);
+        assert_eq!(quietest_middle(&samples), 40_800);
     }
 
     #[test]

@@ -238,10 +238,11 @@ impl Handler<Stepped<Plan, Vec<Vec<f32>>>> for Talker {
 
     fn handle(
         &mut self,
-        Stepped { plan, result }: Stepped<Plan, Vec<Vec<f32>>>,
+        Stepped { urgency, plan, result }: Stepped<Plan, Vec<Vec<f32>>>,
         context: &mut Context<Self>,
     ) {
         self.lane.acknowledge();
+        self.streams.values_mut().for_each(|stream| stream.standing.note_step(urgency, Instant::now()));
         for (index, (&turn, chunk)) in plan.turns.iter().zip(&plan.chunks).enumerate() {
             self.update(turn, |stream| {
                 stream.accept_audio(chunk, &result.as_ref().map_err(Failure::clone)?[index], Instant::now());

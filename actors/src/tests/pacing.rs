@@ -131,3 +131,25 @@ fn a_spoken_upload_is_not_paced_to_a_player() {
         timeout(ms(3000), end).await.expect("30 s of speech at the device's own pace");
     });
 }
+
+#[test]
+fn many_uploads_take_no_more_from_a_call_than_one() {
+    simulate(async {
+        let server = Server::start(ThinkerLimits { max_batch: 1, ..LIMITS });
+        let _uploads: Vec<_> = (0..24).map(|_| server.think(request("say 100"), Priority::Upload)).collect();
+        let (mut caller, start) = (server.call(text_settings()), Instant::now());
+        caller.converse("say 300").await;
+        assert!(start.elapsed() < 310 * (STEP + ms(1)), "{:?}", start.elapsed());
+    });
+}
+
+#[test]
+fn one_callers_long_prompt_does_not_hold_up_anothers_question() {
+    simulate(async {
+        let server = Server::start(ThinkerLimits { context: 4096, pages: 4096, ..LIMITS });
+        let _long = server.think(request(&("word ".repeat(3000) + "say 2")), Priority::Live);
+        sleep(ms(50)).await;
+        let short = server.think(request("say 1"), Priority::Live);
+        assert_eq!(timeout(4 * (STEP + ms(1)), short.text()).await, Ok(answer("say 1")));
+    });
+}

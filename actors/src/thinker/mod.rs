@@ -201,8 +201,16 @@ impl Handler<Demand> for Thinker {
 impl Handler<Stepped<Plan, Vec<u32>>> for Thinker {
     type Result = ();
 
-    fn handle(&mut self, Stepped { plan, result }: Stepped<Plan, Vec<u32>>, context: &mut Context<Self>) {
+    fn handle(
+        &mut self,
+        Stepped { urgency, plan, result }: Stepped<Plan, Vec<u32>>,
+        context: &mut Context<Self>,
+    ) {
         self.lane.acknowledge();
+        self.batcher
+            .sequences
+            .values_mut()
+            .for_each(|sequence| sequence.standing.note_step(urgency, Instant::now()));
         let mut result = result.map(Vec::into_iter);
         for (turn, run) in plan.turns.into_iter().zip(&plan.runs) {
             let chosen = result.as_mut().map(|tokens| run.choice.as_ref().and_then(|_| tokens.next()));

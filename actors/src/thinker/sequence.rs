@@ -20,6 +20,8 @@ use crate::{Outlet, Priority};
 const LEAD: Duration = Duration::from_secs(3);
 /// Up to here it still joins the steps that others ask for, which are nearly free.
 const RIDING_LEAD: Duration = Duration::from_secs(6);
+/// More prompt than this still to compute is bulk.
+const BULK_TOKENS: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Appetite {
@@ -87,6 +89,7 @@ impl Sequence {
             (Priority::Live, None) if !self.spoken && !self.reply().is_empty() => {
                 Urgency::Live(self.standing.served)
             }
+            _ if self.uncached() > BULK_TOKENS => self.standing.bulk_urgency(),
             _ => self.standing.urgency(),
         }
     }
