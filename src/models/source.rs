@@ -8,6 +8,11 @@ use hf_hub::{HFClientSync, HFError};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::de::DeserializeOwned;
 
+/// A download that failed without saying whether the file exists.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Interrupted(String);
+
 pub enum Source {
     Folder(PathBuf),
     Hub { client: HFClientSync, owner: String, name: String },
@@ -59,7 +64,8 @@ impl Source {
                 "no such folder, and Hugging Face does not serve {owner}/{name}/{file}: check the name, or set \
                  HF_TOKEN if the model is gated ({error})"
             ),
-            error => anyhow!("cannot download {file}: {error}"),
+            HFError::EntryNotFound { .. } => anyhow!("{owner}/{name} has no {file}"),
+            error => Interrupted(format!("cannot download {file}: {error}")).into(),
         })
     }
 
@@ -72,6 +78,7 @@ impl Source {
         for &file in files {
             match self.file(file) {
                 Ok(path) => return Ok((file, path)),
+                Err(cause) if cause.is::<Interrupted>() => return Err(cause),
                 Err(cause) => causes.push(cause.to_string()),
             }
         }
@@ -82,8 +89,14 @@ impl Source {
     pub fn optional_json<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>> {
         let has_weights =
             || super::checkpoint::ENTRY_FILES.iter().any(|weights| self.local(weights).is_some());
-        let path = self.local(file).or_else(|| if has_weights() { None } else { self.file(file).ok() });
-        path.map(|path| read_json(&path)).transpose()
+        if self.local(file).is_none() && has_weights() {
+            return Ok(None);
+        }
+        match self.file(file) {
+            Ok(path) => read_json(&path).map(Some),
+            Err(cause) if cause.is::<Interrupted>() => Err(cause),
+            Err(_) => Ok(None),
+        }
     }
 
     pub fn json<T: DeserializeOwned>(&self, file: &str) -> Result<T> {

@@ -146,3 +146,12 @@ async fn cached_models_load_offline() {
     let server = Server::start(serve(&[]).env("HF_HUB_OFFLINE", "1")).await;
     assert!(server.say(QUESTION).await == online);
 }
+
+#[tokio::test]
+async fn a_model_that_is_not_cached_is_downloaded() {
+    let cache = tempfile::tempdir().unwrap();
+    let mut command = serve(&["--asr", "none", "--thinker", "none"]);
+    let server = Server::start(command.env("HF_HUB_CACHE", cache.path()).env_remove("HF_HUB_OFFLINE")).await;
+    assert!(!server.say(QUESTION).await.is_empty());
+    assert!(cache.path().join("models--rhasspy--piper-voices").is_dir());
+}

@@ -11,11 +11,14 @@ use crate::models::source::{Source, read_json, read_text};
 use crate::models::vocabulary::Vocabulary;
 
 const NAME: &str = "chat template";
+const REASONING_END: &str = "</think>";
 
 pub struct Template {
     environment: Environment<'static>,
     /// `bos_token`, `eos_token` and their like.
     named_tokens: Map<String, Value>,
+    /// Whether it would cut the reasoning out of earlier replies. It cannot once they are escaped.
+    drops_reasoning: bool,
 }
 
 impl Template {
@@ -47,7 +50,11 @@ impl Template {
             .into_iter()
             .filter(|(key, _)| key.ends_with("_token"))
             .filter_map(|(key, token)| Some((key, token.get("content").unwrap_or(&token).as_str()?.into())));
-        Ok(Self { environment, named_tokens: named_tokens.collect() })
+        Ok(Self {
+            environment,
+            named_tokens: named_tokens.collect(),
+            drops_reasoning: text.contains(&format!("split('{REASONING_END}')")),
+        })
     }
 
     pub fn end_token(&self) -> Option<&str> {
@@ -56,6 +63,9 @@ impl Template {
 
     pub fn render(&self, messages: &[Message], vocabulary: &Vocabulary) -> Result<String, minijinja::Error> {
         let message = |Message { role, text }: &Message| {
+            let answer =
+                text.rsplit_once(REASONING_END).filter(|_| self.drops_reasoning && *role == Role::Assistant);
+            let text = answer.map_or(&text[..], |(_, answer)| answer.trim_start_matches('\n'));
             let role = match role {
                 Role::System => "system",
                 Role::User => "user",

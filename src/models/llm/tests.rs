@@ -185,3 +185,21 @@ fn invariant_poisoned_bucket_padding_never_reaches_real_rows() {
         "the padding was not poisoned"
     );
 }
+
+#[test]
+fn a_template_gets_python_methods_named_tokens_and_replies_without_their_reasoning() {
+    let ((config, _turn), folder) = (tiny(), tempfile::tempdir().unwrap());
+    let vocabulary = Vocabulary::load(&Source::open(&config.thinker.model).unwrap()).unwrap();
+    let template = "{{ bos_token }}{% for m in messages[::-1] %}\r\n  {% if m.role == 'system' %}\r\n\
+        {{ raise_exception('no system role') }}{% endif %}[{{ m.content.split('</think>')[0].strip() }}]\
+        {% endfor %}{{ enable_thinking is false }}";
+    std::fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
+    std::fs::write(folder.path().join("tokenizer_config.json"), r#"{"bos_token": {"content": "<s>"}}"#)
+        .unwrap();
+    let template = Template::load(&Source::Folder(folder.path().into())).unwrap();
+    let message = |role, text: &str| Message { role, text: text.into() };
+    let chat = [message(Role::User, " Hi "), message(Role::Assistant, "<think>hm</think>\n\nHello")];
+    assert_eq!(template.render(&chat, &vocabulary).unwrap().to_lowercase(), "<s>[hello][hi]true");
+    let refusal = template.render(&[message(Role::System, "")], &vocabulary).unwrap_err();
+    assert!(refusal.to_string().contains("no system role"), "{refusal}");
+}

@@ -110,12 +110,13 @@ impl Front {
             .durations
             .forward(&hidden, [(); 2].map(|()| ids.iter().map(|_| noise(noise_w)).collect()))?;
 
-        let (mut prior, mut frames) = (Vec::new(), 0);
+        let (mut prior, mut frames, mut natural_frames) = (Vec::new(), 0, 0.0);
         for (phoneme, length) in statistics.iter().zip(lengths) {
             let (means, log_deviations) = phoneme.split_at(phoneme.len() / 2);
             let deviations: Vec<f32> = log_deviations.iter().map(|log| log.exp() * noise_scale).collect();
-            for _ in 0..(length.min(MOST_FRAMES_PER_PHONEME) * length_scale / settings.speed).ceil() as usize
-            {
+            // Speed scales the running total: rounding each phoneme would eat most of a high one.
+            natural_frames += (length.min(MOST_FRAMES_PER_PHONEME) * length_scale).ceil();
+            while (frames as f32) < natural_frames / settings.speed {
                 prior.extend(means.iter().zip(&deviations).map(|(mean, &deviation)| mean + noise(deviation)));
                 frames += 1;
             }

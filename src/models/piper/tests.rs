@@ -73,7 +73,11 @@ fn speed_changes_the_length_and_seeds_the_sound() {
     let score = |speed, seed| {
         front.prepare("Good morning.", &VoiceSettings { speed, ..VoiceSettings::default() }, seed).unwrap()
     };
-    assert!(score(0.5, 1).frames > score(1.0, 1).frames * 3 / 2);
+    let natural = score(1.0, 1).frames;
+    assert_eq!(
+        [0.25, 2.0, 4.0].map(|speed| score(speed, 1).frames),
+        [natural * 4, natural.div_ceil(2), natural.div_ceil(4)]
+    );
     let takes = render(&mut piper, &[score(1.0, 1), score(1.0, 2)], 64);
     assert_ne!(takes[0], takes[1]);
 }

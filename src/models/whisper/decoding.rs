@@ -1,7 +1,7 @@
 //! One clip's greedy decoding: its language, its text, and the guards against loops and words from noise.
 
 use antiphon_actors::SPEECH_RATE;
-use antiphon_actors::asr::{Decoded, Hints, Transcript};
+use antiphon_actors::asr::{Decoded, Effort, Hints, Transcript};
 use antiphon_kernels::{Draw, Sampled};
 use anyhow::Result;
 
@@ -23,6 +23,8 @@ struct Loop {
 /// On a short window a false alarm costs only a second try, so the bar is low.
 const SUSPECT: Loop = Loop { times: 2, tokens: 10 };
 const CERTAIN: Loop = Loop { times: 4, tokens: 40 };
+/// A transcript of this many tokens that stands in the prompt was probably copied from there.
+const ECHO_TOKENS: usize = 8;
 
 pub struct Decoding {
     /// The prompt, the control tokens and the text so far.
@@ -39,9 +41,17 @@ pub struct Decoding {
 }
 
 impl Decoding {
-    pub fn new(table: &Tokens, hints: &Hints, samples: usize, context: usize, can_retry: bool) -> Self {
-        let mut tokens = Vec::new();
-        if !hints.prompt.is_empty() {
+    /// A second try has the full window and no prompt, since either shortcut or prompt may be what went wrong.
+    pub fn new(
+        table: &Tokens,
+        hints: &Hints,
+        effort: Effort,
+        samples: usize,
+        context: usize,
+        short_window: bool,
+    ) -> Self {
+        let (mut tokens, prompted) = (Vec::new(), effort == Effort::Quick && !hints.prompt.is_empty());
+        if prompted {
             tokens.push(table.previous);
             tokens.extend(&hints.prompt);
         }
@@ -53,7 +63,7 @@ impl Decoding {
             language: hints.language,
             most_text_tokens: (samples / SPEECH_RATE as usize + 1) * MOST_TOKENS_PER_SECOND,
             context,
-            can_retry,
+            can_retry: short_window || prompted,
             no_speech: 0.0,
             log_probability: 0.0,
         }
@@ -84,7 +94,14 @@ impl Decoding {
         };
         self.log_probability += sampled.log_probability;
         if sampled.token == table.end {
-            return self.finish(&self.tokens[start..], table);
+            let (prompt, text) = self.tokens.split_at(start);
+            if self.can_retry
+                && text.len() >= ECHO_TOKENS
+                && prompt.windows(text.len()).any(|part| part == text)
+            {
+                return Ok(Decoded::Retry);
+            }
+            return self.transcript(text, table).map(Decoded::Finished);
         }
         self.tokens.push(sampled.token);
 
@@ -95,19 +112,19 @@ impl Decoding {
         } else if self.can_retry {
             Ok(Decoded::Retry)
         } else {
-            self.finish(&text[..text.len() - repeated], table)
+            self.transcript(&text[..text.len() - repeated], table).map(Decoded::Unfinished)
         }
     }
 
-    fn finish(&self, text: &[u32], table: &Tokens) -> Result<Decoded> {
+    fn transcript(&self, text: &[u32], table: &Tokens) -> Result<Transcript> {
         let mean_log_probability = self.log_probability / (text.len() + 1) as f32;
         if self.no_speech > NO_SPEECH_PROBABILITY && mean_log_probability < UNSURE_LOG_PROBABILITY {
-            return Ok(Decoded::Finished(Transcript::default()));
+            return Ok(Transcript::default());
         }
         let language =
             self.language.and_then(|token| table.languages.get(&token)).map_or("en", String::as_str);
         let text = table.vocabulary.decode(text)?.replace(char::REPLACEMENT_CHARACTER, "");
-        Ok(Decoded::Finished(Transcript { text, language: Some(language.to_owned()) }))
+        Ok(Transcript { text, language: Some(language.to_owned()) })
     }
 }
 

@@ -3,7 +3,7 @@
 //! Whisper was trained on 30 s windows, and encoding one for a short question would be most of a turn's delay.
 //! A plainly cut window makes it loop. So a clip is encoded with 2 s of silence after it, and the decoder also
 //! attends to the end of one stored encoding of 30 s of silence, whose cache pages all clips share. A clip that
-//! loops all the same is tried again on the full window.
+//! loops all the same is tried again on the full window, and then in halves.
 
 mod architecture;
 mod decoding;
@@ -116,7 +116,7 @@ pub fn load<B: Backend>(
             .chain(pages(SILENCE_PAGES + index * WINDOW_PAGES, WINDOW_PAGES))
             .collect(),
         frames: FULL_WINDOW,
-        decoding: Decoding::new(&front.tokens, &Hints::default(), 0, context, false),
+        decoding: Decoding::new(&front.tokens, &Hints::default(), Effort::Quick, 0, context, false),
     };
     let mut whisper = Whisper {
         backend: Rc::clone(backend),
@@ -171,8 +171,14 @@ impl<B: Backend> AsrModel for Whisper<B> {
         for (samples, Admission { slot, hints, effort }) in audio.clips().zip(admissions) {
             let (slot, frames) = (&mut self.slots[*slot], front.encoder_rows(samples.len(), *effort));
             slot.frames = frames;
-            slot.decoding =
-                Decoding::new(&front.tokens, hints, samples.len(), front.context, frames < FULL_WINDOW);
+            slot.decoding = Decoding::new(
+                &front.tokens,
+                hints,
+                *effort,
+                samples.len(),
+                front.context,
+                frames < FULL_WINDOW,
+            );
         }
         let clips = audio.clips().zip(admissions).map(|(samples, admission)| {
             let slot = &self.slots[admission.slot];

@@ -1,6 +1,6 @@
 use antiphon_actors::asr::Transcript;
 use antiphon_kernels::cpu::Cpu;
-use antiphon_kernels::{Draw, Precision};
+use antiphon_kernels::{Draw, Precision, Sampled};
 use serde::Deserialize;
 
 use super::*;
@@ -38,7 +38,9 @@ fn transcribe(
             match decoded {
                 Decoded::Continuing => continue,
                 Decoded::Retry => {}
-                Decoded::Finished(transcript) => results[slot].0 = Some(transcript),
+                Decoded::Finished(transcript) | Decoded::Unfinished(transcript) => {
+                    results[slot].0 = Some(transcript)
+                }
             }
             open.retain(|&other| other != slot);
         }
@@ -114,4 +116,20 @@ fn a_long_prompt_is_cut_to_half_the_context_and_stays_text() {
     assert!(
         matches!(front.hints(Some("klingon"), ""), Err(Failure::Invalid(cause)) if cause.contains("klingon"))
     );
+}
+
+#[test]
+fn a_transcript_that_repeats_the_prompt_is_tried_again_without_it() {
+    let (config, _turn) = tiny();
+    let tokens = Tokens::load(&Source::open(&config.asr.model).unwrap(), 51_865).unwrap();
+    let prompt = tokens.vocabulary.encode(" The following is a call about billing and clouds.").unwrap();
+    let hints = Hints { language: None, prompt };
+    for (effort, retries) in [(Effort::Quick, true), (Effort::Thorough, false)] {
+        let mut decoding = Decoding::new(&tokens, &hints, effort, 64_000, 448, false);
+        assert_eq!(decoding.tokens.len() > 1, retries);
+        let said = [tokens.start + 1].into_iter().chain(hints.prompt.iter().copied()).chain([tokens.end]);
+        let sampled = said.map(|token| Sampled { token, log_probability: 0.0, probe_probability: 0.0 });
+        let steps: Vec<_> = sampled.map(|sampled| decoding.accept(sampled, &tokens).unwrap()).collect();
+        assert_eq!(matches!(steps.last(), Some(Decoded::Retry)), retries);
+    }
 }

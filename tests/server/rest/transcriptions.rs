@@ -84,3 +84,12 @@ async fn a_bad_request_is_refused_by_name() {
         assert_refused(server.transcription(form).await, 400, code, culprit).await;
     }
 }
+
+#[tokio::test]
+async fn words_after_a_loop_are_not_lost() {
+    let server = Server::usual().await;
+    let audio =
+        [server.say("Testing, one, two, three.").await.repeat(7), server.say(QUESTION).await].concat();
+    let heard = words(&server.hear(&audio).await);
+    assert!(heard.starts_with("testing") && heard.ends_with("capital of france"), "{heard}");
+}
