@@ -12,8 +12,6 @@ use super::weight::{GROUP, Group, Packed, Weight};
 
 /// Rows whose activations fit the second-level cache together. A multiple of every tile height.
 const ROW_BLOCK: usize = 144;
-/// How far ahead of the product weights are requested, in bytes, when each is used only once.
-const PREFETCH_DISTANCE: usize = 4096;
 
 pub fn linear(cpu: &Cpu, x: Rows, weight: &Weight, epilogue: Epilogue) {
     assert_eq!((x.rows, x.width, weight.outputs), (epilogue.out.rows, weight.inputs, epilogue.out.width));
@@ -129,7 +127,8 @@ impl Kernel for Int8<'_> {
         let passes = rows.len().div_ceil(S::INT8_ROWS);
         for (pass, row) in rows.clone().step_by(S::INT8_ROWS).enumerate() {
             // Several passes share out the fetching of the next tile, so that memory never rests.
-            let ahead = if passes == 1 { PREFETCH_DISTANCE } else { tile_bytes + pass * tile_bytes / passes };
+            let ahead =
+                if passes == 1 { S::PREFETCH_DISTANCE } else { tile_bytes + pass * tile_bytes / passes };
             let prefetch = Prefetch(start.wrapping_add(ahead), 64_usize.div_ceil(passes));
             with_rows!(S::INT8_ROWS.min(rows.end - row), S::INT8_ROWS, self.multiply(s, row, tile, prefetch));
         }

@@ -42,6 +42,7 @@ impl Simd for Avx2 {
     const PANELS: usize = 1;
     const F32_ROWS: usize = 6;
     const INT8_ROWS: usize = 4;
+    const PREFETCH_DISTANCE: usize = 4096;
 
     by_halves! { h;
         fn load(values: &[f32; LANES]) -> Self::F { _mm256_loadu_ps(values.as_ptr().add(8 * h)) }

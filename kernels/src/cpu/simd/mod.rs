@@ -101,6 +101,9 @@ pub trait Simd: Copy {
     const PANELS: usize;
     const F32_ROWS: usize;
     const INT8_ROWS: usize;
+    /// How far ahead of an int8 product its weights are requested, in bytes, when each is used only once. On
+    /// Zen 4 the AVX-512 loop is a tenth faster left to the processor's own prefetcher.
+    const PREFETCH_DISTANCE: usize = 0;
 
     fn splat(self, value: f32) -> Self::F;
     fn load(self, values: &[f32; LANES]) -> Self::F;
