@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
-from whisper_normalizer.english import (  # type: ignore[import-untyped]
+from whisper_normalizer.english import (
     EnglishTextNormalizer,
 )
 
