@@ -9,6 +9,7 @@ pub mod asr;
 mod device;
 mod flow;
 pub mod ingest;
+mod pcm;
 mod resample;
 mod schedule;
 pub mod session;
@@ -21,6 +22,7 @@ mod turn;
 
 pub use device::{Device, Models};
 pub use flow::{Credit, Delivery, Outlet, Ticket};
+pub use pcm::{from_pcm16, to_pcm16};
 pub use resample::{RateError, Resampler};
 pub use schedule::Priority;
 pub use session::Call;

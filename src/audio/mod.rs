@@ -8,13 +8,12 @@ mod encode;
 mod error;
 mod mp3;
 mod mp4;
-mod pcm;
 #[cfg(test)]
 mod signals;
 mod wav;
 
+pub use antiphon_actors::{from_pcm16, to_pcm16};
 pub use decode::decode;
 pub use encode::{Container, Encoder};
 pub use error::DecodeError;
-pub use pcm::{from_pcm16, to_pcm16};
 pub use wav::wav_file;

@@ -75,6 +75,11 @@ fn read_config<T: DeserializeOwned>(source: &Source, families: &[&str]) -> Resul
     source.json("config.json")
 }
 
+/// Older models keep these settings in config.json.
+fn read_generation_config<T: DeserializeOwned>(source: &Source) -> Result<T> {
+    source.optional_json("generation_config.json")?.map_or_else(|| source.json("config.json"), Ok)
+}
+
 fn internal(error: anyhow::Error) -> Failure {
     Failure::Internal(format!("{error:#}"))
 }
@@ -85,10 +90,4 @@ fn end_to_end(lengths: impl Iterator<Item = usize>) -> impl Iterator<Item = Rang
         *end += len;
         Some(*end - len..*end)
     })
-}
-
-impl antiphon_actors::ingest::VoiceDetector for silero::Detector {
-    fn speech_probability(&mut self, frame: &[f32; antiphon_actors::ingest::FRAME]) -> f32 {
-        Self::speech_probability(self, frame)
-    }
 }

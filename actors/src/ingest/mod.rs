@@ -14,7 +14,7 @@ pub(crate) use self::turns::TurnEvent;
 pub use self::turns::TurnRules;
 use self::turns::Turns;
 use crate::session::Refusal;
-use crate::{RateError, Resampler, SPEECH_RATE, WIRE_RATE};
+use crate::{RateError, Resampler, SPEECH_RATE, WIRE_RATE, from_pcm16};
 
 /// The samples that a voice detector judges at a time.
 pub const FRAME: usize = 512;
@@ -67,11 +67,9 @@ impl Ingest {
 
     fn append(&mut self, mut bytes: Vec<u8>) -> Vec<TurnEvent> {
         bytes.splice(..0, self.odd_byte.take());
-        let (pairs, odd) = bytes.as_chunks();
-        self.odd_byte = odd.first().copied();
-        self.appended += pairs.len();
-        let samples: Vec<f32> =
-            pairs.iter().map(|&pair| f32::from(i16::from_le_bytes(pair)) / 32768.0).collect();
+        self.odd_byte = bytes.as_chunks::<2>().1.first().copied();
+        let samples = from_pcm16(&bytes);
+        self.appended += samples.len();
         self.partial_frame.extend(self.resampler.push(&samples));
         self.judge_frames()
     }

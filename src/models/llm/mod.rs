@@ -21,7 +21,7 @@ use super::checkpoint::Checkpoint;
 use super::decoder::{CacheCapacity, Capacity, Decoder, Feed};
 use super::source::Source;
 use super::vocabulary::Vocabulary;
-use super::{internal, read_config};
+use super::{internal, read_config, read_generation_config};
 use crate::config::ThinkerConfig;
 
 const _: () = assert!(PENALTY_WINDOW <= MAX_ADJUSTMENTS);
@@ -56,10 +56,7 @@ pub fn load<B: Backend>(
     let source = Source::open(&config.model)?;
     let architecture: Architecture = read_config(&source, &FAMILIES)?;
     let (vocabulary, template) = (Vocabulary::load(&source)?, Template::load(&source)?);
-    let generation: Generation = match source.optional_json("generation_config.json")? {
-        Some(generation) => generation,
-        None => source.json("config.json")?,
-    };
+    let generation: Generation = read_generation_config(&source)?;
     let listed = generation
         .eos_token_id
         .as_array()

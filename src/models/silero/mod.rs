@@ -10,13 +10,11 @@ mod spectrum;
 
 use std::sync::Arc;
 
+use antiphon_actors::ingest::{FRAME, VoiceDetector};
 use anyhow::Context;
 
 use gain::Gain;
 use network::{Network, Weights};
-
-/// Samples in a frame: 32 ms at 16 kHz.
-const FRAME_LEN: usize = 512;
 
 /// The model. Clones share its weights.
 #[derive(Clone)]
@@ -43,12 +41,12 @@ pub struct Detector {
     network: Network,
 }
 
-impl Detector {
+impl VoiceDetector for Detector {
     /// How likely it is that the stream's next 32 ms, at 16 kHz, hold speech.
     ///
     /// The usual threshold is 0.5. A buzz can pass it for a few frames as it starts, so wait for a longer
     /// run before acting.
-    pub fn speech_probability(&mut self, frame: &[f32; FRAME_LEN]) -> f32 {
+    fn speech_probability(&mut self, frame: &[f32; FRAME]) -> f32 {
         self.network.step(&self.gain.apply(frame))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use safetensors::SafeTensors;
 
-use super::FRAME_LEN;
+use super::FRAME;
 use super::layers::{Conv, LSTM_WIDTH, Lstm, LstmState, read, sigmoid};
 use super::spectrum::{BINS, Spectrum};
 
@@ -47,7 +47,7 @@ impl Network {
     }
 
     /// Returns the probability of speech in the next frame.
-    pub(super) fn step(&mut self, frame: &[f32; FRAME_LEN]) -> f32 {
+    pub(super) fn step(&mut self, frame: &[f32; FRAME]) -> f32 {
         let Weights { conv1, conv2, conv3, conv4, lstm, head, head_bias } = &*self.weights;
         let features = conv1.apply::<4>(&self.spectrum.step(frame));
         let features = conv2.apply::<2>(&features);

@@ -10,20 +10,20 @@ use std::sync::Arc;
 use realfft::num_complex::Complex32;
 use realfft::{RealFftPlanner, RealToComplex};
 
-use super::FRAME_LEN;
+use super::FRAME;
 
 const WINDOW_LEN: usize = 256;
 const HOP: usize = 128;
 /// Samples added to each end of a frame: the last frame's tail before it, and its own mirror image after.
 const MARGIN: usize = 64;
 pub(super) const BINS: usize = WINDOW_LEN / 2 + 1;
-const SPECTRA: usize = (FRAME_LEN + 2 * MARGIN - WINDOW_LEN) / HOP + 1;
+const SPECTRA: usize = (FRAME + 2 * MARGIN - WINDOW_LEN) / HOP + 1;
 
 pub(super) struct Spectrum {
     fft: Arc<dyn RealToComplex<f32>>,
     scratch: Vec<Complex32>,
     window: [f32; WINDOW_LEN],
-    padded: [f32; FRAME_LEN + 2 * MARGIN],
+    padded: [f32; FRAME + 2 * MARGIN],
 }
 
 impl Spectrum {
@@ -33,9 +33,9 @@ impl Spectrum {
         Self { scratch: fft.make_scratch_vec(), fft, window, padded: [0.0; _] }
     }
 
-    pub(super) fn step(&mut self, frame: &[f32; FRAME_LEN]) -> [[f32; BINS]; SPECTRA] {
-        self.padded.copy_within(FRAME_LEN..FRAME_LEN + MARGIN, 0);
-        let (body, mirror) = self.padded[MARGIN..].split_at_mut(FRAME_LEN);
+    pub(super) fn step(&mut self, frame: &[f32; FRAME]) -> [[f32; BINS]; SPECTRA] {
+        self.padded.copy_within(FRAME..FRAME + MARGIN, 0);
+        let (body, mirror) = self.padded[MARGIN..].split_at_mut(FRAME);
         body.copy_from_slice(frame);
         mirror.iter_mut().zip(frame.iter().rev().skip(1)).for_each(|(slot, &sample)| *slot = sample);
 

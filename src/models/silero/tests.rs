@@ -20,7 +20,7 @@ fn voice(gain: f64) -> Vec<f32> {
         let buzz: f64 = (1..25).map(f64::from).map(|k| (k * phase).sin() / k * resonance(k * pitch_hz)).sum();
         (gain * 0.5 * buzz * wave(1.0 / 1.4).max(0.0) * (0.6 + 0.4 * wave(4.0))) as f32
     };
-    (0..64 * FRAME_LEN).map(sample).collect()
+    (0..64 * FRAME).map(sample).collect()
 }
 
 fn speech_frames(detector: &mut Detector, samples: &[f32]) -> usize {
@@ -47,7 +47,7 @@ fn the_network_matches_onnxruntime() {
 #[test]
 fn a_quiet_voice_is_heard_whatever_came_before() {
     let silero = Silero::load().unwrap();
-    let silence = |frames: usize| vec![0.0; frames * FRAME_LEN];
+    let silence = |frames: usize| vec![0.0; frames * FRAME];
     let cases = [
         ("nothing", Vec::new()),
         ("a minute of silence", silence(1_875)),
@@ -82,7 +82,7 @@ fn steady_noise_is_not_speech() {
     for (name, noise, onset_frames) in cases {
         for level in [0.0, 3e-4, 3e-3, 0.03, 0.3] {
             let noise: Vec<f32> = noise.iter().map(|sample| sample * level).collect();
-            let (onset, steady) = noise.split_at(onset_frames * FRAME_LEN);
+            let (onset, steady) = noise.split_at(onset_frames * FRAME);
             let mut detector = silero.detector();
             speech_frames(&mut detector, onset);
             assert_eq!(speech_frames(&mut detector, steady), 0, "{name} at {level}");

@@ -7,6 +7,7 @@ use antiphon_kernels::TokenMask;
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
+use crate::models::read_generation_config;
 use crate::models::source::Source;
 use crate::models::vocabulary::Vocabulary;
 
@@ -53,10 +54,7 @@ impl Tokens {
             .filter_map(code)
             .collect();
 
-        let suppressed: Suppressed = match source.optional_json("generation_config.json")? {
-            Some(suppressed) => suppressed,
-            None => source.json("config.json")?,
-        };
+        let suppressed: Suppressed = read_generation_config(source)?;
         let (never, not_first) = (
             suppressed.suppress_tokens.unwrap_or_default(),
             suppressed.begin_suppress_tokens.unwrap_or_default(),
