@@ -15,6 +15,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 SHIPPED = ["README.md", "LICENSE", "config", "deploy", "docs", "examples"]
+NOT_SHIPPED = ["__pycache__", "release.py", "Dockerfile*", "Cargo.toml", "src"]
 COMPLETIONS = {"bash": "antiphon.bash", "zsh": "_antiphon", "fish": "antiphon.fish"}
 NOTICE_NAME = re.compile(r"(?i)(un)?licen[cs]e|copying|copyright|notice")
 NOT_NOTICES = {".rs", ".c", ".h", ".py", ".toml", ".yml", ".json"}
@@ -61,7 +62,7 @@ def notices(crate: Crate) -> list[str]:
 
 def third_party(crates: list[Crate]) -> str:
     """A list of the crates, then each distinct text once, under those that carry it."""
-    silero = (ROOT / "src/models/silero/LICENSE").read_text("utf-8").strip()
+    silero = (ROOT / "models/src/silero/LICENSE").read_text("utf-8").strip()
     listed, carriers = ["Silero VAD: MIT"], defaultdict(list, {silero: ["Silero VAD"]})
     for crate in crates:
         name, texts = f"{crate['name']} {crate['version']}", notices(crate)
@@ -92,7 +93,7 @@ def assemble(folder: Path, binary: Path, licences: str) -> None:
     shutil.copy(ROOT / "tests/reference/question.wav", folder)
     for name in SHIPPED:
         if (ROOT / name).is_dir():
-            ignored = shutil.ignore_patterns("__pycache__", "release.py", "Dockerfile*")
+            ignored = shutil.ignore_patterns(*NOT_SHIPPED)
             shutil.copytree(ROOT / name, folder / name, ignore=ignored)
         else:
             shutil.copy(ROOT / name, folder)

@@ -6,9 +6,10 @@ use antiphon_kernels::{Backend, Precision};
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 
-use crate::config::{Config, ModelFlags};
+use crate::flags::ModelFlags;
 use crate::hardware::Hardware;
-use crate::models;
+use antiphon_config::Config;
+use antiphon_models as models;
 
 #[derive(Args)]
 pub struct Options {
@@ -23,7 +24,7 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> Result<()> {
-    let config = Config::resolve(options.settings)?;
+    let config = options.settings.resolve()?;
     let hardware = Hardware::open(&config)?;
     println!("Checking {hardware}.");
     match hardware {

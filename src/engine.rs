@@ -3,26 +3,26 @@
 use std::sync::Arc;
 
 use actix::{Arbiter, ArbiterHandle};
-use antiphon_actors::encoder::{EncoderFront, Media, Raw};
-use antiphon_actors::talker::{Sound, VoiceSettings};
-use antiphon_actors::thinker::{Message, Part, Role, Sampling, Think, Thought};
-use antiphon_actors::{Device, Failure, Outlet, Priority, SPEECH_RATE, Stages};
-use antiphon_kernels::Vitals;
+use antiphon_actors::encoder::{EncoderProcessor, Media, Raw};
+use antiphon_actors::talker::{TalkerEvent, VoiceSettings};
+use antiphon_actors::thinker::{Message, Part, Role, Sampling, Think, ThinkerEvent};
+use antiphon_actors::{Device, Failure, OutputSink, Priority, SPEECH_RATE, Stages};
+use antiphon_kernels::DeviceStats;
 use anyhow::{Context, Result};
 
 use crate::api::Pool;
-use crate::config::Config;
 use crate::hardware::Hardware;
-use crate::models::{self, Loaded, Transport, silero::Silero};
-use crate::remote::{ChatServer, EncoderTier};
+use crate::remote::{ChatServer, DisaggregatedEncoder};
 use crate::voices::Voices;
+use antiphon_config::Config;
+use antiphon_models::{self as models, Loaded, Transport, silero::Silero};
 
 /// All that routes need to serve requests.
 pub struct Engine {
     pub config: Config,
     pub stages: Stages,
     pub sampling: Sampling,
-    pub vitals: Arc<Vitals>,
+    pub stats: Arc<DeviceStats>,
     pub voices: Voices,
     pub silero: Silero,
     /// Voice detection has a thread of its own, apart from the sockets and the stages.
@@ -39,7 +39,7 @@ impl Engine {
     pub async fn start(config: Config) -> Result<Self> {
         let remote_thinker = ChatServer::of(&config.thinker).await?.map(Arc::new);
         let for_device = config.clone();
-        let (device, Loaded { mut fronts, mut sampling, vitals, transport }) = Device::start(move || {
+        let (device, Loaded { mut processors, mut sampling, stats, transport }) = Device::start(move || {
             let hardware = Hardware::open(&for_device)?;
             tracing::info!("using {hardware}");
             match hardware {
@@ -50,18 +50,19 @@ impl Engine {
         .await?;
         if let Some(server) = &remote_thinker {
             sampling.temperature = config.thinker.temperature.unwrap_or_default();
-            fronts.remote_thinker = Some(Arc::clone(server) as _);
+            processors.remote_thinker = Some(Arc::clone(server) as _);
         }
         if let Some((url, transport)) = config.encoder.url.as_ref().zip(transport.clone()) {
-            fronts.remote_encoder = Some(Arc::new(EncoderTier::new(url, &config.encoder, transport)?));
+            processors.remote_encoder =
+                Some(Arc::new(DisaggregatedEncoder::new(url, &config.encoder, transport)?));
         }
         let engine = Self {
             served_encoder: transport.filter(|_| config.encoder.only),
             remote_thinker,
-            voices: Voices::new(fronts.voices(), &config.talker)?,
-            stages: Stages::start(device, fronts),
+            voices: Voices::new(processors.voices(), &config.talker)?,
+            stages: Stages::start(device, processors),
             sampling,
-            vitals,
+            stats,
             silero: Silero::load()?,
             ingest_thread: Arbiter::new().handle(),
             held_bytes: Pool::new(
@@ -81,14 +82,14 @@ impl Engine {
     }
 
     /// Encodes one recording and one picture. Another server's encoder may yet come up, so that is not waited for.
-    async fn warm_up_encoder(&self, front: &dyn EncoderFront) -> Result<Vec<Part>> {
-        let audio = front.takes_audio().then(|| Raw::Audio(vec![0.0; SPEECH_RATE as usize]));
+    async fn warm_up_encoder(&self, processor: &dyn EncoderProcessor) -> Result<Vec<Part>> {
+        let audio = processor.takes_audio().then(|| Raw::Audio(vec![0.0; SPEECH_RATE as usize]));
         let picture = Raw::Image { width: 1, height: 1, rgb: vec![0; 3] };
         let media: Vec<_> = audio.into_iter().chain([picture]).map(Media::new).collect();
-        media.iter().try_for_each(|media| media.cut(front))?;
+        media.iter().try_for_each(|media| media.cut(processor))?;
         let pieces = media.iter().flat_map(|media| media.pieces()).cloned().collect();
-        let (outlet, mut answer) = Outlet::channel();
-        let _ticket = self.stages.encode(pieces, Priority::Upload, outlet)?;
+        let (sink, mut answer) = OutputSink::channel();
+        let _handle = self.stages.encode(pieces, Priority::Upload, sink)?;
         match answer.recv().await.context("the encoder has stopped")?.event {
             Err(Failure::Unavailable(_)) => {
                 tracing::warn!("turns with audio or images will fail until the encoder tier is up");
@@ -101,34 +102,34 @@ impl Engine {
     /// A real request to the thinker, which also caches the default instructions, and one to the talker. The
     /// recogniser has already encoded its silence.
     async fn warm_up(&self) -> Result<()> {
-        let parts = match &self.stages.fronts().encoder {
-            Some(front) => self.warm_up_encoder(&**front).await?,
+        let parts = match &self.stages.processors().encoder {
+            Some(processor) => self.warm_up_encoder(&**processor).await?,
             None => Vec::new(),
         };
-        if self.stages.fronts().thinker.is_some() {
+        if self.stages.processors().thinker.is_some() {
             let messages = [(Role::System, &*self.config.instructions), (Role::User, "Hello.")];
             let messages = messages.into_iter().filter(|(_, text)| !text.is_empty());
             let mut messages: Vec<_> = messages.map(|(role, text)| Message::text(role, text)).collect();
             messages.extend((!parts.is_empty()).then_some(Message { role: Role::User, parts }));
-            let (outlet, mut thoughts) = Outlet::channel();
-            let _ticket = self.stages.think(
+            let (sink, mut thoughts) = OutputSink::channel();
+            let _handle = self.stages.think(
                 Think { messages, max_tokens: Some(2), ..Think::default() },
                 Priority::Upload,
-                outlet,
+                sink,
             )?;
             while let Some(delivery) = thoughts.recv().await {
-                if let Thought::Failed(failure) = delivery.event {
+                if let ThinkerEvent::Failed(failure) = delivery.event {
                     return Err(failure.into());
                 }
             }
         }
-        if self.stages.fronts().can_speak() {
-            let (outlet, mut sounds) = Outlet::channel();
-            let mouth = self.stages.speak(VoiceSettings::default(), Priority::Upload, outlet)?;
-            mouth.say("**Ready** at 7:05.".into());
-            mouth.finish();
+        if self.stages.processors().can_speak() {
+            let (sink, mut sounds) = OutputSink::channel();
+            let speech_stream = self.stages.speak(VoiceSettings::default(), Priority::Upload, sink)?;
+            speech_stream.say("**Ready** at 7:05.".into());
+            speech_stream.finish();
             while let Some(delivery) = sounds.recv().await {
-                if let Sound::Failed(failure) = delivery.event {
+                if let TalkerEvent::Failed(failure) = delivery.event {
                     return Err(failure.into());
                 }
             }

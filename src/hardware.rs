@@ -10,7 +10,7 @@ use antiphon_kernels::cuda::{Card, Cuda};
 use antiphon_kernels::{Backend, Bytes, Precision};
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::config::{self, Config};
+use antiphon_config::{self as config, Config};
 
 /// It stays on the thread that opened it.
 pub enum Hardware {
@@ -79,7 +79,7 @@ impl fmt::Display for Hardware {
                     f,
                     "the {name} in {precision}: compute capability {capability}, {multiprocessors} SMs, "
                 )?;
-                if let Ok(Some(room)) = cuda.room() {
+                if let Ok(Some(room)) = cuda.memory_info() {
                     write!(f, "{} free of {}, ", Bytes(room.free), Bytes(room.total))?;
                 }
                 write!(

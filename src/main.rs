@@ -1,20 +1,12 @@
 //! Antiphon: a streaming voice assistant server that speaks OpenAI's protocols.
 
 mod api;
-mod audio;
 mod check;
-mod client;
-mod config;
 mod engine;
-#[cfg(test)]
-mod fuzzing;
+mod flags;
 mod hardware;
-mod image;
-mod limits;
 mod logging;
-mod models;
 mod remote;
-mod text;
 mod voices;
 
 use std::io::Write;
@@ -24,8 +16,10 @@ use antiphon_actors::faults::Fault;
 use anyhow::{Result, ensure};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
-use crate::client::{Endpoint, bench, talk};
-use crate::config::{Config, ModelFlags, ServerFlags};
+use antiphon_bench::{Endpoint, bench, talk};
+use antiphon_config::Config;
+
+use crate::flags::{ModelFlags, ServerFlags};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -85,7 +79,7 @@ impl Target {
     /// At least one.
     async fn endpoints(mut self) -> Result<Vec<Endpoint>> {
         if self.url.is_empty() {
-            let config = Config { host: "127.0.0.1".into(), port: 0, ..Config::resolve(self.models)? };
+            let config = Config { host: "127.0.0.1".into(), port: 0, ..self.models.resolve()? };
             self.url.push(format!("http://{}", api::start(config).await?.address));
         }
         let mut keys = self.api_key.iter().map(String::as_str);
@@ -96,18 +90,18 @@ impl Target {
 async fn run(command: Command) -> Result<()> {
     match command {
         Command::Serve { server, faults, models } => {
-            api::serve(server.over(Config::resolve(models)?)?, &faults).await
+            api::serve(server.over(models.resolve()?)?, &faults).await
         }
         Command::Talk { options, target } => {
             ensure!(target.url.len() <= 1, "talk takes one --url");
-            let question = client::read_question(&options.question)?;
+            let question = antiphon_bench::read_question(&options.question)?;
             talk::run(&options, &question, &target.endpoints().await?[0]).await
         }
         Command::Bench { options, target } => bench::run(*options, target.endpoints()).await,
         Command::Check(options) => check::run(options),
         Command::Pull(models) => {
-            let config = Config::resolve(models)?;
-            tokio::task::spawn_blocking(move || models::pull(&config)).await?
+            let config = models.resolve()?;
+            tokio::task::spawn_blocking(move || antiphon_models::pull(&config)).await?
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();

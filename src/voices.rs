@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use antiphon_actors::talker::{Voice, VoiceId};
 use anyhow::{Context, Result};
 
-use crate::config::TalkerConfig;
+use antiphon_config::TalkerConfig;
 
 /// Clients send these unasked, and Pipecat sends no others.
 const OPENAI_NAMES: [&str; 13] = [
@@ -92,7 +92,7 @@ impl Voices {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::Config;
+    use antiphon_config::Config;
 
     const LOADED: [(&str, &str, &str); 4] = [
         ("en_US-ann-low", "ann", "en-US"),

@@ -14,9 +14,9 @@ use tokio::time::Instant;
 use crate::asr::AsrModel;
 use crate::encoder::EncoderModel;
 use crate::faults;
-use crate::meters::{Meters, StageMeters};
+use crate::metrics::{Metrics, StageMetrics};
 use crate::schedule::Urgency;
-use crate::talker::{CodecModel, TalkerModel};
+use crate::talker::{CodecModel, PhraseModel};
 use crate::thinker::ThinkerModel;
 use crate::turn::{Failure, contain};
 
@@ -30,7 +30,7 @@ pub struct Models {
     pub asr: Option<Box<dyn AsrModel>>,
     pub encoder: Option<Box<dyn EncoderModel>>,
     pub thinker: Option<Box<dyn ThinkerModel>>,
-    pub talker: Option<Box<dyn TalkerModel>>,
+    pub talker: Option<Box<dyn PhraseModel>>,
     pub codec: Option<Box<dyn CodecModel>>,
 }
 
@@ -74,7 +74,7 @@ impl Offers {
 struct Board {
     offers: Mutex<Offers>,
     changed: Condvar,
-    meters: Arc<Meters>,
+    metrics: Arc<Metrics>,
 }
 
 impl Board {
@@ -126,8 +126,8 @@ impl Device {
         Ok((device, rest))
     }
 
-    pub(crate) fn meters(&self) -> &Arc<Meters> {
-        &self.0.meters
+    pub(crate) fn metrics(&self) -> &Arc<Metrics> {
+        &self.0.metrics
     }
 
     /// How long the step that is running has taken so far.
@@ -183,7 +183,7 @@ pub(crate) struct Lane {
     device: Arc<Device>,
     index: usize,
     stage: &'static str,
-    meters: StageMeters,
+    metrics: StageMetrics,
     /// Since when the stage has wanted a step, however often it has changed its offer.
     waiting_since: Cell<Option<Instant>>,
 }
@@ -192,17 +192,17 @@ impl Lane {
     pub fn new(device: &Arc<Device>, stage: &'static str) -> Self {
         let lanes = &mut device.0.lock().lanes;
         lanes.push(LaneState::Resting);
-        let (index, meters) = (lanes.len() - 1, device.meters().of(stage));
-        Self { device: Arc::clone(device), index, stage, meters, waiting_since: Cell::default() }
+        let (index, metrics) = (lanes.len() - 1, device.metrics().of(stage));
+        Self { device: Arc::clone(device), index, stage, metrics, waiting_since: Cell::default() }
     }
 
-    pub fn meters(&self) -> &Arc<Meters> {
-        self.device.meters()
+    pub fn metrics(&self) -> &Arc<Metrics> {
+        self.device.metrics()
     }
 
     /// Reports the depth of the stage's queue.
     pub fn holds(&self, turns: usize) {
-        self.meters.turns.set(turns as i64);
+        self.metrics.turns.set(turns as i64);
     }
 
     /// Takes back an offer that has not started. Returns `false` while a step is out; after `true` the stage
@@ -233,7 +233,7 @@ impl Lane {
     ) {
         let waiting_since = self.waiting_since.get().unwrap_or_else(Instant::now);
         self.waiting_since.set(Some(waiting_since));
-        let (name, meters) = (self.stage, self.meters.clone());
+        let (name, metrics) = (self.stage, self.metrics.clone());
         let step = move |models: &mut Models| {
             let began = Instant::now();
             let result = contain(|| {
@@ -241,10 +241,10 @@ impl Lane {
                 faults::reach(name, "hang");
                 run(models, &plan)
             });
-            meters.waits.observe((began - waiting_since).as_secs_f64());
-            meters.steps.observe(began.elapsed().as_secs_f64());
-            meters.batch_sizes.observe(plan.sequences() as f64);
-            meters.failures.inc_by(result.is_err().into());
+            metrics.waits.observe((began - waiting_since).as_secs_f64());
+            metrics.steps.observe(began.elapsed().as_secs_f64());
+            metrics.batch_sizes.observe(plan.sequences() as f64);
+            metrics.failures.inc_by(result.is_err().into());
             stage.do_send(Stepped { urgency, plan, result });
         };
         self.set(LaneState::Offered(urgency, Box::new(step)));

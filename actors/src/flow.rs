@@ -1,6 +1,6 @@
 //! Bounded flow from a stage to its client.
 //!
-//! actix's mailboxes do not bound `do_send`, so the data does: each delivery owns a [`Credit`], which returns
+//! actix's mailboxes do not bound `do_send`, so the data does: each delivery owns a [`Permit`], which returns
 //! to its stream when dropped, and a stream that is out of credit is left out of its stage's batches.
 
 use std::sync::Arc;
@@ -22,19 +22,19 @@ pub(crate) enum Control {
 }
 
 /// A turn's place in a stage. Dropping it cancels the turn there.
-pub struct Ticket {
+pub struct RequestHandle {
     pub(crate) turn: TurnId,
     pub(crate) stage: Recipient<Control>,
 }
 
-impl Ticket {
+impl RequestHandle {
     /// Turns a guess into live work.
     pub(crate) fn confirm(&self) {
         self.stage.do_send(Control::Confirm(self.turn));
     }
 }
 
-impl Drop for Ticket {
+impl Drop for RequestHandle {
     fn drop(&mut self) {
         self.stage.do_send(Control::Cancel(self.turn));
     }
@@ -44,16 +44,16 @@ pub struct Delivery<E> {
     pub turn: TurnId,
     pub event: E,
     /// Keep it until the event has left the server.
-    pub credit: Credit,
+    pub permit: Permit,
 }
 
 /// Where a turn's events go.
-pub struct Outlet<E> {
+pub struct OutputSink<E> {
     pub(crate) turn: TurnId,
     deliver: Box<dyn Fn(Delivery<E>) + Send>,
 }
 
-impl<E: Send + 'static> Outlet<E> {
+impl<E: Send + 'static> OutputSink<E> {
     pub fn new(turn: TurnId, deliver: impl Fn(Delivery<E>) + Send + 'static) -> Self {
         Self { turn, deliver: Box::new(deliver) }
     }
@@ -66,16 +66,16 @@ impl<E: Send + 'static> Outlet<E> {
 
     /// For the few events that a turn has only one of.
     pub(crate) fn send(&self, event: E) {
-        self.send_with(event, Credit::default());
+        self.send_with(event, Permit::default());
     }
 
-    pub(crate) fn send_with(&self, event: E, credit: Credit) {
-        (self.deliver)(Delivery { turn: self.turn, event, credit });
+    pub(crate) fn send_with(&self, event: E, permit: Permit) {
+        (self.deliver)(Delivery { turn: self.turn, event, permit });
     }
 }
 
 /// How much of a stream may be on its way at once, in the stream's own unit.
-pub(crate) struct Allowance(Arc<Account>);
+pub(crate) struct Backpressure(Arc<Account>);
 
 struct Account {
     spent: AtomicUsize,
@@ -83,7 +83,7 @@ struct Account {
     stage: Recipient<Control>,
 }
 
-impl Allowance {
+impl Backpressure {
     pub fn new(limit: usize, stage: Recipient<Control>) -> Self {
         Self(Arc::new(Account { spent: AtomicUsize::new(0), limit, stage }))
     }
@@ -92,16 +92,16 @@ impl Allowance {
         self.0.spent.load(Acquire) < self.0.limit
     }
 
-    pub fn spend(&self, amount: usize) -> Credit {
+    pub fn spend(&self, amount: usize) -> Permit {
         self.0.spent.fetch_add(amount, AcqRel);
-        Credit(Some((Arc::clone(&self.0), amount)))
+        Permit(Some((Arc::clone(&self.0), amount)))
     }
 }
 
 #[derive(Default)]
-pub struct Credit(Option<(Arc<Account>, usize)>);
+pub struct Permit(Option<(Arc<Account>, usize)>);
 
-impl Drop for Credit {
+impl Drop for Permit {
     fn drop(&mut self) {
         if let Some((account, amount)) = &self.0 {
             let before = account.spent.fetch_sub(*amount, AcqRel);

@@ -11,10 +11,8 @@ pub mod encoder;
 pub mod faults;
 mod flow;
 pub mod ingest;
-mod meters;
-mod pcm;
+mod metrics;
 mod player;
-mod resample;
 mod schedule;
 pub mod session;
 mod stages;
@@ -25,17 +23,11 @@ mod tests;
 pub mod thinker;
 mod turn;
 
+pub use antiphon_pcm::{AudioFormat, RateError, Resampler, SPEECH_RATE, WIRE_RATE, from_pcm16, to_pcm16};
 pub use device::{Device, Models};
-pub use flow::{Credit, Delivery, Outlet, Ticket};
-pub use meters::Catalogue;
-pub use pcm::{AudioFormat, from_pcm16, to_pcm16};
-pub use resample::{RateError, Resampler};
+pub use flow::{Delivery, OutputSink, Permit, RequestHandle};
+pub use metrics::MetricRegistry;
 pub use schedule::Priority;
 pub use session::Call;
-pub use stages::{Fronts, Stages};
+pub use stages::{Processors, Stages};
 pub use turn::{Awaited, Failure, TurnId};
-
-/// The rate of the audio that talkers deliver, and that calls use unless they ask for another.
-pub const WIRE_RATE: u32 = 24_000;
-/// The rate that voice detection and recognition work at.
-pub const SPEECH_RATE: u32 = 16_000;

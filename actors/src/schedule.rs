@@ -18,7 +18,7 @@ pub enum Priority {
     /// Someone on a call.
     Live,
     /// Nobody yet: the caller has paused, and may go on.
-    Guess,
+    Speculative,
     /// A REST request.
     Upload,
 }
@@ -31,7 +31,7 @@ pub(crate) enum Urgency {
     FirstOutput(Instant),
     /// Other live work, last served at this time.
     Live(Instant),
-    Guess(Instant),
+    Speculative(Instant),
     /// When it was last served, and since when its stage has run no step for any upload.
     Upload {
         served: Instant,
@@ -45,7 +45,7 @@ pub(crate) enum Class {
     RunningDry,
     FirstOutput,
     Live,
-    Guess,
+    Speculative,
     Upload,
 }
 
@@ -64,7 +64,7 @@ impl Urgency {
             Self::FirstOutput(since) => (Class::FirstOutput, since),
             // As urgent as a player with a second in hand, so text and speech share the device.
             Self::Live(served) => (Class::Live, served + Duration::from_secs(1)),
-            Self::Guess(since) => (Class::Guess, since),
+            Self::Speculative(since) => (Class::Speculative, since),
             Self::Upload { served, passed_over } if passed_over + UPLOAD_PATIENCE <= now => {
                 (Class::FirstOutput, served)
             }
@@ -76,7 +76,7 @@ impl Urgency {
 
 /// A turn's claim on a stage, before playback gives it a deadline.
 #[derive(Clone, Copy)]
-pub(crate) struct Standing {
+pub(crate) struct SchedulingState {
     pub priority: Priority,
     /// Whether it is only for the record, so that no reply waits for it.
     pub incidental: bool,
@@ -85,7 +85,7 @@ pub(crate) struct Standing {
     passed_over: Instant,
 }
 
-impl Standing {
+impl SchedulingState {
     /// `arrived` is when the caller began to wait, so a turn keeps its place from one stage to the next.
     pub fn new(priority: Priority, arrived: Instant) -> Self {
         let now = Instant::now();
@@ -96,7 +96,7 @@ impl Standing {
         match self.priority {
             Priority::Live if self.incidental => Urgency::Live(self.served),
             Priority::Live => Urgency::FirstOutput(self.arrived),
-            Priority::Guess => Urgency::Guess(self.arrived),
+            Priority::Speculative => Urgency::Speculative(self.arrived),
             Priority::Upload => Urgency::Upload { served: self.served, passed_over: self.passed_over },
         }
     }
@@ -133,7 +133,7 @@ mod tests {
             Urgency::Playback(now + ms(600)),
             Urgency::Live(now),
             Urgency::Playback(now + ms(2000)),
-            Urgency::Guess(now - ms(200)),
+            Urgency::Speculative(now - ms(200)),
             Urgency::Upload { served: now - ms(5000), passed_over: now - ms(900) },
             Urgency::Upload { served: now, passed_over: now },
         ];

@@ -7,48 +7,50 @@ use std::time::Duration;
 use actix::{Actor, Addr};
 use tokio::time::Instant;
 
-use crate::asr::{Asr, AsrFront, Heard, Transcribe, Transcript};
+use crate::asr::{Asr, AsrProcessor, Heard, Transcribe, Transcript};
 use crate::device::Lane;
-use crate::encoder::{Encoder, EncoderFront, NO_ENCODER, Piece, RemoteEncoder};
+use crate::encoder::{Encoder, EncoderProcessor, MultimodalItem, NO_ENCODER, RemoteEncoder};
 use crate::flow::Control;
-use crate::schedule::Standing;
+use crate::schedule::SchedulingState;
 use crate::supervision::{Answer, always_answered, supervise};
 use crate::talker::{
-    self, Codec, CodecFront, Door, Mouth, Phrases, Sound, TalkerFront, Voice, VoiceSettings,
+    self, Codec, CodecProcessor, PhraseProcessor, Phrases, SpeechStream, SpeechStreamFactory, TalkerEvent,
+    Voice, VoiceSettings,
 };
 use crate::thinker::{
-    Conversation, Relay, RemoteThinker, Think, Thinker, ThinkerFront, Thought, Tool, Tools,
+    Conversation, RemoteThinker, RemoteThinkerActor, Think, Thinker, ThinkerEvent, ThinkerProcessor, Tool,
+    Tools,
 };
 use crate::turn::{contain, on_host};
-use crate::{Catalogue, Delivery, Device, Failure, Outlet, Priority, Ticket};
+use crate::{Delivery, Device, Failure, MetricRegistry, OutputSink, Priority, RequestHandle};
 
 const NO_RECOGNISER: Failure = Failure::NoStage("speech recogniser (--asr)");
 
 /// The half of each model that works on the host: its limits, its tokenizer, its phonemes.
 #[derive(Clone, Default)]
-pub struct Fronts {
-    pub asr: Option<Arc<dyn AsrFront>>,
-    pub encoder: Option<Arc<dyn EncoderFront>>,
+pub struct Processors {
+    pub asr: Option<Arc<dyn AsrProcessor>>,
+    pub encoder: Option<Arc<dyn EncoderProcessor>>,
     /// Encodes the pieces that `encoder` cuts, in place of a model on the device.
     pub remote_encoder: Option<Arc<dyn RemoteEncoder>>,
-    pub thinker: Option<Arc<dyn ThinkerFront>>,
+    pub thinker: Option<Arc<dyn ThinkerProcessor>>,
     /// Thinks where there is no `thinker`.
     pub remote_thinker: Option<Arc<dyn RemoteThinker>>,
-    pub talker: Option<Arc<dyn TalkerFront>>,
+    pub talker: Option<Arc<dyn PhraseProcessor>>,
     /// Speaks where there is no `talker`.
-    pub codec: Option<Arc<dyn CodecFront>>,
+    pub codec: Option<Arc<dyn CodecProcessor>>,
 }
 
-impl Fronts {
+impl Processors {
     /// Those of whichever talker there is.
     pub fn voices(&self) -> &[Voice] {
-        let of_codec = self.codec.as_ref().map_or(&[][..], |front| front.voices());
-        self.talker.as_ref().map_or(of_codec, |front| front.voices())
+        let of_codec = self.codec.as_ref().map_or(&[][..], |processor| processor.voices());
+        self.talker.as_ref().map_or(of_codec, |processor| processor.voices())
     }
 
     /// Whether the thinker hears speech itself, and not its transcript.
     pub fn takes_audio(&self) -> bool {
-        self.encoder.as_ref().is_some_and(|front| front.takes_audio())
+        self.encoder.as_ref().is_some_and(|processor| processor.takes_audio())
     }
 
     pub fn can_speak(&self) -> bool {
@@ -59,8 +61,8 @@ impl Fronts {
 /// A request on its way to a stage.
 pub(crate) struct Submit<R, E> {
     pub request: R,
-    pub standing: Standing,
-    pub outlet: Outlet<E>,
+    pub scheduling: SchedulingState,
+    pub sink: OutputSink<E>,
 }
 
 impl<R, E> actix::Message for Submit<R, E> {
@@ -72,50 +74,52 @@ pub struct Stages {
     asr: Option<Addr<Asr>>,
     encoder: Option<Addr<Encoder>>,
     thinker: Option<Addr<Thinker>>,
-    relay: Option<Addr<Relay>>,
-    talker: Option<Door>,
+    relay: Option<Addr<RemoteThinkerActor>>,
+    talker: Option<SpeechStreamFactory>,
     device: Arc<Device>,
-    fronts: Fronts,
+    processors: Processors,
     overruns: Arc<AtomicU64>,
 }
 
 impl Stages {
     /// Starts an actor for each front, on the current arbiter.
-    pub fn start(device: Device, fronts: Fronts) -> Self {
+    pub fn start(device: Device, processors: Processors) -> Self {
         let device = Arc::new(device);
         let lane = |stage| Lane::new(&device, stage);
-        let codec = fronts.codec.clone().filter(|_| fronts.talker.is_none());
-        let encoder = fronts.encoder.as_ref().map(|front| {
-            supervise(|_| Encoder::new(front.limits(), lane("encoder"), fronts.remote_encoder.clone()))
+        let codec = processors.codec.clone().filter(|_| processors.talker.is_none());
+        let encoder = processors.encoder.as_ref().map(|processor| {
+            supervise(|_| {
+                Encoder::new(processor.limits(), lane("encoder"), processors.remote_encoder.clone())
+            })
         });
-        let thinker = fronts.thinker.clone().map(|front| {
-            let encoder = fronts.encoder.clone().zip(encoder.clone());
-            supervise(|_| Thinker::new(front, lane("thinker"), encoder, codec.is_some()))
+        let thinker = processors.thinker.clone().map(|processor| {
+            let encoder = processors.encoder.clone().zip(encoder.clone());
+            supervise(|_| Thinker::new(processor, lane("thinker"), encoder, codec.is_some()))
         });
-        let relay = fronts
+        let relay = processors
             .remote_thinker
             .clone()
             .filter(|_| thinker.is_none())
-            .map(|remote| supervise(|_| Relay::new(remote)));
+            .map(|remote| supervise(|_| RemoteThinkerActor::new(remote)));
         let demand = thinker.clone().map(Addr::recipient);
-        let asr = fronts.asr.clone().map(|front| supervise(|_| Asr::new(front, lane("asr"))));
+        let asr = processors.asr.clone().map(|processor| supervise(|_| Asr::new(processor, lane("asr"))));
         let overruns = Arc::default();
         let talker = match codec {
-            Some(front) => Some(talker::start(Codec::new(front), lane("talker"), demand, &overruns)),
-            None => fronts
+            Some(processor) => Some(talker::start(Codec::new(processor), lane("talker"), demand, &overruns)),
+            None => processors
                 .talker
                 .clone()
-                .map(|front| talker::start(Phrases::new(front), lane("talker"), demand, &overruns)),
+                .map(|processor| talker::start(Phrases::new(processor), lane("talker"), demand, &overruns)),
         };
-        Self { asr, encoder, thinker, relay, talker, device, fronts, overruns }
+        Self { asr, encoder, thinker, relay, talker, device, processors, overruns }
     }
 
-    pub fn fronts(&self) -> &Fronts {
-        &self.fronts
+    pub fn processors(&self) -> &Processors {
+        &self.processors
     }
 
-    pub fn metrics(&self) -> &Catalogue {
-        &self.device.meters().catalogue
+    pub fn metrics(&self) -> &MetricRegistry {
+        &self.device.metrics().registry
     }
 
     /// How long the device has been at its present step. Nothing can take a step back, so one that never ends is fatal.
@@ -129,24 +133,24 @@ impl Stages {
     }
 
     /// The host half of the recogniser, for checking a request before its audio is decoded.
-    pub fn recogniser(&self) -> Result<&dyn AsrFront, Failure> {
-        self.fronts.asr.as_deref().ok_or(NO_RECOGNISER)
+    pub fn recogniser(&self) -> Result<&dyn AsrProcessor, Failure> {
+        self.processors.asr.as_deref().ok_or(NO_RECOGNISER)
     }
 
     /// The host half of the encoder, for refusing a recording or an image as soon as it comes.
-    pub fn encoder(&self) -> Result<&Arc<dyn EncoderFront>, Failure> {
-        self.fronts.encoder.as_ref().filter(|_| self.thinker.is_some()).ok_or(NO_ENCODER)
+    pub fn encoder(&self) -> Result<&Arc<dyn EncoderProcessor>, Failure> {
+        self.processors.encoder.as_ref().filter(|_| self.thinker.is_some()).ok_or(NO_ENCODER)
     }
 
     /// For the thinker of another server. Delivers one event, once every piece has its embedding.
     pub fn encode(
         &self,
-        pieces: Vec<Arc<Piece>>,
+        pieces: Vec<Arc<MultimodalItem>>,
         priority: Priority,
-        outlet: Outlet<Result<(), Failure>>,
-    ) -> Result<Ticket, Failure> {
+        sink: OutputSink<Result<(), Failure>>,
+    ) -> Result<RequestHandle, Failure> {
         let encoder = self.encoder.as_ref().ok_or(NO_ENCODER)?;
-        Ok(submit(encoder, pieces, Standing::new(priority, Instant::now()), outlet))
+        Ok(submit(encoder, pieces, SchedulingState::new(priority, Instant::now()), sink))
     }
 
     /// Delivers one event: the transcript, or why there is none.
@@ -154,23 +158,23 @@ impl Stages {
         &self,
         request: Transcribe,
         priority: Priority,
-        outlet: Outlet<Result<Transcript, Failure>>,
-    ) -> Result<Ticket, Failure> {
-        self.transcribe_since(request, Standing::new(priority, Instant::now()), outlet)
+        sink: OutputSink<Result<Transcript, Failure>>,
+    ) -> Result<RequestHandle, Failure> {
+        self.transcribe_since(request, SchedulingState::new(priority, Instant::now()), sink)
     }
 
     pub(crate) fn transcribe_since(
         &self,
         request: Transcribe,
-        standing: Standing,
-        outlet: Outlet<Result<Transcript, Failure>>,
-    ) -> Result<Ticket, Failure> {
-        let whole_only = Outlet::new(outlet.turn, move |delivery: Delivery<_>| match delivery.event {
+        scheduling: SchedulingState,
+        sink: OutputSink<Result<Transcript, Failure>>,
+    ) -> Result<RequestHandle, Failure> {
+        let whole_only = OutputSink::new(sink.turn, move |delivery: Delivery<_>| match delivery.event {
             Ok(Heard::Part(_)) => {}
-            Ok(Heard::Whole(transcript)) => outlet.send(Ok(transcript)),
-            Err(failure) => outlet.send(Err(failure)),
+            Ok(Heard::Whole(transcript)) => sink.send(Ok(transcript)),
+            Err(failure) => sink.send(Err(failure)),
         });
-        Ok(submit(self.asr.as_ref().ok_or(NO_RECOGNISER)?, request, standing, whole_only))
+        Ok(submit(self.asr.as_ref().ok_or(NO_RECOGNISER)?, request, scheduling, whole_only))
     }
 
     /// Also delivers each clip's part, as soon as those before it are done. Text is too small to need credit.
@@ -178,44 +182,44 @@ impl Stages {
         &self,
         request: Transcribe,
         priority: Priority,
-        outlet: Outlet<Result<Heard, Failure>>,
-    ) -> Result<Ticket, Failure> {
+        sink: OutputSink<Result<Heard, Failure>>,
+    ) -> Result<RequestHandle, Failure> {
         let asr = self.asr.as_ref().ok_or(NO_RECOGNISER)?;
-        Ok(submit(asr, request, Standing::new(priority, Instant::now()), outlet))
+        Ok(submit(asr, request, SchedulingState::new(priority, Instant::now()), sink))
     }
 
     pub fn think(
         &self,
         request: Think,
         priority: Priority,
-        outlet: Outlet<Thought>,
-    ) -> Result<Ticket, Failure> {
-        self.think_since(request, Standing::new(priority, Instant::now()), outlet)
+        sink: OutputSink<ThinkerEvent>,
+    ) -> Result<RequestHandle, Failure> {
+        self.think_since(request, SchedulingState::new(priority, Instant::now()), sink)
     }
 
     /// Refuses now the tools that a reply would be refused for. Without a thinker there will be no reply.
     pub async fn check_tools(&self, offered: Arc<[Tool]>) -> Result<(), Failure> {
-        let Some(front) = self.fronts.thinker.clone() else { return Ok(()) };
-        on_host(move || front.guide(&[], &Tools { offered, ..Tools::default() }, None).map(drop)).await
+        let Some(processor) = self.processors.thinker.clone() else { return Ok(()) };
+        on_host(move || processor.matcher(&[], &Tools { offered, ..Tools::default() }, None).map(drop)).await
     }
 
     pub(crate) fn think_since(
         &self,
         request: Think,
-        standing: Standing,
-        outlet: Outlet<Thought>,
-    ) -> Result<Ticket, Failure> {
+        scheduling: SchedulingState,
+        sink: OutputSink<ThinkerEvent>,
+    ) -> Result<RequestHandle, Failure> {
         match (&self.thinker, &self.relay) {
-            (Some(thinker), _) => Ok(submit(thinker, request, standing, outlet)),
-            (None, Some(relay)) => Ok(submit(relay, request, standing, outlet)),
+            (Some(thinker), _) => Ok(submit(thinker, request, scheduling, sink)),
+            (None, Some(relay)) => Ok(submit(relay, request, scheduling, sink)),
             (None, None) => Err(Failure::NoStage("language model (--thinker)")),
         }
     }
 
     /// Refuses now the settings that every stream would be refused for.
     pub fn check_voice(&self, voice: &VoiceSettings) -> Result<(), Failure> {
-        let codec = self.fronts.codec.as_ref().filter(|_| self.fronts.talker.is_none());
-        codec.map_or(Ok(()), |front| contain(|| front.open(None, voice).map(drop)))
+        let codec = self.processors.codec.as_ref().filter(|_| self.processors.talker.is_none());
+        codec.map_or(Ok(()), |processor| contain(|| processor.open(None, voice).map(drop)))
     }
 
     /// Opens a stream of speech. If the same turn is in the thinker, that is paced to its playback.
@@ -223,19 +227,19 @@ impl Stages {
         &self,
         voice: VoiceSettings,
         priority: Priority,
-        outlet: Outlet<Sound>,
-    ) -> Result<Mouth, Failure> {
-        self.speak_since(voice, Standing::new(priority, Instant::now()), outlet)
+        sink: OutputSink<TalkerEvent>,
+    ) -> Result<SpeechStream, Failure> {
+        self.speak_since(voice, SchedulingState::new(priority, Instant::now()), sink)
     }
 
     pub(crate) fn speak_since(
         &self,
         voice: VoiceSettings,
-        standing: Standing,
-        outlet: Outlet<Sound>,
-    ) -> Result<Mouth, Failure> {
+        scheduling: SchedulingState,
+        sink: OutputSink<TalkerEvent>,
+    ) -> Result<SpeechStream, Failure> {
         let talker = self.talker.as_ref().ok_or(Failure::NoStage("voice (--talker)"))?;
-        Ok(talker(voice, standing, outlet))
+        Ok(talker(voice, scheduling, sink))
     }
 
     pub(crate) fn conversation(&self) -> Option<Conversation> {
@@ -244,13 +248,18 @@ impl Stages {
     }
 }
 
-pub(crate) fn submit<A, R, E>(stage: &Addr<A>, request: R, standing: Standing, outlet: Outlet<E>) -> Ticket
+pub(crate) fn submit<A, R, E>(
+    stage: &Addr<A>,
+    request: R,
+    scheduling: SchedulingState,
+    sink: OutputSink<E>,
+) -> RequestHandle
 where
     A: Actor<Context = actix::Context<A>> + actix::Handler<Submit<R, E>> + actix::Handler<Control>,
     R: Send + 'static,
     E: Answer,
 {
-    let turn = outlet.turn;
-    stage.do_send(Submit { request, standing, outlet: always_answered(outlet) });
-    Ticket { turn, stage: stage.clone().recipient() }
+    let turn = sink.turn;
+    stage.do_send(Submit { request, scheduling, sink: always_answered(sink) });
+    RequestHandle { turn, stage: stage.clone().recipient() }
 }

@@ -9,7 +9,7 @@ use std::task::Poll;
 use actix::dev::channel;
 use actix::{Addr, ArbiterHandle, Context, Supervised};
 
-use crate::{Delivery, Failure, Outlet};
+use crate::{Delivery, Failure, OutputSink};
 
 const MAILBOX_CAPACITY: usize = 16;
 
@@ -57,20 +57,20 @@ pub(crate) trait Answer: Send + 'static {
 }
 
 /// An outlet that fails its turn if it is dropped before the last event, so a stage cannot leave a client waiting.
-pub(crate) fn always_answered<E: Answer>(outlet: Outlet<E>) -> Outlet<E> {
-    let owed = Owed { outlet, is_settled: Cell::new(false) };
-    Outlet::new(owed.outlet.turn, move |delivery| owed.pass_on(delivery))
+pub(crate) fn always_answered<E: Answer>(sink: OutputSink<E>) -> OutputSink<E> {
+    let owed = Owed { sink, is_settled: Cell::new(false) };
+    OutputSink::new(owed.sink.turn, move |delivery| owed.pass_on(delivery))
 }
 
 struct Owed<E: Answer> {
-    outlet: Outlet<E>,
+    sink: OutputSink<E>,
     is_settled: Cell<bool>,
 }
 
 impl<E: Answer> Owed<E> {
-    fn pass_on(&self, Delivery { event, credit, .. }: Delivery<E>) {
+    fn pass_on(&self, Delivery { event, permit, .. }: Delivery<E>) {
         self.is_settled.update(|settled| settled || event.is_last());
-        self.outlet.send_with(event, credit);
+        self.sink.send_with(event, permit);
     }
 }
 
@@ -78,7 +78,7 @@ impl<E: Answer> Drop for Owed<E> {
     /// A cancelled turn gets this too, where it finds no taker.
     fn drop(&mut self) {
         if !self.is_settled.get() {
-            self.outlet.send(E::failed(Failure::Internal("a stage crashed during this request".into())));
+            self.sink.send(E::failed(Failure::Internal("a stage crashed during this request".into())));
         }
     }
 }

@@ -13,7 +13,7 @@ constexpr float COLDEST = 1e-5f;
 constexpr float WHOLE = 1099511627776.0f;
 
 // Opens a row of settings, as in src/sampling.rs. Its mask follows, then its adjustments.
-struct Draw {
+struct SamplingParams {
     unsigned active, probe;
     float repetition_penalty;
     unsigned adjustments, masked;
@@ -162,7 +162,7 @@ DEVICE float bound_top_k(float own_peak, int k) {
 }
 
 template <typename T>
-DEVICE int draw_from_best(const Logits<T> &logits, const Draw &draw, int top_k, Masses mass, float own_peak,
+DEVICE int draw_from_best(const Logits<T> &logits, const SamplingParams &draw, int top_k, Masses mass, float own_peak,
                           u64 *ranks) {
     __shared__ int count;
     if (threadIdx.x == 0) {
@@ -200,7 +200,7 @@ DEVICE int draw_from_best(const Logits<T> &logits, const Draw &draw, int top_k, 
     return static_cast<unsigned>(list.passing(u64(total * draw.uniform), mass));
 }
 
-template <typename T> DEVICE Sampled choose(const Logits<T> &logits, const Draw &draw, u64 *ranks) {
+template <typename T> DEVICE Sampled choose(const Logits<T> &logits, const SamplingParams &draw, u64 *ranks) {
     const u64 own_best = logits.own_best(), best = across_block(own_best, Least{}, ~u64(0));
     const float peak = score_of(best), total = logits.total_weight(peak, LOG2_E);
     int token = static_cast<unsigned>(best);
@@ -216,7 +216,7 @@ template <typename T> DEVICE Sampled choose(const Logits<T> &logits, const Draw 
 }
 
 // Copies the logits to f32 with the row's mask and adjustments applied.
-DEVICE void adjust(const Logits<Real> &raw, const Draw &draw, const unsigned *mask, int mask_words,
+DEVICE void adjust(const Logits<Real> &raw, const SamplingParams &draw, const unsigned *mask, int mask_words,
                    float *adjusted) {
     for (int first = threadIdx.x * CHUNK; first < raw.vocabulary; first += THREADS * CHUNK) {
         Chunk chunk = load(raw.values + first, raw.vocabulary - first);
@@ -252,7 +252,7 @@ struct Sampler {
 extern "C" __global__ void __launch_bounds__(THREADS) sample(Matrix logits, Sampler sampler, float *scratch) {
     const u64 entry = blockIdx.x * sampler.passes;
     const unsigned *const settings = sampler.settings + entry * sampler.entry_words;
-    const Draw &draw = *reinterpret_cast<const Draw *>(settings);
+    const SamplingParams &draw = *reinterpret_cast<const SamplingParams *>(settings);
     if (!draw.active) {
         sampler.chosen[blockIdx.x] = ~0u;
         return;
@@ -264,7 +264,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) sample(Matrix logits, Samp
 
     Sampled sampled;
     if (draw.masked || draw.adjustments > 0) {
-        adjust(raw, draw, settings + sizeof(Draw) / 4, sampler.mask_words, adjusted);
+        adjust(raw, draw, settings + sizeof(SamplingParams) / 4, sampler.mask_words, adjusted);
         sampled = choose(Logits<float>{adjusted, raw.vocabulary}, draw, ranks);
     } else {
         sampled = choose(raw, draw, ranks);

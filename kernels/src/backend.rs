@@ -10,8 +10,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::{
-    Activation, Bytes, Conv, Experts, Fusion, Gate, In, Layout, Linear, Norm, Out, PAGE_TOKENS, Past, Room,
-    Rotary, Routing, RowIndex, Sampler, Segments, Snake, Streams, Vitals, Write,
+    Activation, Bytes, Conv, DeviceStats, Experts, Fusion, Gate, In, Layout, Linear, MemoryInfo, Norm, Out,
+    PAGE_TOKENS, Past, Rotary, Routing, RowIndex, Sampler, Segments, Snake, Streams, Write,
 };
 
 /// The row index that stands for "no row" in the padding of a bucket.
@@ -107,9 +107,9 @@ pub trait Backend: Sized + 'static {
 
     /// The same device with activations in f32, for a model whose rounding would be heard.
     fn exact(self: &Rc<Self>) -> Result<Rc<Self>>;
-    fn vitals(&self) -> &Arc<Vitals>;
+    fn stats(&self) -> &Arc<DeviceStats>;
     /// The device's own memory, if it has any.
-    fn room(&self) -> Result<Option<Room>>;
+    fn memory_info(&self) -> Result<Option<MemoryInfo>>;
 
     /// Its contents are undefined.
     fn buffer(&self, len: usize) -> Result<Self::Buffer>;

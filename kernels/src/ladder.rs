@@ -56,11 +56,11 @@ impl Ladder {
         Error::check_capacity("rows", rows.0, self.largest().0)?;
         let bucket = self.0[self.0.partition_point(|bucket| bucket.0 < rows.0)];
         if rows.0 > 0 {
-            backend.vitals().count_pass(bucket.0);
+            backend.stats().count_pass(bucket.0);
         }
         let bucket = if backend.uses_graphs() && rows.0 > 0 { bucket } else { BucketRows::eager(rows) };
-        backend.vitals().real_rows.add(rows.0);
-        backend.vitals().padded_rows.add(bucket.0 - rows.0);
+        backend.stats().real_rows.add(rows.0);
+        backend.stats().padded_rows.add(bucket.0 - rows.0);
         Ok(bucket)
     }
 }
@@ -76,7 +76,7 @@ impl<B: Backend> Graphs<B> {
         let buckets = if backend.uses_graphs() { ladder.buckets() } else { &[] };
         let graphs =
             buckets.iter().map(|&bucket| backend.capture(|| forward(bucket))).collect::<Result<_>>()?;
-        backend.vitals().captures.add(buckets.len());
+        backend.stats().captures.add(buckets.len());
         Ok(Self { ladder, graphs })
     }
 
@@ -93,7 +93,7 @@ impl<B: Backend> Graphs<B> {
             forward(bucket);
             return Ok(());
         }
-        backend.vitals().replays.add(1);
+        backend.stats().replays.add(1);
         match self.ladder.0.binary_search(&bucket) {
             Ok(rung) if backend.replay(&self.graphs[rung], || forward(bucket))? => Ok(()),
             _ => Err(Error::UnstableGraph(bucket.0)),

@@ -6,8 +6,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::{
-    Activation, Backend, CacheShape, Conv, ExpertShape, Experts, Fusion, Gate, In, Layout, Linear, Norm, Out,
-    Past, Result, Room, Rotary, Routing, RowIndex, Sampler, Segments, Snake, Storage, Streams, Vitals, Write,
+    Activation, Backend, CacheShape, Conv, DeviceStats, ExpertShape, Experts, Fusion, Gate, In, Layout,
+    Linear, MemoryInfo, Norm, Out, Past, Result, Rotary, Routing, RowIndex, Sampler, Segments, Snake,
+    Storage, Streams, Write,
 };
 
 const VALUE_BYTES: usize = 2;
@@ -24,13 +25,13 @@ pub struct Planner {
     total: usize,
     used: Cell<usize>,
     cost: Cell<Cost>,
-    vitals: Arc<Vitals>,
+    stats: Arc<DeviceStats>,
 }
 
 impl Planner {
     /// A card of `total` bytes, of which its context and libraries have `used`.
     pub fn new(total: usize, used: usize) -> Self {
-        Self { total, used: used.into(), cost: Cell::default(), vitals: Arc::default() }
+        Self { total, used: used.into(), cost: Cell::default(), stats: Arc::default() }
     }
 
     /// Of all operations since the last call.
@@ -39,7 +40,7 @@ impl Planner {
     }
 
     fn allocate(&self, bytes: usize) -> Result<usize> {
-        self.room()?.map_or(Ok(()), |room| room.require("a buffer", bytes))?;
+        self.memory_info()?.map_or(Ok(()), |room| room.require("a buffer", bytes))?;
         self.used.set(self.used.get() + bytes);
         Ok(bytes)
     }
@@ -66,12 +67,16 @@ impl Backend for Planner {
         Ok(Rc::clone(self))
     }
 
-    fn vitals(&self) -> &Arc<Vitals> {
-        &self.vitals
+    fn stats(&self) -> &Arc<DeviceStats> {
+        &self.stats
     }
 
-    fn room(&self) -> Result<Option<Room>> {
-        Ok(Some(Room { free: self.total - self.used.get(), total: self.total, value_bytes: VALUE_BYTES }))
+    fn memory_info(&self) -> Result<Option<MemoryInfo>> {
+        Ok(Some(MemoryInfo {
+            free: self.total - self.used.get(),
+            total: self.total,
+            value_bytes: VALUE_BYTES,
+        }))
     }
 
     fn buffer(&self, len: usize) -> Result<usize> {

@@ -30,7 +30,7 @@ impl TokenMask {
 
 /// How to choose one row's token. The steps apply in the order of the fields.
 #[derive(Clone, Copy)]
-pub struct Draw<'a> {
+pub struct SamplingParams<'a> {
     /// A token whose probability is reported, before any of the following.
     pub probe: Option<u32>,
     /// Divides the positive logits of the `adjustments` tokens, and multiplies the negative ones.
@@ -47,7 +47,7 @@ pub struct Draw<'a> {
     pub uniform: f32,
 }
 
-impl Draw<'_> {
+impl SamplingParams<'_> {
     pub const GREEDY: Self = Self {
         probe: None,
         repetition_penalty: 1.0,
@@ -124,7 +124,7 @@ impl<B: Backend> Sampler<B> {
     pub fn stage<'a>(
         &mut self,
         backend: &B,
-        draws: impl IntoIterator<Item = Draw<'a>>,
+        draws: impl IntoIterator<Item = SamplingParams<'a>>,
         bucket: BucketRows,
     ) -> Result<()> {
         Error::check_capacity("bucket rows", bucket.get(), self.capacity)?;

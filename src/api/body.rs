@@ -14,7 +14,7 @@ use super::admission::Share;
 use super::error::ApiError;
 use super::request::typed;
 use super::{State, json};
-use crate::limits::Limits;
+use antiphon_config::Limits;
 
 /// The pace of a 32 kbit/s line. Without one, a trickle would hold its place for ever.
 const LEAST_BYTES_PER_SECOND: f64 = 4000.0;

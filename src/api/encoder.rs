@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use actix_web::{HttpRequest, HttpResponse, web};
-use antiphon_actors::{Failure, Outlet, Priority};
+use antiphon_actors::{Failure, OutputSink, Priority};
 
 use super::State;
 use super::body::Body;
@@ -27,9 +27,9 @@ pub async fn encode(
     let piece = web::block(move || reader.unpack_piece(&message)).await.map_err(ApiError::internal)?;
     let piece = Arc::new(piece.map_err(|error| ApiError::invalid("piece", error))?);
 
-    let (outlet, mut answer) = Outlet::channel();
+    let (sink, mut answer) = OutputSink::channel();
     let priority = priority.map_or(Priority::Upload, |&(_, priority)| priority);
-    let _ticket = engine.stages.encode(vec![Arc::clone(&piece)], priority, outlet)?;
+    let _handle = engine.stages.encode(vec![Arc::clone(&piece)], priority, sink)?;
     answer.recv().await.ok_or_else(|| ApiError::internal("the encoder has stopped"))?.event?;
     let rows = web::block(move || transport.pack_rows(&piece)).await.map_err(ApiError::internal)?;
     Ok(HttpResponse::Ok().content_type("application/octet-stream").body(rows.map_err(ApiError::internal)?))

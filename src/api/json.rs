@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::error::ApiError;
-use crate::limits::Limits;
+use antiphon_config::Limits;
 
 pub fn object(bytes: &[u8], limits: &Limits) -> Result<Value, ApiError> {
     check_shape(bytes, limits)?;

@@ -11,8 +11,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
-use crate::config::Config;
-use crate::models::source::read_text;
+use antiphon_config::Config;
+use antiphon_config::read_text;
 
 const BACKLOG: i32 = 2048;
 const BETWEEN_PROBES: Duration = Duration::from_secs(5);

@@ -38,7 +38,7 @@ impl<'a> Intake<'a> {
 
     /// Otherwise recordings reach the thinker as their transcripts.
     pub fn takes_audio(&self) -> bool {
-        self.stages.fronts().takes_audio()
+        self.stages.processors().takes_audio()
     }
 
     /// `kind` is the type of the part at `param`, and `source` its URL or an object with one.
@@ -70,7 +70,7 @@ impl<'a> Intake<'a> {
             let invalid = |cause: String| ApiError::bad_request("invalid_image", cause);
             let file =
                 base64_file(&url).map_err(|error| invalid(format!("the image is not base64: {error}")))?;
-            crate::image::decode(&file, most_pixels).map_err(|error| invalid(error.to_string()))
+            antiphon_image::decode(&file, most_pixels).map_err(|error| invalid(error.to_string()))
         };
         self.take(param, role, decode).await
     }
@@ -95,7 +95,7 @@ impl<'a> Intake<'a> {
             return Err(ApiError::invalid(param, "only the user's messages may have audio or images"));
         }
         let encoder = Arc::clone(self.stages.encoder()?);
-        let limit = self.stages.fronts().thinker.as_ref().map_or(0, |thinker| thinker.limits().context);
+        let limit = self.stages.processors().thinker.as_ref().map_or(0, |thinker| thinker.limits().context);
         let room = limit - self.rows;
         let cut = self.decoders.run(move |wanted| {
             let media = Media::new(decode(&wanted)?);

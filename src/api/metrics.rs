@@ -2,7 +2,7 @@
 
 use actix_web::http::StatusCode;
 use actix_web::{HttpResponse, web};
-use antiphon_actors::Catalogue;
+use antiphon_actors::MetricRegistry;
 use antiphon_actors::session::Timings;
 use prometheus::{HistogramVec, IntCounterVec, TextEncoder};
 
@@ -12,7 +12,7 @@ use crate::engine::Engine;
 
 /// What the routes count. The stages have their own.
 pub struct Metrics {
-    catalogue: Catalogue,
+    registry: MetricRegistry,
     requests: IntCounterVec,
     refusals: IntCounterVec,
     responses: IntCounterVec,
@@ -21,13 +21,13 @@ pub struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        let all = Catalogue::default();
+        let all = MetricRegistry::default();
         let metrics = Self {
             requests: all.counters("http_requests_total", "Requests answered.", &["route", "status"]),
             refusals: all.counters("refusals_total", "Requests, events and clients turned away.", &["cause"]),
             responses: all.counters("responses_total", "Replies in calls, by how they ended.", &["status"]),
             turns: all.durations("turn_seconds", "From the end of a question to each milestone.", "until"),
-            catalogue: all,
+            registry: all,
         };
         // A rate misses the first step of a series that did not start at 0, and these are the ones to alert on.
         for cause in ["too_many_sessions", "too_many_requests", "too_many_bytes", "invalid_api_key"] {
@@ -58,7 +58,7 @@ impl Metrics {
 
 /// It answers while the models load and while the server drains, too.
 pub async fn report(state: web::Data<State>) -> Result<HttpResponse, ApiError> {
-    let (now, engine) = (Catalogue::default(), state.engine().ok());
+    let (now, engine) = (MetricRegistry::default(), state.engine().ok());
     now.gauge("ready", "1 while it takes new work.").set(state.check_ready().is_ok().into());
     let pools = [
         ("calls", "Calls in progress", &state.calls),
@@ -73,8 +73,8 @@ pub async fn report(state: web::Data<State>) -> Result<HttpResponse, ApiError> {
     engine.into_iter().for_each(|engine| count_device(engine, &now));
 
     let catalogues =
-        [&now, &state.metrics.catalogue].into_iter().chain(engine.map(|engine| engine.stages.metrics()));
-    let families: Vec<_> = catalogues.flat_map(|catalogue| catalogue.0.gather()).collect();
+        [&now, &state.metrics.registry].into_iter().chain(engine.map(|engine| engine.stages.metrics()));
+    let families: Vec<_> = catalogues.flat_map(|registry| registry.0.gather()).collect();
     let mut text = TextEncoder::new().encode_to_string(&families).map_err(ApiError::internal)?;
     if let Some(bytes) = resident_bytes() {
         let name = "process_resident_memory_bytes";
@@ -83,16 +83,16 @@ pub async fn report(state: web::Data<State>) -> Result<HttpResponse, ApiError> {
     Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text))
 }
 
-fn count_device(Engine { vitals, stages, .. }: &Engine, report: &Catalogue) {
+fn count_device(Engine { stats, stages, .. }: &Engine, report: &MetricRegistry) {
     let counters = [
-        ("graph_captures", "Forward passes recorded, all before readiness.", &vitals.captures),
-        ("graph_replays", "Recorded passes launched.", &vitals.replays),
-        ("real_rows", "Rows of decoder passes that belonged to callers.", &vitals.real_rows),
-        ("padded_rows", "Rows of decoder passes that only filled a bucket.", &vitals.padded_rows),
-        ("gpu_allocations", "Allocations of GPU memory, all before readiness.", &vitals.allocations),
-        ("gpu_compilations", "Kernel files compiled and not found on disk.", &vitals.compilations),
-        ("gpu_uploads", "Copies from the host to the GPU.", &vitals.uploads),
-        ("gpu_synchronizations", "Waits for the GPU.", &vitals.synchronizations),
+        ("graph_captures", "Forward passes recorded, all before readiness.", &stats.captures),
+        ("graph_replays", "Recorded passes launched.", &stats.replays),
+        ("real_rows", "Rows of decoder passes that belonged to callers.", &stats.real_rows),
+        ("padded_rows", "Rows of decoder passes that only filled a bucket.", &stats.padded_rows),
+        ("gpu_allocations", "Allocations of GPU memory, all before readiness.", &stats.allocations),
+        ("gpu_compilations", "Kernel files compiled and not found on disk.", &stats.compilations),
+        ("gpu_uploads", "Copies from the host to the GPU.", &stats.uploads),
+        ("gpu_synchronizations", "Waits for the GPU.", &stats.synchronizations),
     ];
     for (name, help, counter) in counters {
         report.counter(&format!("{name}_total"), help).inc_by(counter.get());
@@ -101,7 +101,7 @@ fn count_device(Engine { vitals, stages, .. }: &Engine, report: &Catalogue) {
     report.counter("speech_overruns_total", overruns).inc_by(stages.speech_overruns());
     let passes =
         report.counters("bucket_passes_total", "Decoder passes, by the size of their bucket.", &["rows"]);
-    for (rows, count) in vitals.passes() {
+    for (rows, count) in stats.passes() {
         passes.with_label_values(&[rows.to_string()]).inc_by(count);
     }
 }

@@ -39,9 +39,9 @@ use self::keys::Keys;
 use self::metrics::Metrics;
 use self::origins::Origins;
 pub use self::serving::{serve, start};
-use crate::config::{Config, NO_MODEL, RANDOM_WEIGHTS};
 use crate::engine::Engine;
-use crate::limits::Limits;
+use antiphon_config::Limits;
+use antiphon_config::{Config, NO_MODEL, RANDOM_WEIGHTS};
 
 struct State {
     /// Empty until the models are ready.

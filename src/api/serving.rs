@@ -12,8 +12,8 @@ use tokio::time::{sleep, timeout};
 
 use super::keys::Keys;
 use super::{Cut, Phase, State, chat, gate, listening, routes, unknown_route};
-use crate::config::Config;
 use crate::engine::Engine;
+use antiphon_config::Config;
 
 /// The threads that serve sockets do little, and must leave the cores to the device.
 const CORES_PER_SOCKET_THREAD: usize = 8;
@@ -122,7 +122,7 @@ async fn until_lost(engine: &Engine) -> String {
     let limit = engine.config.limits.step();
     loop {
         sleep(BETWEEN_CHECKS).await;
-        if let Some(reason) = engine.vitals.lost.get() {
+        if let Some(reason) = engine.stats.lost.get() {
             return format!("the GPU is lost: {reason}");
         }
         if engine.stages.step_age() > limit {

@@ -1,8 +1,8 @@
 //! `POST /v1/audio/speech`
 
 use actix_web::{HttpResponse, web};
-use antiphon_actors::talker::{Directions, Mouth, Sound, VoiceSettings};
-use antiphon_actors::{Delivery, Outlet, Priority, WIRE_RATE};
+use antiphon_actors::talker::{Directions, SpeechStream, TalkerEvent, VoiceSettings};
+use antiphon_actors::{Delivery, OutputSink, Priority, WIRE_RATE};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
@@ -14,7 +14,7 @@ use super::body;
 use super::error::ApiError;
 use super::request::within;
 use super::{State, sse, voices};
-use crate::audio::{Container, Encoder};
+use antiphon_audio::{Container, Encoder};
 
 /// Piper has no tokens. OpenAI counts one for each 50 ms of speech.
 const SAMPLES_PER_TOKEN: usize = WIRE_RATE as usize / 20;
@@ -37,11 +37,11 @@ struct Request {
 
 /// The audio of a response. Dropping it stops the speech.
 struct Body {
-    sounds: UnboundedReceiver<Delivery<Sound>>,
+    sounds: UnboundedReceiver<Delivery<TalkerEvent>>,
     /// Absent after the last bytes.
     encoder: Option<Encoder>,
     samples: usize,
-    _mouth: Mouth,
+    _mouth: SpeechStream,
 }
 
 enum Piece {
@@ -54,17 +54,17 @@ impl Body {
         while let Some(mut encoder) = self.encoder.take() {
             let delivery =
                 self.sounds.recv().await.ok_or_else(|| ApiError::internal("the talker has stopped"))?;
-            if let Sound::Audio(samples) = &delivery.event {
+            if let TalkerEvent::Audio(samples) = &delivery.event {
                 self.samples += samples.len();
             }
             // Compressing takes long enough to delay the calls on this thread.
             let encoded = web::block(move || match delivery.event {
-                Sound::Phrase { .. } => Ok((Vec::new(), Some(encoder))),
-                Sound::Audio(samples) => {
+                TalkerEvent::Phrase { .. } => Ok((Vec::new(), Some(encoder))),
+                TalkerEvent::Audio(samples) => {
                     Ok((encoder.push(&samples).map_err(ApiError::internal)?, Some(encoder)))
                 }
-                Sound::Ended => Ok((encoder.finish().map_err(ApiError::internal)?, None)),
-                Sound::Failed(failure) => Err(ApiError::from(failure)),
+                TalkerEvent::Ended => Ok((encoder.finish().map_err(ApiError::internal)?, None)),
+                TalkerEvent::Failed(failure) => Err(ApiError::from(failure)),
             });
             let bytes;
             (bytes, self.encoder) = encoded.await.map_err(ApiError::internal)??;
@@ -155,11 +155,11 @@ pub async fn speak(state: web::Data<State>, body: body::Body) -> Result<HttpResp
         temperature: request.temperature,
     };
 
-    let (outlet, sounds) = Outlet::channel();
-    let mouth = engine.stages.speak(voice, Priority::Upload, outlet)?;
-    mouth.recite(request.input, directions);
+    let (sink, sounds) = OutputSink::channel();
+    let speech_stream = engine.stages.speak(voice, Priority::Upload, sink)?;
+    speech_stream.recite(request.input, directions);
     let encoder = Some(Encoder::new(container, WIRE_RATE).map_err(ApiError::internal)?);
-    let pieces = Body { sounds, encoder, samples: 0, _mouth: mouth }.begin().await?;
+    let pieces = Body { sounds, encoder, samples: 0, _mouth: speech_stream }.begin().await?;
     if as_events {
         return Ok(sse::respond(pieces.map_ok(move |piece| piece.into_event(characters))));
     }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::error::ApiError;
 use super::request::typed;
-use crate::limits::Limits;
+use antiphon_config::Limits;
 
 const LONGEST_NAME: usize = 128;
 

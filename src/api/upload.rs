@@ -13,8 +13,8 @@ use tokio::sync::Semaphore;
 use super::admission::Share;
 use super::body::Body;
 use super::error::ApiError;
-use crate::audio::{self, DecodeError};
 use crate::engine::Engine;
+use antiphon_audio::DecodeError;
 
 const MOST_FIELDS: usize = 256;
 const CHUNK_BYTES: usize = 64 << 10;
@@ -129,7 +129,7 @@ pub async fn speech_of(engine: &Engine, file: Vec<u8>, param: &str) -> Result<(S
 
 /// Mono, at the rate of speech. It is slow.
 pub fn samples_of(file: Vec<u8>, most_seconds: u32, wanted: &Wanted) -> Result<Vec<f32>, ApiError> {
-    audio::decode_while(file, SPEECH_RATE, most_seconds, &|| wanted.still()).map_err(|error| {
+    antiphon_audio::decode_while(file, SPEECH_RATE, most_seconds, &|| wanted.still()).map_err(|error| {
         let key = if matches!(error, DecodeError::TooLong { .. }) { " (limits.audio_seconds)" } else { "" };
         ApiError::bad_request("invalid_audio", format!("{error}{key}"))
     })

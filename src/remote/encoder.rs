@@ -2,33 +2,33 @@
 
 use std::sync::Arc;
 
-use antiphon_actors::encoder::{Embedding, Piece, RemoteEncoder};
+use antiphon_actors::encoder::{Embedding, MultimodalItem, RemoteEncoder};
 use antiphon_actors::{Awaited, Failure, Priority};
 use anyhow::Result;
 use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
 
-use super::EncoderConfig;
 use super::upstream::Upstream;
-use crate::models::Transport;
+use antiphon_config::EncoderConfig;
+use antiphon_models::Transport;
 
 /// Lets the tier schedule a piece as the replica would have.
 pub const PRIORITY_HEADER: &str = "antiphon-priority";
 pub const PRIORITIES: [(&str, Priority); 3] =
-    [("live", Priority::Live), ("guess", Priority::Guess), ("upload", Priority::Upload)];
+    [("live", Priority::Live), ("guess", Priority::Speculative), ("upload", Priority::Upload)];
 
-pub struct EncoderTier {
+pub struct DisaggregatedEncoder {
     upstream: Upstream,
     transport: Arc<Transport>,
 }
 
-impl EncoderTier {
+impl DisaggregatedEncoder {
     pub fn new(url: &str, config: &EncoderConfig, transport: Arc<Transport>) -> Result<Self> {
         let upstream = Upstream::new("the encoder tier", url, config.key.as_ref(), config.timeout_seconds)?;
         Ok(Self { upstream, transport })
     }
 
-    async fn rows(&self, piece: Arc<Piece>, priority: Priority) -> Result<Embedding, Failure> {
+    async fn rows(&self, piece: Arc<MultimodalItem>, priority: Priority) -> Result<Embedding, Failure> {
         let (upstream, deadline) = (&self.upstream, self.upstream.deadline());
         let (most_bytes, sent) = (self.transport.most_answer_bytes(&piece), Arc::clone(&piece));
         let message = self.off_thread(move |transport| transport.pack_piece(&sent)).await;
@@ -53,8 +53,8 @@ impl EncoderTier {
     }
 }
 
-impl RemoteEncoder for EncoderTier {
-    fn encode(&self, piece: Arc<Piece>, priority: Priority) -> Awaited<'_, Embedding> {
+impl RemoteEncoder for DisaggregatedEncoder {
+    fn encode(&self, piece: Arc<MultimodalItem>, priority: Priority) -> Awaited<'_, Embedding> {
         Box::pin(self.rows(piece, priority))
     }
 }

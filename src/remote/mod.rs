@@ -2,9 +2,7 @@
 
 mod chat;
 mod encoder;
-mod settings;
 mod upstream;
 
 pub use self::chat::ChatServer;
-pub use self::encoder::{EncoderTier, PRIORITIES, PRIORITY_HEADER};
-pub use self::settings::{EncoderConfig, RemoteFlags, RemoteThinkerConfig, check};
+pub use self::encoder::{DisaggregatedEncoder, PRIORITIES, PRIORITY_HEADER};

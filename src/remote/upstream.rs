@@ -6,30 +6,18 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use antiphon_actors::Failure;
-use anyhow::{Context, Result, ensure};
+use antiphon_config::base_url;
+use anyhow::{Context, Result};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url, redirect};
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
-use super::settings::Key;
+use antiphon_config::Key;
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
 const LONGEST_ERROR_BYTES: usize = 64 << 10;
 const LONGEST_QUOTE_BYTES: usize = 400;
-
-/// Takes a server's address, its base URL or its chat URL.
-pub fn base_url(text: &str) -> Result<Url> {
-    let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-    let mut url = url.context("it must be like http://127.0.0.1:8080/v1")?;
-    ensure!(
-        url.username().is_empty() && url.password().is_none(),
-        "it may not hold a user or a password: set the key instead"
-    );
-    let path = url.path().trim_end_matches('/').trim_end_matches("/chat/completions").to_owned();
-    url.set_path(if path.is_empty() { "/v1" } else { &path });
-    Ok(url)
-}
 
 #[derive(Clone)]
 pub struct Upstream {

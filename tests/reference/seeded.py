@@ -1,4 +1,4 @@
-"""Weights made from their own names: the bit-exact twin of src/models/seeded.rs."""
+"""Weights made from their own names: the bit-exact twin of models/src/loading/seeded.rs."""
 
 import math
 from collections.abc import Sequence

@@ -6,7 +6,7 @@ use super::{Detail, Transcript};
 use crate::Failure;
 
 /// The recogniser's host half.
-pub trait AsrFront: Send + Sync {
+pub trait AsrProcessor: Send + Sync {
     fn limits(&self) -> AsrLimits;
     /// The encoder rows that a clip takes up, out of [`AsrLimits::encoder_rows`].
     fn encoder_rows(&self, samples: usize, effort: Effort) -> usize;

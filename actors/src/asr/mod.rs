@@ -13,9 +13,9 @@ use actix::{Actor, AsyncContext, Context, Handler, Supervised};
 use tokio::time::Instant;
 
 pub use self::contract::{
-    Admission, AsrFront, AsrLimits, AsrModel, Decoded, Effort, Hints, PackedAudio, Task,
+    Admission, AsrLimits, AsrModel, AsrProcessor, Decoded, Effort, Hints, PackedAudio, Task,
 };
-use self::queue::{Clip, Job, Plan, Progress, Queue, Work};
+use self::queue::{Clip, ClipState, Job, Plan, Queue, Work};
 pub use self::transcript::{Detail, Heard, Segment, Token, Transcript, Word};
 use crate::device::{Batch, Lane, Stepped};
 use crate::flow::Control;
@@ -31,21 +31,21 @@ pub struct Transcribe {
 }
 
 pub(crate) struct Asr {
-    front: Arc<dyn AsrFront>,
+    processor: Arc<dyn AsrProcessor>,
     lane: Lane,
     queue: Queue,
 }
 
 impl Asr {
-    pub fn new(front: Arc<dyn AsrFront>, lane: Lane) -> Self {
-        Self { front, lane, queue: Queue::default() }
+    pub fn new(processor: Arc<dyn AsrProcessor>, lane: Lane) -> Self {
+        Self { processor, lane, queue: Queue::default() }
     }
 
     fn replan(&mut self, context: &mut Context<Self>) {
         self.queue.deliver_finished();
         self.lane.holds(self.queue.jobs.len());
         if self.lane.reclaim() {
-            match self.queue.plan(&*self.front, Instant::now()) {
+            match self.queue.plan(&*self.processor, Instant::now()) {
                 Some((urgency, plan)) => self.lane.offer(urgency, plan, context.address().recipient(), step),
                 None => self.lane.rest(),
             }
@@ -69,14 +69,16 @@ impl Answer for Result<Heard, Failure> {
     }
 }
 
-fn step(models: &mut Models, plan: &Plan) -> Result<Progress, Failure> {
+fn step(models: &mut Models, plan: &Plan) -> Result<ClipState, Failure> {
     let model = models.asr.as_mut().ok_or(Failure::NoStage("speech recogniser"))?;
     match &plan.work {
         Work::Admit(audio, admissions) => model.admit(audio, admissions)?,
         Work::Encode => {}
-        Work::Decode => return one_each(model.decode(&plan.slots)?, plan.slots.len()).map(Progress::Decoded),
+        Work::Decode => {
+            return one_each(model.decode(&plan.slots)?, plan.slots.len()).map(ClipState::Decoded);
+        }
     }
-    Ok(Progress::Encoded { finished: model.encode()? })
+    Ok(ClipState::Encoded { finished: model.encode()? })
 }
 
 impl Actor for Asr {
@@ -94,12 +96,12 @@ impl Handler<Submit<Transcribe, Result<Heard, Failure>>> for Asr {
     type Result = ();
 
     fn handle(&mut self, message: Submit<Transcribe, Result<Heard, Failure>>, context: &mut Context<Self>) {
-        let Submit { request: Transcribe { speech, hints }, standing, outlet } = message;
+        let Submit { request: Transcribe { speech, hints }, scheduling, sink } = message;
         let clips = speech
-            .clips(self.front.limits().longest_clip_samples)
+            .clips(self.processor.limits().longest_clip_samples)
             .map(|(start, samples)| Clip::new(start, samples))
             .collect();
-        self.queue.jobs.insert(outlet.turn, Job { outlet, standing, hints, clips, parts: Vec::new() });
+        self.queue.jobs.insert(sink.turn, Job { sink, scheduling, hints, clips, parts: Vec::new() });
         self.replan(context);
     }
 }
@@ -111,7 +113,7 @@ impl Handler<Control> for Asr {
         match control {
             Control::Cancel(turn) => _ = self.queue.jobs.remove(&turn),
             Control::Confirm(turn) => {
-                self.queue.jobs.entry(turn).and_modify(|job| job.standing.priority = Priority::Live);
+                self.queue.jobs.entry(turn).and_modify(|job| job.scheduling.priority = Priority::Live);
             }
             Control::Wake => {}
         }
@@ -119,16 +121,16 @@ impl Handler<Control> for Asr {
     }
 }
 
-impl Handler<Stepped<Plan, Progress>> for Asr {
+impl Handler<Stepped<Plan, ClipState>> for Asr {
     type Result = ();
 
     fn handle(
         &mut self,
-        Stepped { urgency, plan, result }: Stepped<Plan, Progress>,
+        Stepped { urgency, plan, result }: Stepped<Plan, ClipState>,
         context: &mut Context<Self>,
     ) {
         self.lane.acknowledge();
-        self.queue.jobs.values_mut().for_each(|job| job.standing.note_step(urgency, Instant::now()));
+        self.queue.jobs.values_mut().for_each(|job| job.scheduling.note_step(urgency, Instant::now()));
         if matches!(plan.work, Work::Admit(..)) {
             self.queue.abandon_encoding();
         }
@@ -136,7 +138,7 @@ impl Handler<Stepped<Plan, Progress>> for Asr {
             Ok(progress) => self.queue.advance(&plan, progress, Instant::now()),
             Err(failure) => {
                 for job in plan.clips.iter().filter_map(|(turn, _)| self.queue.jobs.remove(turn)) {
-                    job.outlet.send(Err(failure.clone()));
+                    job.sink.send(Err(failure.clone()));
                 }
             }
         }

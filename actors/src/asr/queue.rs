@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::{Admission, AsrFront, Decoded, Detail, Effort, Heard, Hints, PackedAudio, Transcript};
+use super::{Admission, AsrProcessor, Decoded, Detail, Effort, Heard, Hints, PackedAudio, Transcript};
 use crate::ingest::quietest_middle;
-use crate::schedule::{Rank, Standing, Urgency};
-use crate::{Failure, Outlet, Priority, SPEECH_RATE, TurnId};
+use crate::schedule::{Rank, SchedulingState, Urgency};
+use crate::{Failure, OutputSink, Priority, SPEECH_RATE, TurnId};
 
 /// The most slots that one long recording holds, which bounds its memory and leaves room for others.
 const SLOTS_PER_TURN: usize = 8;
@@ -18,8 +18,8 @@ const BULK_SAMPLES: usize = 15 * SPEECH_RATE as usize;
 const SHORTEST_TO_HALVE: usize = 4 * SPEECH_RATE as usize;
 
 pub struct Job {
-    pub outlet: Outlet<Result<Heard, Failure>>,
-    pub standing: Standing,
+    pub sink: OutputSink<Result<Heard, Failure>>,
+    pub scheduling: SchedulingState,
     pub hints: Arc<Hints>,
     pub clips: Vec<Clip>,
     /// What has been sent, for the first clips.
@@ -29,7 +29,7 @@ pub struct Job {
 impl Job {
     fn urgency(&self) -> Urgency {
         let samples: usize = self.clips.iter().map(|clip| clip.samples.len()).sum();
-        if samples > BULK_SAMPLES { self.standing.bulk_urgency() } else { self.standing.urgency() }
+        if samples > BULK_SAMPLES { self.scheduling.bulk_urgency() } else { self.scheduling.urgency() }
     }
 
     fn halve_unfinished_clips(&mut self) {
@@ -56,12 +56,12 @@ impl Job {
                 *start as f64 / f64::from(SPEECH_RATE),
                 self.parts.iter().all(|part| part.text.is_empty()),
             );
-            self.outlet.send(Ok(Heard::Part(part.clone())));
+            self.sink.send(Ok(Heard::Part(part.clone())));
             self.parts.push(part);
         }
         let is_whole = self.parts.len() == self.clips.len();
         if is_whole {
-            self.outlet.send(Ok(Heard::Whole(Transcript::join(std::mem::take(&mut self.parts)))));
+            self.sink.send(Ok(Heard::Whole(Transcript::join(std::mem::take(&mut self.parts)))));
         }
         is_whole
     }
@@ -118,7 +118,7 @@ pub enum Work {
     Decode,
 }
 
-pub enum Progress {
+pub enum ClipState {
     Encoded { finished: bool },
     Decoded(Vec<Decoded>),
 }
@@ -133,7 +133,7 @@ struct Entry<'a> {
 
 impl Entry<'_> {
     fn is_upload(&self) -> bool {
-        self.job.standing.priority == Priority::Upload
+        self.job.scheduling.priority == Priority::Upload
     }
 }
 
@@ -144,7 +144,7 @@ pub struct Queue {
 
 impl Queue {
     /// Serves the most urgent clip, with all that can share its step.
-    pub fn plan(&self, front: &dyn AsrFront, now: Instant) -> Option<(Urgency, Plan)> {
+    pub fn plan(&self, processor: &dyn AsrProcessor, now: Instant) -> Option<(Urgency, Plan)> {
         let mut entries: Vec<Entry> = Vec::new();
         for (&turn, job) in &self.jobs {
             let rank = job.urgency().rank(now);
@@ -164,8 +164,8 @@ impl Queue {
         let for_call = decoding.clone().next().is_some_and(|first| !first.is_upload());
         let decoding = decoding
             .filter(|entry| !for_call || !entry.is_upload() || entry.job.hints.detail < Detail::Words);
-        let decoding: Vec<_> = decoding.take(front.limits().max_batch).collect();
-        let admissible = admissible(&entries, front);
+        let decoding: Vec<_> = decoding.take(processor.limits().max_batch).collect();
+        let admissible = admissible(&entries, processor);
 
         // Whoever waits for the encoder lends it their urgency. Encoding wins ties, which fills the decoder.
         let for_encoder = encoding.iter().copied().chain(admissible.iter().map(|&(entry, _)| entry));
@@ -197,19 +197,21 @@ impl Queue {
         }
     }
 
-    pub fn advance(&mut self, plan: &Plan, progress: Progress, now: Instant) {
+    pub fn advance(&mut self, plan: &Plan, progress: ClipState, now: Instant) {
         let states: Vec<State> = match progress {
-            Progress::Encoded { finished: false } => {
+            ClipState::Encoded { finished: false } => {
                 plan.slots.iter().copied().map(State::Encoding).collect()
             }
-            Progress::Encoded { finished: true } => plan.slots.iter().copied().map(State::Decoding).collect(),
-            Progress::Decoded(results) => {
+            ClipState::Encoded { finished: true } => {
+                plan.slots.iter().copied().map(State::Decoding).collect()
+            }
+            ClipState::Decoded(results) => {
                 let next = |((result, &slot), (turn, _)): (_, &(TurnId, _))| match result {
                     Decoded::Failed(failure) => {
                         self.jobs
                             .remove(turn)
                             .into_iter()
-                            .for_each(|job| job.outlet.send(Err(failure.clone())));
+                            .for_each(|job| job.sink.send(Err(failure.clone())));
                         State::Waiting
                     }
                     Decoded::Continuing => State::Decoding(slot),
@@ -227,11 +229,11 @@ impl Queue {
             if matches!(state, State::Waiting)
                 && std::mem::replace(&mut clip.effort, Effort::Thorough) == Effort::Thorough
             {
-                job.outlet.send(Err(Failure::Internal("the recogniser gave up on this speech".into())));
+                job.sink.send(Err(Failure::Internal("the recogniser gave up on this speech".into())));
                 self.jobs.remove(turn);
                 continue;
             }
-            (clip.state, job.standing.served) = (state, now);
+            (clip.state, job.scheduling.served) = (state, now);
         }
         // Last, because it renumbers the clips.
         self.jobs.values_mut().for_each(Job::halve_unfinished_clips);
@@ -251,8 +253,8 @@ impl Plan {
 }
 
 /// The waiting clips that fit one encoding. They are of one class: a caller must not wait for an upload's rows.
-fn admissible<'a>(entries: &'a [Entry<'a>], front: &dyn AsrFront) -> Vec<(&'a Entry<'a>, Admission)> {
-    let limits = front.limits();
+fn admissible<'a>(entries: &'a [Entry<'a>], processor: &dyn AsrProcessor) -> Vec<(&'a Entry<'a>, Admission)> {
+    let limits = processor.limits();
     let mut holders: Vec<_> = entries.iter().filter_map(|entry| Some((entry, entry.clip.slot()?))).collect();
     let (mut chosen, mut rows): (Vec<(&Entry, Admission)>, _) = (Vec::new(), 0);
     for entry in entries {
@@ -262,7 +264,7 @@ fn admissible<'a>(entries: &'a [Entry<'a>], front: &dyn AsrFront) -> Vec<(&'a En
         if siblings >= SLOTS_PER_TURN || (entry.is_upload() && uploads >= limits.max_batch) {
             continue;
         }
-        rows += front.encoder_rows(entry.clip.samples.len(), effort);
+        rows += processor.encoder_rows(entry.clip.samples.len(), effort);
         let is_mate = |(first, _): &(&Entry, _)| {
             first.rank.class == entry.rank.class && first.is_upload() == entry.is_upload()
         };

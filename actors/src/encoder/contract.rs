@@ -2,29 +2,29 @@
 
 use std::sync::Arc;
 
-use super::{Embedding, Piece, Raw};
+use super::{Embedding, MultimodalItem, Raw};
 use crate::{Awaited, Failure, Priority};
 
 /// The encoder's host half.
-pub trait EncoderFront: Send + Sync {
+pub trait EncoderProcessor: Send + Sync {
     fn limits(&self) -> EncoderLimits;
     /// All take images.
     fn takes_audio(&self) -> bool {
         true
     }
     /// The pieces of `raw`, in order. It may be slow, and refuses what is too long or too short.
-    fn cut(&self, raw: &Raw) -> Result<Vec<Piece>, Failure>;
+    fn cut(&self, raw: &Raw) -> Result<Vec<MultimodalItem>, Failure>;
 }
 
 /// The encoder's device half. A piece's result must not depend on its batch mates.
 pub trait EncoderModel {
     /// One step may mix audio and images.
-    fn encode(&mut self, pieces: &[&Piece]) -> Result<Vec<Embedding>, Failure>;
+    fn encode(&mut self, pieces: &[&MultimodalItem]) -> Result<Vec<Embedding>, Failure>;
 }
 
 /// The device half, on another server. That forms its own batches, so each piece travels alone.
 pub trait RemoteEncoder: Send + Sync {
-    fn encode(&self, piece: Arc<Piece>, priority: Priority) -> Awaited<'_, Embedding>;
+    fn encode(&self, piece: Arc<MultimodalItem>, priority: Priority) -> Awaited<'_, Embedding>;
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -5,7 +5,7 @@ use std::fmt;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 
-use super::EncoderFront;
+use super::EncoderProcessor;
 use crate::Failure;
 use crate::turn::contain;
 
@@ -25,7 +25,7 @@ pub struct Media {
     is_image: bool,
     likely_rows: usize,
     raw: Mutex<Option<Raw>>,
-    pieces: OnceLock<Result<Vec<Arc<Piece>>, Failure>>,
+    pieces: OnceLock<Result<Vec<Arc<MultimodalItem>>, Failure>>,
 }
 
 impl Media {
@@ -42,7 +42,7 @@ impl Media {
     }
 
     /// None until it is cut.
-    pub fn pieces(&self) -> &[Arc<Piece>] {
+    pub fn pieces(&self) -> &[Arc<MultimodalItem>] {
         self.pieces.get().and_then(|pieces| pieces.as_deref().ok()).unwrap_or_default()
     }
 
@@ -52,10 +52,10 @@ impl Media {
     }
 
     /// Cuts it, unless that is done. It may be slow.
-    pub fn cut(&self, front: &dyn EncoderFront) -> Result<(), Failure> {
+    pub fn cut(&self, processor: &dyn EncoderProcessor) -> Result<(), Failure> {
         let pieces = self.pieces.get_or_init(|| {
             let raw = self.raw.lock().unwrap_or_else(PoisonError::into_inner).take();
-            let pieces = raw.map_or(Ok(Vec::new()), |raw| contain(|| front.cut(&raw)))?;
+            let pieces = raw.map_or(Ok(Vec::new()), |raw| contain(|| processor.cut(&raw)))?;
             Ok(pieces.into_iter().map(Arc::new).collect())
         });
         pieces.as_ref().map(drop).map_err(Failure::clone)
@@ -81,7 +81,7 @@ impl fmt::Debug for Media {
 }
 
 /// What encodes independently of all else: one window of audio, or one image.
-pub struct Piece {
+pub struct MultimodalItem {
     /// Pieces with the same one have the same embedding.
     pub fingerprint: u64,
     /// How many rows of the prompt it fills.
@@ -91,7 +91,7 @@ pub struct Piece {
     embedding: OnceLock<Arc<Embedding>>,
 }
 
-impl Piece {
+impl MultimodalItem {
     pub fn new(fingerprint: u64, rows: usize, input: impl Any + Send + Sync) -> Self {
         Self { fingerprint, rows, input: Box::new(input), embedding: OnceLock::new() }
     }

@@ -15,8 +15,8 @@ use std::sync::Arc;
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Supervised, WrapFuture};
 use tokio::time::Instant;
 
-pub use self::contract::{EncoderFront, EncoderLimits, EncoderModel, RemoteEncoder};
-pub use self::media::{Embedding, Media, Piece, Raw, fingerprint};
+pub use self::contract::{EncoderLimits, EncoderModel, EncoderProcessor, RemoteEncoder};
+pub use self::media::{Embedding, Media, MultimodalItem, Raw, fingerprint};
 use self::recent::Recent;
 use crate::device::{Batch, Lane, Stepped};
 use crate::flow::Control;
@@ -34,7 +34,7 @@ const MOST_SENT_FOR_UPLOADS: usize = 8;
 pub(crate) const NO_ENCODER: Failure = Failure::NoStage("model that takes audio and images (--omni)");
 
 /// A request for the embeddings of these pieces. Its one answer comes when they all have theirs.
-pub(crate) type Job = Submit<Vec<Arc<Piece>>, Result<(), Failure>>;
+pub(crate) type Job = Submit<Vec<Arc<MultimodalItem>>, Result<(), Failure>>;
 
 pub(crate) struct Encoder {
     limits: EncoderLimits,
@@ -63,7 +63,7 @@ impl Encoder {
         self.jobs.retain(|_, job| {
             job.request.retain(|piece| piece.embedding().is_none());
             if job.request.is_empty() {
-                job.outlet.send(Ok(()));
+                job.sink.send(Ok(()));
             }
             !job.request.is_empty()
         });
@@ -84,9 +84,9 @@ impl Encoder {
         jobs
     }
 
-    fn next_to_send(&self) -> Option<(Urgency, Priority, Arc<Piece>)> {
+    fn next_to_send(&self) -> Option<(Urgency, Priority, Arc<MultimodalItem>)> {
         self.by_urgency(Instant::now()).into_iter().find_map(|(urgency, job)| {
-            let priority = job.standing.priority;
+            let priority = job.scheduling.priority;
             let most = if priority == Priority::Upload { MOST_SENT_FOR_UPLOADS } else { MOST_SENT };
             let piece = job.request.iter().find(|piece| !self.sent.contains(&piece.fingerprint))?;
             (self.sent.len() < most).then(|| (urgency, priority, Arc::clone(piece)))
@@ -130,17 +130,17 @@ impl Encoder {
     fn share_out(&mut self, Stepped { urgency, plan, result }: Stepped<Plan, Vec<Arc<Embedding>>>) {
         let now = Instant::now();
         self.jobs.retain(|_, job| {
-            job.standing.note_step(urgency, now);
+            job.scheduling.note_step(urgency, now);
             for (piece, place) in job.request.iter().filter_map(|piece| Some((piece, plan.place_of(piece)?)))
             {
                 match &result {
                     Ok(embeddings) => piece.set_embedding(Arc::clone(&embeddings[place])),
                     Err(failure) => {
-                        job.outlet.send(Err(failure.clone()));
+                        job.sink.send(Err(failure.clone()));
                         return false;
                     }
                 }
-                job.standing.served = now;
+                job.scheduling.served = now;
             }
             true
         });
@@ -153,13 +153,13 @@ impl Encoder {
 
 fn urgency(job: &Job) -> Urgency {
     let rows: usize = job.request.iter().map(|piece| piece.rows).sum();
-    if rows > BULK_ROWS { job.standing.bulk_urgency() } else { job.standing.urgency() }
+    if rows > BULK_ROWS { job.scheduling.bulk_urgency() } else { job.scheduling.urgency() }
 }
 
-struct Plan(Vec<Arc<Piece>>);
+struct Plan(Vec<Arc<MultimodalItem>>);
 
 impl Plan {
-    fn place_of(&self, piece: &Piece) -> Option<usize> {
+    fn place_of(&self, piece: &MultimodalItem) -> Option<usize> {
         self.0.iter().position(|planned| planned.fingerprint == piece.fingerprint)
     }
 }
@@ -205,7 +205,7 @@ impl Handler<Job> for Encoder {
         for piece in &job.request {
             self.recent.find(piece.fingerprint).into_iter().for_each(|known| piece.set_embedding(known));
         }
-        self.jobs.insert(job.outlet.turn, job);
+        self.jobs.insert(job.sink.turn, job);
         self.replan(context);
     }
 }
@@ -217,7 +217,7 @@ impl Handler<Control> for Encoder {
         match control {
             Control::Cancel(turn) => _ = self.jobs.remove(&turn),
             Control::Confirm(turn) => {
-                self.jobs.entry(turn).and_modify(|job| job.standing.priority = Priority::Live);
+                self.jobs.entry(turn).and_modify(|job| job.scheduling.priority = Priority::Live);
             }
             Control::Wake => {}
         }

@@ -6,7 +6,7 @@ use tokio::sync::mpsc;
 use super::{CallLimits, Command, Event, HangUp, Refusal, Session, Settings};
 use crate::ingest::{Ingest, Listener, VoiceDetector};
 use crate::supervision::{supervise, supervise_on};
-use crate::{Credit, RateError, Stages};
+use crate::{Permit, RateError, Stages};
 
 /// A long append is taken in slices, so that other callers' audio gets its turn between them. This is half a
 /// second of the usual PCM.
@@ -15,7 +15,7 @@ const APPEND_SLICE_BYTES: usize = 24_000;
 /// Dropping it ends the call and all its work.
 pub struct Call {
     session: Addr<Session>,
-    events: mpsc::UnboundedReceiver<(Event, Credit)>,
+    events: mpsc::UnboundedReceiver<(Event, Permit)>,
 }
 
 impl Call {
@@ -47,7 +47,7 @@ impl Call {
 
     /// Keep the credit until the event is written: that is what holds a reply back for a slow client.
     /// The events end once the call has drained, or if it crashes, when a reply may be left without its end.
-    pub async fn next_event(&mut self) -> Option<(Event, Credit)> {
+    pub async fn next_event(&mut self) -> Option<(Event, Permit)> {
         self.events.recv().await
     }
 }

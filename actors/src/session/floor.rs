@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::hearing::Origin;
 use super::history::fresh_id;
 use super::listening::{Progress, Utterance};
-use super::reply::Cue;
+use super::reply::ResponseTrigger;
 use super::words::Intent;
 use super::{Event, Outcome, Session};
 use crate::Failure;
@@ -109,6 +109,6 @@ impl Session {
             entry.stand_in = Some(vec![Part::Text(SILENCE.into())]);
         }
         self.emit(Event::Transcribed { item, seconds: silence.as_secs_f64(), text: Ok(String::new()) });
-        (self.idle_since, self.unanswered) = (None, self.settings.answer_turns.then(Cue::now));
+        (self.idle_since, self.unanswered) = (None, self.settings.answer_turns.then(ResponseTrigger::now));
     }
 }

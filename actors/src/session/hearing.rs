@@ -8,14 +8,14 @@ use tokio::time::Instant;
 
 use super::history::Entry;
 use super::listening::{Guess, Progress, Utterance};
-use super::reply::{Cue, Source};
+use super::reply::{ResponseTrigger, Source};
 use super::words::{Intent, StableWords};
 use super::{Content, Event, Item, Session, Timings};
 use crate::asr::Transcript;
 use crate::encoder::{Media, Raw};
 use crate::ingest::Speech;
 use crate::thinker::{Part, Role};
-use crate::{Failure, Priority, Ticket, TurnId};
+use crate::{Failure, Priority, RequestHandle, TurnId};
 
 pub struct Hearing {
     pub item: String,
@@ -26,12 +26,12 @@ pub struct Hearing {
     pub audio: Option<Arc<Media>>,
     seconds: f64,
     words: StableWords,
-    ticket: Option<Ticket>,
+    handle: Option<RequestHandle>,
 }
 
 #[derive(Clone, Copy)]
 pub enum Origin {
-    Detected(Ending),
+    Detected(TurnEnding),
     /// A commit, or an item with audio.
     Client,
     /// Audio that only one reply is to see.
@@ -39,7 +39,7 @@ pub enum Origin {
 }
 
 #[derive(Clone, Copy)]
-pub struct Ending {
+pub struct TurnEnding {
     pub at_ms: u64,
     pub silent_since: Instant,
     pub ended: Instant,
@@ -54,22 +54,22 @@ impl Hearing {
             audio: None,
             seconds: speech.seconds(),
             words: StableWords::default(),
-            ticket: None,
+            handle: None,
         }
     }
 }
 
-impl Ending {
-    fn cue(self, transcribed: Option<Instant>) -> Cue {
+impl TurnEnding {
+    fn trigger(self, transcribed: Option<Instant>) -> ResponseTrigger {
         let since = self.silent_since;
         let (turn_ended, transcribed) = (Some(self.ended - since), transcribed.map(|at| at - since));
-        Cue { since, timings: Timings { turn_ended, transcribed, ..Timings::default() } }
+        ResponseTrigger { since, timings: Timings { turn_ended, transcribed, ..Timings::default() } }
     }
 }
 
 impl Session {
     pub(super) fn takes_audio(&self) -> bool {
-        self.stages.fronts().takes_audio()
+        self.stages.processors().takes_audio()
     }
 
     pub(super) fn audio_of(&self, speech: &Speech) -> Option<Arc<Media>> {
@@ -107,7 +107,7 @@ impl Session {
         if let Origin::Detected(ending) = origin {
             self.emit(Event::SpeechStopped { item: id.clone(), at_ms: ending.at_ms });
             if audio.is_some() && self.settings.answer_turns {
-                self.unanswered = Some(ending.cue(None));
+                self.unanswered = Some(ending.trigger(None));
             }
         }
         let item = Item {
@@ -130,9 +130,9 @@ impl Session {
 
     fn await_transcript(&mut self, hearing: Hearing, progress: Progress) {
         match progress {
-            Progress::Running(ticket) => {
-                ticket.confirm();
-                self.hearing.push(Hearing { ticket: Some(ticket), ..hearing });
+            Progress::Running(handle) => {
+                handle.confirm();
+                self.hearing.push(Hearing { handle: Some(handle), ..hearing });
             }
             Progress::Done(transcript, at) => {
                 self.hearing.push(hearing);
@@ -142,7 +142,7 @@ impl Session {
     }
 
     pub(super) fn on_transcript(&mut self, turn: TurnId, transcript: Result<Transcript, Failure>) {
-        let awaits_it = |hearing: &Hearing| hearing.ticket.as_ref().is_some_and(|ticket| ticket.turn == turn);
+        let awaits_it = |hearing: &Hearing| hearing.handle.as_ref().is_some_and(|handle| handle.turn == turn);
         match self.hearing.iter().position(awaits_it) {
             Some(index) => self.finish_hearing(index, transcript, Instant::now()),
             None => self.on_early_transcript(turn, transcript),
@@ -186,7 +186,7 @@ impl Session {
         if Intent::of(transcript) == Intent::Noise {
             entry.forget();
         } else if self.settings.answer_turns {
-            self.unanswered = Some(ending.cue(Some(at)));
+            self.unanswered = Some(ending.trigger(Some(at)));
         }
     }
 }

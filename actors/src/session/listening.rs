@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::hearing::{Ending, Origin};
+use super::hearing::{Origin, TurnEnding};
 use super::history::fresh_id;
-use super::pipeline::{News, Pipeline, outlet};
+use super::pipeline::{Pipeline, StageEvent, sink};
 use super::words::{Intent, StableWords, completeness};
 use super::{Event, Session};
 use crate::asr::{Transcribe, Transcript};
 use crate::encoder::Media;
 use crate::ingest::{Completeness, PauseId, Speech, TurnEvent, Verdict};
-use crate::schedule::Standing;
+use crate::schedule::SchedulingState;
 use crate::thinker::{Message, Part, Role};
-use crate::{Failure, Priority, Ticket, TurnId};
+use crate::{Failure, Priority, RequestHandle, TurnId};
 
 pub struct Utterance {
     pub item: String,
@@ -23,7 +23,7 @@ pub struct Utterance {
     pub doubt: Option<Doubt>,
     pub words: StableWords,
     /// The transcription of its beginning, of which one runs at a time.
-    look: Option<Ticket>,
+    look: Option<RequestHandle>,
     pub guess: Option<Guess>,
 }
 
@@ -45,7 +45,7 @@ pub struct Guess {
 }
 
 pub enum Progress {
-    Running(Ticket),
+    Running(RequestHandle),
     Done(Result<Transcript, Failure>, Instant),
 }
 
@@ -55,9 +55,9 @@ impl Utterance {
     }
 
     /// The transcription of its pause, if that is still running.
-    pub fn guess_ticket(&self) -> Option<&Ticket> {
+    pub fn guess_ticket(&self) -> Option<&RequestHandle> {
         match &self.guess.as_ref()?.progress {
-            Progress::Running(ticket) => Some(ticket),
+            Progress::Running(handle) => Some(handle),
             Progress::Done(..) => None,
         }
     }
@@ -82,7 +82,7 @@ impl Session {
                 let silent_since = guess.map_or_else(|| ago(silence), |guess| guess.silent_since);
                 self.end_turn(
                     speech,
-                    Origin::Detected(Ending { at_ms, silent_since, ended: Instant::now() }),
+                    Origin::Detected(TurnEnding { at_ms, silent_since, ended: Instant::now() }),
                 );
             }
             TurnEvent::Committed(speech) => {
@@ -100,32 +100,32 @@ impl Session {
     /// `decides_turn` is whether the words settle that this is a turn, or that it is over.
     pub(super) fn transcribe(&self, speech: Speech, priority: Priority, decides_turn: bool) -> Progress {
         let request = Transcribe { speech, hints: Arc::clone(&self.settings.hints) };
-        let mut standing = Standing::new(priority, Instant::now());
-        standing.incidental = self.takes_audio() && !decides_turn;
+        let mut scheduling = SchedulingState::new(priority, Instant::now());
+        scheduling.incidental = self.takes_audio() && !decides_turn;
         match self.stages.transcribe_since(
             request,
-            standing,
-            outlet(TurnId::next(), &self.inbox, News::Heard),
+            scheduling,
+            sink(TurnId::next(), &self.inbox, StageEvent::Heard),
         ) {
-            Ok(ticket) => Progress::Running(ticket),
+            Ok(handle) => Progress::Running(handle),
             Err(failure) => Progress::Done(Err(failure), Instant::now()),
         }
     }
 
     /// A reply that is being talked over cannot wait for spare time.
     fn early_priority(&self) -> Priority {
-        if self.is_in_doubt() { Priority::Live } else { Priority::Guess }
+        if self.is_in_doubt() { Priority::Live } else { Priority::Speculative }
     }
 
     fn look_at(&mut self, speech: Speech) {
         let is_wanted = self.is_in_doubt() || self.settings.input.partial_words;
         if is_wanted
             && self.speaking.as_ref().is_none_or(|turn| turn.look.is_none())
-            && let Progress::Running(ticket) =
+            && let Progress::Running(handle) =
                 self.transcribe(speech, self.early_priority(), self.is_in_doubt())
         {
             // Without turn detection, this is the first that is known of the turn.
-            self.speaking.get_or_insert_with(|| Utterance::new(None)).look = Some(ticket);
+            self.speaking.get_or_insert_with(|| Utterance::new(None)).look = Some(handle);
         }
     }
 
@@ -143,7 +143,7 @@ impl Session {
     /// Takes a transcript of the turn so far, if that is what it is.
     pub(super) fn on_early_transcript(&mut self, of: TurnId, transcript: Result<Transcript, Failure>) {
         let Some(turn) = &mut self.speaking else { return };
-        if turn.guess_ticket().is_some_and(|ticket| ticket.turn == of)
+        if turn.guess_ticket().is_some_and(|handle| handle.turn == of)
             && let Some(guess) = &mut turn.guess
         {
             guess.progress = Progress::Done(transcript, Instant::now());
@@ -189,7 +189,7 @@ impl Session {
         };
         let Some(part) = guess.audio.clone().map(Part::Media).or(words.map(Part::Text)) else { return };
         let turn = (item.clone(), Message { role: Role::User, parts: vec![part] });
-        let reply = self.guess_reply(turn, Standing::new(Priority::Guess, guess.silent_since));
+        let reply = self.guess_reply(turn, SchedulingState::new(Priority::Speculative, guess.silent_since));
         if let Some(guess) = self.speaking.as_mut().and_then(|turn| turn.guess.as_mut()) {
             guess.reply = reply;
         }

@@ -28,22 +28,22 @@ use self::hearing::{Hearing, Origin};
 pub use self::history::fresh_id;
 use self::history::{Entry, History};
 use self::listening::Utterance;
-use self::pipeline::News;
+use self::pipeline::StageEvent;
 pub use self::protocol::{
     CallLimits, Command, Content, ContextItem, Event, Item, NewItem, Outcome, Place, Refusal, ReplyEvent,
     ReplyRequest, ReplySettings, Settings, Timings,
 };
-use self::reply::{Cue, Reply};
+use self::reply::{Reply, ResponseTrigger};
 use crate::ingest::{Ingest, Input, Report, Request, frames_in};
 use crate::thinker::Conversation;
-use crate::{Credit, Delivery, Stages, Ticket, faults};
+use crate::{Delivery, Permit, RequestHandle, Stages, faults};
 
 /// Turns that may await their transcripts before the caller's input has to wait too.
 const MOST_UNHEARD_TURNS: usize = 4;
 /// Likewise, the audio that may wait for the verdict on a pause.
 const MOST_HELD_FRAMES: usize = frames_in(10_000);
 
-type Outbox = mpsc::UnboundedSender<(Event, Credit)>;
+type Outbox = mpsc::UnboundedSender<(Event, Permit)>;
 
 /// What the caller's input may have to wait on.
 #[derive(Clone, Copy, Default)]
@@ -56,7 +56,7 @@ struct Session {
     stages: Stages,
     conversation: Option<Conversation>,
     ingest: Addr<Ingest>,
-    inbox: Recipient<Delivery<News>>,
+    inbox: Recipient<Delivery<StageEvent>>,
     outbox: Outbox,
     settings: Settings,
     history: History,
@@ -67,7 +67,7 @@ struct Session {
     hearing: Vec<Hearing>,
     backlog: watch::Sender<Backlog>,
     /// A turn that has words and no reply yet.
-    unanswered: Option<Cue>,
+    unanswered: Option<ResponseTrigger>,
     /// The item of a reply that was interrupted as it began, and is made again if no words follow.
     false_start: Option<String>,
     replies: Vec<Reply>,
@@ -84,10 +84,10 @@ impl Session {
         settings: Settings,
         limits: CallLimits,
         ingest: Addr<Ingest>,
-        inbox: Recipient<Delivery<News>>,
+        inbox: Recipient<Delivery<StageEvent>>,
         outbox: Outbox,
     ) -> Self {
-        let context = stages.fronts().thinker.as_ref().map_or(0, |front| front.limits().context);
+        let context = stages.processors().thinker.as_ref().map_or(0, |processor| processor.limits().context);
         Self {
             conversation: stages.conversation(),
             history: History::new(context, limits),
@@ -111,7 +111,7 @@ impl Session {
     }
 
     fn emit(&self, event: Event) {
-        self.outbox.send((event, Credit::default())).ok();
+        self.outbox.send((event, Permit::default())).ok();
     }
 
     /// Carries out a command, or returns what Ingest must do for it.
@@ -255,7 +255,7 @@ impl Handler<Report> for Session {
         events.into_iter().for_each(|event| self.on_turn_event(event));
         if held_frames > 0 {
             // The caller may be waiting for an answer by now, so the verdict is no longer spare-time work.
-            self.speaking.iter().filter_map(Utterance::guess_ticket).for_each(Ticket::confirm);
+            self.speaking.iter().filter_map(Utterance::guess_ticket).for_each(RequestHandle::confirm);
         }
         self.backlog.send_modify(|backlog| backlog.held_frames = held_frames);
         self.settle(context);
@@ -265,14 +265,14 @@ impl Handler<Report> for Session {
     }
 }
 
-impl Handler<Delivery<News>> for Session {
+impl Handler<Delivery<StageEvent>> for Session {
     type Result = ();
 
-    fn handle(&mut self, delivery: Delivery<News>, context: &mut Context<Self>) {
+    fn handle(&mut self, delivery: Delivery<StageEvent>, context: &mut Context<Self>) {
         faults::reach("session", "actor");
         match delivery.event {
-            News::Heard(transcript) => self.on_transcript(delivery.turn, transcript),
-            News::Thought(_) | News::Sound(_) => self.on_reply_news(delivery),
+            StageEvent::Heard(transcript) => self.on_transcript(delivery.turn, transcript),
+            StageEvent::ThinkerEvent(_) | StageEvent::TalkerEvent(_) => self.on_reply_news(delivery),
         }
         self.settle(context);
     }

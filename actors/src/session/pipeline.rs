@@ -7,30 +7,30 @@ use tokio::time::Instant;
 
 use super::ReplySettings;
 use crate::asr::Transcript;
-use crate::schedule::Standing;
-use crate::talker::{Mouth, Sound};
-use crate::thinker::{self, Conversation, Role, Think, Thought};
-use crate::{Credit, Delivery, Failure, Outlet, Stages, Ticket, TurnId};
+use crate::schedule::SchedulingState;
+use crate::talker::{SpeechStream, TalkerEvent};
+use crate::thinker::{self, Conversation, Role, Think, ThinkerEvent};
+use crate::{Delivery, Failure, OutputSink, Permit, RequestHandle, Stages, TurnId};
 
 /// Anything a stage has for a Session.
-pub enum News {
+pub enum StageEvent {
     Heard(Result<Transcript, Failure>),
-    Thought(Thought),
-    Sound(Sound),
+    ThinkerEvent(ThinkerEvent),
+    TalkerEvent(TalkerEvent),
 }
 
-impl Message for Delivery<News> {
+impl Message for Delivery<StageEvent> {
     type Result = ();
 }
 
-pub fn outlet<E: Send + 'static>(
+pub fn sink<E: Send + 'static>(
     turn: TurnId,
-    session: &Recipient<Delivery<News>>,
-    wrap: fn(E) -> News,
-) -> Outlet<E> {
+    session: &Recipient<Delivery<StageEvent>>,
+    wrap: fn(E) -> StageEvent,
+) -> OutputSink<E> {
     let session = session.clone();
-    Outlet::new(turn, move |Delivery { turn, event, credit }| {
-        session.do_send(Delivery { turn, event: wrap(event), credit })
+    OutputSink::new(turn, move |Delivery { turn, event, permit }| {
+        session.do_send(Delivery { turn, event: wrap(event), permit })
     })
 }
 
@@ -41,11 +41,11 @@ pub struct Pipeline {
     pub items: Vec<String>,
     pub first_token: Option<Instant>,
     /// What the Session has yet to take, in the order for the client. Its credit is what bounds it.
-    pub ready: VecDeque<(News, Credit)>,
+    pub ready: VecDeque<(StageEvent, Permit)>,
     /// The thinker's calls and its end, which wait for the speech before them. Absent once there is none to come.
-    behind_speech: Option<Vec<(News, Credit)>>,
-    thinking: Ticket,
-    mouth: Option<Mouth>,
+    behind_speech: Option<Vec<(StageEvent, Permit)>>,
+    thinking: RequestHandle,
+    speech_stream: Option<SpeechStream>,
 }
 
 impl Pipeline {
@@ -54,8 +54,8 @@ impl Pipeline {
         conversation: Option<Conversation>,
         history: impl Iterator<Item = (String, thinker::Message)>,
         settings: &ReplySettings,
-        standing: Standing,
-        session: &Recipient<Delivery<News>>,
+        scheduling: SchedulingState,
+        session: &Recipient<Delivery<StageEvent>>,
     ) -> Result<Self, Failure> {
         let (mut items, mut messages): (Vec<_>, Vec<_>) = history.unzip();
         if !settings.instructions.is_empty() {
@@ -64,8 +64,9 @@ impl Pipeline {
             items.remove(0);
         }
         let turn = TurnId::next();
-        let speak = |voice| stages.speak_since(voice, standing, outlet(turn, session, News::Sound));
-        let mouth = settings.voice.map(speak).transpose()?;
+        let speak =
+            |voice| stages.speak_since(voice, scheduling, sink(turn, session, StageEvent::TalkerEvent));
+        let speech_stream = settings.voice.map(speak).transpose()?;
         let &ReplySettings { sampling, max_tokens, overflow, .. } = settings;
         let request = Think {
             messages,
@@ -74,38 +75,60 @@ impl Pipeline {
             max_tokens,
             overflow,
             conversation,
-            spoken: mouth.is_some(),
+            spoken: speech_stream.is_some(),
             ..Think::default()
         };
-        let thinking = stages.think_since(request, standing, outlet(turn, session, News::Thought))?;
-        let behind_speech = mouth.is_some().then(Vec::new);
-        Ok(Self { turn, items, first_token: None, ready: VecDeque::new(), behind_speech, thinking, mouth })
+        let thinking =
+            stages.think_since(request, scheduling, sink(turn, session, StageEvent::ThinkerEvent))?;
+        let behind_speech = speech_stream.is_some().then(Vec::new);
+        Ok(Self {
+            turn,
+            items,
+            first_token: None,
+            ready: VecDeque::new(),
+            behind_speech,
+            thinking,
+            speech_stream,
+        })
     }
 
     /// Passes the thinker's text and lines on to the talker, and nothing else that it writes.
-    pub fn accept(&mut self, news: News, credit: Credit) {
-        if matches!(news, News::Thought(Thought::Text { .. } | Thought::Line(_) | Thought::Call { .. })) {
+    pub fn accept(&mut self, news: StageEvent, permit: Permit) {
+        if matches!(
+            news,
+            StageEvent::ThinkerEvent(
+                ThinkerEvent::Text { .. } | ThinkerEvent::FeedItem(_) | ThinkerEvent::Call { .. }
+            )
+        ) {
             self.first_token.get_or_insert_with(Instant::now);
         }
-        match (&news, &self.mouth, &mut self.behind_speech) {
-            (News::Thought(Thought::Text { text, .. }), Some(mouth), _) => mouth.say(text.clone()),
-            (News::Thought(Thought::Line(line)), Some(mouth), _) => return mouth.dictate(line.clone()),
-            (News::Thought(Thought::Call { .. } | Thought::Ended { .. }), Some(mouth), Some(waiting)) => {
-                if waiting.is_empty() {
-                    mouth.finish();
-                }
-                return waiting.push((news, credit));
+        match (&news, &self.speech_stream, &mut self.behind_speech) {
+            (StageEvent::ThinkerEvent(ThinkerEvent::Text { text, .. }), Some(speech_stream), _) => {
+                speech_stream.say(text.clone())
             }
-            (News::Sound(Sound::Ended), ..) => {
+            (StageEvent::ThinkerEvent(ThinkerEvent::FeedItem(line)), Some(speech_stream), _) => {
+                return speech_stream.feed(line.clone());
+            }
+            (
+                StageEvent::ThinkerEvent(ThinkerEvent::Call { .. } | ThinkerEvent::Ended { .. }),
+                Some(speech_stream),
+                Some(waiting),
+            ) => {
+                if waiting.is_empty() {
+                    speech_stream.finish();
+                }
+                return waiting.push((news, permit));
+            }
+            (StageEvent::TalkerEvent(TalkerEvent::Ended), ..) => {
                 return self.ready.extend(self.behind_speech.take().into_iter().flatten());
             }
             _ => {}
         }
-        self.ready.push_back((news, credit));
+        self.ready.push_back((news, permit));
     }
 
     pub fn confirm(&self) {
         self.thinking.confirm();
-        self.mouth.iter().for_each(|mouth| mouth.ticket.confirm());
+        self.speech_stream.iter().for_each(|speech_stream| speech_stream.handle.confirm());
     }
 }

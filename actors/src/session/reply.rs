@@ -5,24 +5,24 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::history::{Entry, History, fresh_id};
-use super::pipeline::{News, Pipeline};
+use super::pipeline::{Pipeline, StageEvent};
 use super::{Content, Event, Item, Outbox, Outcome, ReplyEvent, ReplySettings, Timings};
-use crate::talker::Sound;
-use crate::thinker::{CallPiece, Ending, Role, Thought, ToolCall, ToolChoice, Usage};
-use crate::{Credit, WIRE_RATE};
+use crate::talker::TalkerEvent;
+use crate::thinker::{FinishReason, Role, ThinkerEvent, ToolCall, ToolCallDelta, ToolChoice, Usage};
+use crate::{Permit, WIRE_RATE};
 
 /// A reply that is interrupted with less than this played has not answered its question.
 const FALSE_START: Duration = Duration::from_millis(1500);
 
 /// What calls for a reply.
 #[derive(Clone, Copy)]
-pub struct Cue {
+pub struct ResponseTrigger {
     /// The end of the caller's speech, or the time of the client's request.
     pub since: Instant,
     pub timings: Timings,
 }
 
-impl Cue {
+impl ResponseTrigger {
     pub fn now() -> Self {
         Self { since: Instant::now(), timings: Timings::default() }
     }
@@ -37,7 +37,7 @@ pub enum Source {
 pub struct Reply {
     pub id: String,
     pub settings: ReplySettings,
-    pub cue: Cue,
+    pub trigger: ResponseTrigger,
     /// Whether a detected turn started it, rather than the client.
     pub automatic: bool,
     pub aside: bool,
@@ -60,7 +60,7 @@ impl Reply {
     pub fn start(
         id: String,
         settings: ReplySettings,
-        cue: Cue,
+        trigger: ResponseTrigger,
         aside: bool,
         history: &mut History,
         outbox: Outbox,
@@ -68,7 +68,7 @@ impl Reply {
         let mut reply = Self {
             id,
             settings,
-            cue,
+            trigger,
             automatic: false,
             aside,
             context: None,
@@ -80,7 +80,7 @@ impl Reply {
             usage: Usage::default(),
             outbox,
         };
-        reply.emit(ReplyEvent::Started { spoken: reply.settings.voice.is_some() }, Credit::default());
+        reply.emit(ReplyEvent::Started { spoken: reply.settings.voice.is_some() }, Permit::default());
         // With tools, there may be no message at all.
         let tools = &reply.settings.tools;
         if tools.offered.is_empty() || tools.choice == ToolChoice::None {
@@ -91,37 +91,40 @@ impl Reply {
 
     /// Passes on all that its pipeline has ready. Returns its outcome if it has come to one.
     pub fn publish(&mut self, history: &mut History) -> Option<Outcome> {
-        while let Some((news, credit)) = self.pipeline.as_mut()?.ready.pop_front() {
+        while let Some((news, permit)) = self.pipeline.as_mut()?.ready.pop_front() {
             match news {
-                News::Thought(Thought::Started { dropped_messages }) => {
+                StageEvent::ThinkerEvent(ThinkerEvent::Started { dropped_messages }) => {
                     self.forget(dropped_messages, history)
                 }
-                News::Thought(Thought::Text { text, usage }) => {
+                StageEvent::ThinkerEvent(ThinkerEvent::Text { text, usage }) => {
                     self.usage = usage;
                     if self.settings.voice.is_none() {
-                        self.say(text, None, credit, history);
+                        self.say(text, None, permit, history);
                     }
                 }
-                News::Thought(Thought::Call { piece, usage }) => {
+                StageEvent::ThinkerEvent(ThinkerEvent::Call { piece, usage }) => {
                     self.usage = usage;
-                    self.call(piece, credit, history);
+                    self.call(piece, permit, history);
                 }
-                News::Sound(Sound::Phrase { text, duration }) => {
-                    self.say(text, Some(duration), credit, history)
+                StageEvent::TalkerEvent(TalkerEvent::Phrase { text, duration }) => {
+                    self.say(text, Some(duration), permit, history)
                 }
-                News::Sound(Sound::Audio(samples)) => self.play(samples, credit, history),
-                News::Thought(Thought::Ended { ending, usage }) => {
+                StageEvent::TalkerEvent(TalkerEvent::Audio(samples)) => self.play(samples, permit, history),
+                StageEvent::ThinkerEvent(ThinkerEvent::Ended { ending, usage }) => {
                     self.usage = usage;
-                    return Some(if ending == Ending::Length {
+                    return Some(if ending == FinishReason::Length {
                         Outcome::OutOfTokens
                     } else {
                         Outcome::Completed
                     });
                 }
-                News::Thought(Thought::Failed(failure)) | News::Sound(Sound::Failed(failure)) => {
+                StageEvent::ThinkerEvent(ThinkerEvent::Failed(failure))
+                | StageEvent::TalkerEvent(TalkerEvent::Failed(failure)) => {
                     return Some(Outcome::Failed(failure));
                 }
-                News::Thought(Thought::Line(_)) | News::Sound(Sound::Ended) | News::Heard(_) => {}
+                StageEvent::ThinkerEvent(ThinkerEvent::FeedItem(_))
+                | StageEvent::TalkerEvent(TalkerEvent::Ended)
+                | StageEvent::Heard(_) => {}
             }
         }
         None
@@ -139,8 +142,9 @@ impl Reply {
         }
         self.close(outcome == Outcome::Completed, history);
         let first_token = self.pipeline.as_ref().and_then(|pipeline| pipeline.first_token);
-        let timings = Timings { first_token: first_token.map(|at| at - self.cue.since), ..self.cue.timings };
-        self.emit(ReplyEvent::Ended { outcome, usage: self.usage, timings }, Credit::default());
+        let timings =
+            Timings { first_token: first_token.map(|at| at - self.trigger.since), ..self.trigger.timings };
+        self.emit(ReplyEvent::Ended { outcome, usage: self.usage, timings }, Permit::default());
         barely_begun && !self.has_called
     }
 
@@ -152,7 +156,7 @@ impl Reply {
         }
     }
 
-    fn say(&mut self, text: String, duration: Option<Duration>, credit: Credit, history: &mut History) {
+    fn say(&mut self, text: String, duration: Option<Duration>, permit: Permit, history: &mut History) {
         if self.open.is_none() {
             // Models put white space before a call.
             if text.trim().is_empty() {
@@ -163,10 +167,10 @@ impl Reply {
         if let (Some(duration), Some(entry)) = (duration, self.entry(history)) {
             entry.timeline.add_phrase(text.len(), duration);
         }
-        self.write(text, credit, history);
+        self.write(text, permit, history);
     }
 
-    fn play(&mut self, samples: Vec<f32>, credit: Credit, history: &mut History) {
+    fn play(&mut self, samples: Vec<f32>, permit: Permit, history: &mut History) {
         // A codec's first audio is shorter than a word.
         if self.open.is_none() {
             self.open_message(history);
@@ -174,19 +178,19 @@ impl Reply {
         self.has_begun = true;
         let duration = Duration::from_secs_f64(samples.len() as f64 / f64::from(WIRE_RATE));
         self.entry(history).into_iter().for_each(|entry| entry.timeline.add_audio(duration, Instant::now()));
-        self.cue.timings.first_audio.get_or_insert(self.cue.since.elapsed());
-        self.emit(ReplyEvent::Audio(samples), credit);
+        self.trigger.timings.first_audio.get_or_insert(self.trigger.since.elapsed());
+        self.emit(ReplyEvent::Audio(samples), permit);
     }
 
-    fn call(&mut self, piece: CallPiece, credit: Credit, history: &mut History) {
+    fn call(&mut self, piece: ToolCallDelta, permit: Permit, history: &mut History) {
         match piece {
-            CallPiece::Opened { name } => {
+            ToolCallDelta::Opened { name } => {
                 self.close(true, history);
                 let call = ToolCall { id: fresh_id("call"), name, arguments: String::new() };
                 self.open(Content::Call(call), history);
             }
-            CallPiece::Arguments(text) => self.write(text, credit, history),
-            CallPiece::Closed => {
+            ToolCallDelta::Arguments(text) => self.write(text, permit, history),
+            ToolCallDelta::Closed => {
                 self.has_called = true;
                 self.close(true, history);
             }
@@ -206,20 +210,20 @@ impl Reply {
         let behind = self.anchor.replace(item.id.clone());
         let previous = if self.aside { None } else { history.insert_output(item.clone(), behind.as_deref()) };
         self.open = Some(item.clone());
-        self.emit(ReplyEvent::Opened { item, previous }, Credit::default());
+        self.emit(ReplyEvent::Opened { item, previous }, Permit::default());
     }
 
-    fn write(&mut self, text: String, credit: Credit, history: &mut History) {
+    fn write(&mut self, text: String, permit: Permit, history: &mut History) {
         let kept = self.entry(history).map(|entry| &mut entry.item);
         kept.into_iter().chain(&mut self.open).for_each(|item| item.text_mut().push_str(&text));
         self.has_begun = true;
-        self.emit(ReplyEvent::Text(text), credit);
+        self.emit(ReplyEvent::Text(text), permit);
     }
 
     fn close(&mut self, complete: bool, history: &mut History) {
         self.entry(history).into_iter().for_each(|entry| entry.item.complete = complete);
         if let Some(item) = self.open.take() {
-            self.emit(ReplyEvent::Closed(Item { complete, ..item }), Credit::default());
+            self.emit(ReplyEvent::Closed(Item { complete, ..item }), Permit::default());
         }
     }
 
@@ -228,7 +232,7 @@ impl Reply {
         history.get(&self.open.as_ref()?.id).ok()
     }
 
-    fn emit(&self, event: ReplyEvent, credit: Credit) {
-        self.outbox.send((Event::Reply(self.id.clone(), event), credit)).ok();
+    fn emit(&self, event: ReplyEvent, permit: Permit) {
+        self.outbox.send((Event::Reply(self.id.clone(), event), permit)).ok();
     }
 }

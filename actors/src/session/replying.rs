@@ -2,11 +2,11 @@
 
 use super::hearing::Origin;
 use super::history::{Entry, fresh_id};
-use super::pipeline::{News, Pipeline};
+use super::pipeline::{Pipeline, StageEvent};
 use super::protocol::MOST_ASIDES;
-use super::reply::{Cue, Reply, Source};
+use super::reply::{Reply, ResponseTrigger, Source};
 use super::{ContextItem, NewItem, Outcome, Refusal, ReplyRequest, ReplySettings, Session, Timings};
-use crate::schedule::Standing;
+use crate::schedule::SchedulingState;
 use crate::thinker::Message;
 use crate::{Delivery, Failure, Priority};
 
@@ -32,7 +32,7 @@ impl Session {
         }
         let sources = |items: Vec<_>| items.into_iter().map(|item| self.source(item)).collect();
         let context = context.map(sources);
-        self.open_reply(id, settings, Cue::now(), aside).context = context;
+        self.open_reply(id, settings, ResponseTrigger::now(), aside).context = context;
         Ok(())
     }
 
@@ -49,12 +49,18 @@ impl Session {
         }
     }
 
-    fn open_reply(&mut self, id: String, settings: ReplySettings, cue: Cue, aside: bool) -> &mut Reply {
+    fn open_reply(
+        &mut self,
+        id: String,
+        settings: ReplySettings,
+        trigger: ResponseTrigger,
+        aside: bool,
+    ) -> &mut Reply {
         if !aside {
             self.abandon_guessed_reply();
         }
         let index = self.replies.len();
-        self.replies.push(Reply::start(id, settings, cue, aside, &mut self.history, self.outbox.clone()));
+        self.replies.push(Reply::start(id, settings, trigger, aside, &mut self.history, self.outbox.clone()));
         &mut self.replies[index]
     }
 
@@ -62,14 +68,14 @@ impl Session {
     pub(super) fn answer(&mut self, guessed: Option<Pipeline>) {
         let caller_has_floor = self.speaking.is_some() && self.settings.interruptible;
         let is_time = !self.awaits_words() && self.main_reply().is_none() && !caller_has_floor;
-        let Some(cue) = self.unanswered.take_if(|_| is_time) else { return };
-        if self.is_too_late(cue.since) {
+        let Some(trigger) = self.unanswered.take_if(|_| is_time) else { return };
+        if self.is_too_late(trigger.since) {
             return;
         }
         if let Some(item) = self.false_start.take() {
             self.history.forget_if_last(&item);
         }
-        let reply = self.open_reply(fresh_id("resp"), self.settings.reply.clone(), cue, false);
+        let reply = self.open_reply(fresh_id("resp"), self.settings.reply.clone(), trigger, false);
         (reply.automatic, reply.pipeline) = (true, guessed.inspect(Pipeline::confirm));
     }
 
@@ -101,7 +107,7 @@ impl Session {
     }
 
     fn start_pipeline(&self, reply: &Reply) -> Result<Pipeline, Failure> {
-        let standing = Standing::new(Priority::Live, reply.cue.since);
+        let scheduling = SchedulingState::new(Priority::Live, reply.trigger.since);
         let message = |source: &Source| match source {
             Source::Known(id) => self.history.find(id)?.message(),
             Source::Own(entry) => entry.message(),
@@ -118,18 +124,22 @@ impl Session {
             conversation,
             messages.into_iter(),
             &reply.settings,
-            standing,
+            scheduling,
             &self.inbox,
         )
     }
 
     /// Starts the reply that would follow if `turn` ended here, where the history before it is settled.
-    pub(super) fn guess_reply(&self, turn: (String, Message), standing: Standing) -> Option<Pipeline> {
+    pub(super) fn guess_reply(
+        &self,
+        turn: (String, Message),
+        scheduling: SchedulingState,
+    ) -> Option<Pipeline> {
         if !self.settings.answer_turns || self.main_reply().is_some() || self.awaits_words() {
             return None;
         }
         let (messages, conversation) = (self.history.messages().chain([turn]), self.conversation.clone());
-        Pipeline::start(&self.stages, conversation, messages, &self.settings.reply, standing, &self.inbox)
+        Pipeline::start(&self.stages, conversation, messages, &self.settings.reply, scheduling, &self.inbox)
             .ok()
     }
 
@@ -139,12 +149,12 @@ impl Session {
         }
     }
 
-    pub(super) fn on_reply_news(&mut self, Delivery { turn, event, credit }: Delivery<News>) {
+    pub(super) fn on_reply_news(&mut self, Delivery { turn, event, permit }: Delivery<StageEvent>) {
         let guessed = self.speaking.as_mut().and_then(|turn| turn.guess.as_mut()?.reply.as_mut());
         let mut pipelines =
             self.replies.iter_mut().filter_map(|reply| reply.pipeline.as_mut()).chain(guessed);
         if let Some(pipeline) = pipelines.find(|pipeline| pipeline.turn == turn) {
-            pipeline.accept(event, credit);
+            pipeline.accept(event, permit);
         }
     }
 
@@ -156,14 +166,14 @@ impl Session {
                 self.hearing.retain(|hearing| hearing.item != entry.item.id);
             }
         }
-        let (cue, item) = (reply.cue, reply.open.as_ref().map(|item| item.id.clone()));
+        let (trigger, item) = (reply.trigger, reply.open.as_ref().map(|item| item.id.clone()));
         // It may have been only a long noise, so the question still stands.
         let is_usual =
             self.settings.answer_turns && reply.context.is_none() && reply.settings == self.settings.reply;
         let may_resume = (reply.automatic || is_usual) && outcome == Outcome::Interrupted;
         if reply.end(outcome, &mut self.history) && may_resume {
-            let timings = Timings { first_audio: None, ..cue.timings };
-            (self.unanswered, self.false_start) = (Some(Cue { timings, ..cue }), item);
+            let timings = Timings { first_audio: None, ..trigger.timings };
+            (self.unanswered, self.false_start) = (Some(ResponseTrigger { timings, ..trigger }), item);
         }
     }
 }

@@ -9,13 +9,13 @@ use std::time::Duration;
 use crate::Failure;
 
 /// The talker's host half.
-pub trait TalkerFront: Send + Sync {
+pub trait PhraseProcessor: Send + Sync {
     /// At least one. A [`VoiceId`] is a place in this list, and is checked before it reaches the other methods.
     fn voices(&self) -> &[Voice];
-    fn limits(&self, voice: VoiceId) -> TalkerLimits;
+    fn limits(&self, voice: VoiceId) -> PhraseLimits;
     fn phraser(&self, voice: VoiceId) -> Box<dyn Phraser>;
     /// Settles how a phrase will sound, and so how long it is. Any randomness comes from `seed`.
-    fn prepare(&self, spoken: &str, voice: &VoiceSettings, seed: u64) -> Result<Score, Failure>;
+    fn prepare(&self, spoken: &str, voice: &VoiceSettings, seed: u64) -> Result<PreparedPhrase, Failure>;
 }
 
 /// Cuts one reply into phrases as its text comes in.
@@ -25,7 +25,7 @@ pub trait Phraser {
 }
 
 /// The talker's device half. One step may mix voices.
-pub trait TalkerModel {
+pub trait PhraseModel {
     /// The samples of each chunk. They must not depend on its batch mates, nor on how its score is cut.
     fn render(&mut self, chunks: &[Chunk]) -> Result<Vec<Vec<f32>>, Failure>;
 }
@@ -43,7 +43,7 @@ pub struct Voice {
 pub struct VoiceId(pub usize);
 
 #[derive(Clone, Copy, Debug)]
-pub struct TalkerLimits {
+pub struct PhraseLimits {
     pub max_batch: usize,
     pub sample_rate: u32,
     pub frame_samples: usize,
@@ -51,7 +51,7 @@ pub struct TalkerLimits {
     pub step_frames: usize,
 }
 
-impl TalkerLimits {
+impl PhraseLimits {
     pub(crate) fn duration_of(&self, frames: usize) -> Duration {
         Duration::from_secs_f64((frames * self.frame_samples) as f64 / f64::from(self.sample_rate))
     }
@@ -93,7 +93,7 @@ pub struct Phrase {
 
 /// A phrase that is ready to render. Its chunks are rendered in order.
 #[derive(Clone)]
-pub struct Score {
+pub struct PreparedPhrase {
     /// The Talker lowers this if it is far too many for the text.
     pub frames: usize,
     /// Whatever the model's two halves pass between them.
@@ -101,6 +101,6 @@ pub struct Score {
 }
 
 pub struct Chunk {
-    pub score: Score,
+    pub score: PreparedPhrase,
     pub frames: Range<usize>,
 }

@@ -1,13 +1,13 @@
 //! The Talker actor: text in as it is written, audio out as it is needed.
 //!
 //! A live reply stays a little ahead of its player, and tells the thinker when the text will run out. How text
-//! becomes audio is up to a [`Manner`]: phrase by phrase, or a token for each frame of a codec.
+//! becomes audio is up to a [`Strategy`]: phrase by phrase, or a token for each frame of a codec.
 
 mod codec;
 mod contract;
-mod mouth;
 mod phrases;
 mod playback;
+mod speech_stream;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -19,23 +19,24 @@ use tokio::time::Instant;
 
 pub(crate) use self::codec::Codec;
 pub use self::codec::contract::{
-    CodecFront, CodecLimits, CodecModel, Cue, Prefill, Sieve, Spoken, Stride, Text,
+    CodecLimits, CodecModel, CodecProcessor, Prefill, Spoken, Stride, TalkerPrefill, Text, TextFilter,
 };
 pub use self::contract::{
-    Chunk, Phrase, Phraser, Score, TalkerFront, TalkerLimits, TalkerModel, Voice, VoiceId, VoiceSettings,
+    Chunk, Phrase, PhraseLimits, PhraseModel, PhraseProcessor, Phraser, PreparedPhrase, Voice, VoiceId,
+    VoiceSettings,
 };
-pub use self::mouth::{Directions, Line, Mouth, Sound};
-use self::mouth::{Said, Say};
 pub(crate) use self::phrases::Phrases;
 use self::playback::{Output, Playback};
+pub use self::speech_stream::{Directions, FeedItem, SpeechStream, TalkerEvent};
+use self::speech_stream::{Said, Say};
 use crate::device::{Batch, Lane, Stepped};
-use crate::flow::{Allowance, Control};
-use crate::schedule::{Standing, Urgency};
+use crate::flow::{Backpressure, Control};
+use crate::schedule::{SchedulingState, Urgency};
 use crate::stages::{Submit, submit};
 use crate::supervision::supervise;
 use crate::thinker::Demand;
 use crate::turn::contain;
-use crate::{Failure, Models, Outlet, TurnId, WIRE_RATE};
+use crate::{Failure, Models, OutputSink, TurnId, WIRE_RATE};
 
 /// Audio that may be on its way to one client.
 const UNREAD_SAMPLES: usize = 4 * WIRE_RATE as usize;
@@ -43,7 +44,8 @@ const UNREAD_SAMPLES: usize = 4 * WIRE_RATE as usize;
 const SPEEDS: RangeInclusive<f32> = 0.1..=10.0;
 
 /// Opens a stream in a Talker of either manner.
-pub(crate) type Door = Arc<dyn Fn(VoiceSettings, Standing, Outlet<Sound>) -> Mouth + Send + Sync>;
+pub(crate) type SpeechStreamFactory =
+    Arc<dyn Fn(VoiceSettings, SchedulingState, OutputSink<TalkerEvent>) -> SpeechStream + Send + Sync>;
 
 /// One reply being spoken.
 pub(crate) trait Stream: Unpin {
@@ -59,10 +61,10 @@ pub(crate) trait Stream: Unpin {
     fn demand(&self, now: Instant) -> Option<Demand>;
 }
 
-type Streams<M> = BTreeMap<TurnId, <M as Manner>::Stream>;
+type Streams<M> = BTreeMap<TurnId, <M as Strategy>::Stream>;
 
 /// How one kind of model is fed and batched.
-pub(crate) trait Manner: Sized + Unpin + 'static {
+pub(crate) trait Strategy: Sized + Unpin + 'static {
     type Stream: Stream;
     type Plan: Batch;
     type Done: Send;
@@ -79,8 +81,8 @@ pub(crate) trait Manner: Sized + Unpin + 'static {
     fn clear(&mut self);
 }
 
-pub(crate) struct Talker<M: Manner> {
-    manner: M,
+pub(crate) struct Talker<M: Strategy> {
+    strategy: M,
     lane: Lane,
     thinker: Option<Recipient<Demand>>,
     streams: Streams<M>,
@@ -90,26 +92,26 @@ pub(crate) struct Talker<M: Manner> {
 
 /// Starts the actor on the current arbiter.
 pub(crate) fn start(
-    manner: impl Manner,
+    strategy: impl Strategy,
     lane: Lane,
     thinker: Option<Recipient<Demand>>,
     overruns: &Arc<AtomicU64>,
-) -> Door {
+) -> SpeechStreamFactory {
     let talker = supervise(|_| Talker {
-        manner,
+        strategy,
         lane,
         thinker,
         streams: BTreeMap::new(),
         alarm: SpawnHandle::default(),
         overruns: Arc::clone(overruns),
     });
-    Arc::new(move |voice, standing, outlet| Mouth {
-        ticket: submit(&talker, voice, standing, outlet),
+    Arc::new(move |voice, scheduling, sink| SpeechStream {
+        handle: submit(&talker, voice, scheduling, sink),
         talker: talker.clone().recipient(),
     })
 }
 
-impl<M: Manner> Talker<M> {
+impl<M: Strategy> Talker<M> {
     /// Changes a stream, if it is still there, and deals with what follows from that.
     fn update(&mut self, turn: TurnId, change: impl FnOnce(&mut M::Stream)) {
         let Some(stream) = self.streams.get_mut(&turn) else { return };
@@ -126,7 +128,7 @@ impl<M: Manner> Talker<M> {
 
     fn fail(&mut self, turn: TurnId, failure: Failure) {
         if let Some(mut stream) = self.streams.remove(&turn) {
-            stream.playback().outlet.send(Sound::Failed(failure));
+            stream.playback().sink.send(TalkerEvent::Failed(failure));
         }
     }
 
@@ -141,7 +143,7 @@ impl<M: Manner> Talker<M> {
         if !self.lane.reclaim() {
             return;
         }
-        match self.manner.plan(&self.streams, now) {
+        match self.strategy.plan(&self.streams, now) {
             Some((urgency, plan)) => self.lane.offer(urgency, plan, context.address().recipient(), M::step),
             None => self.lane.rest(),
         }
@@ -153,38 +155,38 @@ impl<M: Manner> Talker<M> {
     }
 }
 
-impl<M: Manner> Actor for Talker<M> {
+impl<M: Strategy> Actor for Talker<M> {
     type Context = Context<Self>;
 }
 
-impl<M: Manner> Supervised for Talker<M> {
+impl<M: Strategy> Supervised for Talker<M> {
     fn restarting(&mut self, context: &mut Context<Self>) {
         self.streams.clear();
-        self.manner.clear();
+        self.strategy.clear();
         self.replan(context);
     }
 }
 
-impl<M: Manner> Handler<Submit<VoiceSettings, Sound>> for Talker<M> {
+impl<M: Strategy> Handler<Submit<VoiceSettings, TalkerEvent>> for Talker<M> {
     type Result = ();
 
-    fn handle(&mut self, message: Submit<VoiceSettings, Sound>, context: &mut Context<Self>) {
-        let Submit { request: voice, standing, outlet } = message;
+    fn handle(&mut self, message: Submit<VoiceSettings, TalkerEvent>, context: &mut Context<Self>) {
+        let Submit { request: voice, scheduling, sink } = message;
         if !SPEEDS.contains(&voice.speed) {
             let reason = format!("the speed must be from {} to {}", SPEEDS.start(), SPEEDS.end());
-            return outlet.send(Sound::Failed(Failure::Invalid(reason)));
+            return sink.send(TalkerEvent::Failed(Failure::Invalid(reason)));
         }
-        let Some(output) = self.manner.output(voice.voice) else {
-            return outlet.send(Sound::Failed(Failure::Invalid("there is no such voice".into())));
+        let Some(output) = self.strategy.output(voice.voice) else {
+            return sink.send(TalkerEvent::Failed(Failure::Invalid("there is no such voice".into())));
         };
-        let allowance = Allowance::new(UNREAD_SAMPLES, context.address().recipient());
-        if let Some(playback) = Playback::open(outlet, standing, allowance, output, self.lane.meters()) {
-            self.streams.insert(playback.outlet.turn, self.manner.open(voice, playback));
+        let backpressure = Backpressure::new(UNREAD_SAMPLES, context.address().recipient());
+        if let Some(playback) = Playback::open(sink, scheduling, backpressure, output, self.lane.metrics()) {
+            self.streams.insert(playback.sink.turn, self.strategy.open(voice, playback));
         }
     }
 }
 
-impl<M: Manner> Handler<Say> for Talker<M> {
+impl<M: Strategy> Handler<Say> for Talker<M> {
     type Result = ();
 
     fn handle(&mut self, Say(turn, said): Say, context: &mut Context<Self>) {
@@ -197,7 +199,7 @@ impl<M: Manner> Handler<Say> for Talker<M> {
     }
 }
 
-impl<M: Manner> Handler<Control> for Talker<M> {
+impl<M: Strategy> Handler<Control> for Talker<M> {
     type Result = ();
 
     fn handle(&mut self, control: Control, context: &mut Context<Self>) {
@@ -210,7 +212,7 @@ impl<M: Manner> Handler<Control> for Talker<M> {
     }
 }
 
-impl<M: Manner> Handler<Stepped<M::Plan, M::Done>> for Talker<M> {
+impl<M: Strategy> Handler<Stepped<M::Plan, M::Done>> for Talker<M> {
     type Result = ();
 
     fn handle(
@@ -220,7 +222,7 @@ impl<M: Manner> Handler<Stepped<M::Plan, M::Done>> for Talker<M> {
     ) {
         self.lane.acknowledge();
         for stream in self.streams.values_mut() {
-            stream.playback().standing.note_step(urgency, Instant::now());
+            stream.playback().scheduling.note_step(urgency, Instant::now());
         }
         M::accept(self, plan, result);
         self.replan(context);

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Sound;
-use crate::flow::Allowance;
-use crate::meters::Meters;
+use super::TalkerEvent;
+use crate::flow::Backpressure;
+use crate::metrics::Metrics;
 use crate::player::Player;
-use crate::schedule::{Standing, Urgency};
+use crate::schedule::{SchedulingState, Urgency};
 use crate::thinker::Demand;
-use crate::{Failure, Outlet, Priority, Resampler, WIRE_RATE};
+use crate::{Failure, OutputSink, Priority, Resampler, WIRE_RATE};
 
 /// A live reply asks for steps while it is less than this far ahead of its playback.
 pub const LEAD: Duration = Duration::from_secs(2);
@@ -25,54 +25,54 @@ pub struct Output {
 }
 
 pub struct Playback {
-    pub outlet: Outlet<Sound>,
-    pub standing: Standing,
+    pub sink: OutputSink<TalkerEvent>,
+    pub scheduling: SchedulingState,
     /// The audio sent so far.
     pub sent: Duration,
     output: Output,
-    allowance: Allowance,
+    backpressure: Backpressure,
     resampler: Resampler,
     player: Player,
     /// Whether the last audio used up its credit, so that a gap after it is the client's own doing.
     was_unread: bool,
-    meters: Arc<Meters>,
+    metrics: Arc<Metrics>,
 }
 
 impl Playback {
-    /// Tells `outlet` if it fails.
+    /// Tells `sink` if it fails.
     pub fn open(
-        outlet: Outlet<Sound>,
-        standing: Standing,
-        allowance: Allowance,
+        sink: OutputSink<TalkerEvent>,
+        scheduling: SchedulingState,
+        backpressure: Backpressure,
         output: Output,
-        meters: &Arc<Meters>,
+        metrics: &Arc<Metrics>,
     ) -> Option<Self> {
         let resampler = Resampler::new(output.sample_rate, WIRE_RATE);
-        let report = |error| outlet.send(Sound::Failed(Failure::Internal(format!("{error}"))));
+        let report = |error| sink.send(TalkerEvent::Failed(Failure::Internal(format!("{error}"))));
         let resampler = resampler.map_err(report).ok()?;
         Some(Self {
-            outlet,
-            standing,
+            sink,
+            scheduling,
             sent: Duration::ZERO,
             output,
-            allowance,
+            backpressure,
             resampler,
             player: Player::default(),
             was_unread: false,
-            meters: Arc::clone(meters),
+            metrics: Arc::clone(metrics),
         })
     }
 
     /// What a guess had ready starts to play now.
     pub fn confirm(&mut self, now: Instant) {
-        let was = std::mem::replace(&mut self.standing.priority, Priority::Live);
-        if was == Priority::Guess && !self.sent.is_zero() {
+        let was = std::mem::replace(&mut self.scheduling.priority, Priority::Live);
+        if was == Priority::Speculative && !self.sent.is_zero() {
             self.player.queue(self.sent, now);
         }
     }
 
     pub fn urgency(&self) -> Urgency {
-        self.player.until().map_or(self.standing.urgency(), Urgency::Playback)
+        self.player.until().map_or(self.scheduling.urgency(), Urgency::Playback)
     }
 
     /// When its player will have only `left` in hand. Absent while nothing plays.
@@ -86,12 +86,13 @@ impl Playback {
     }
 
     pub fn is_unread(&self) -> bool {
-        !self.allowance.is_open()
+        !self.backpressure.is_open()
     }
 
     /// A guess stops after its beginning, and any stream when its client stops reading.
     fn is_held_up(&self) -> bool {
-        self.is_unread() || (self.standing.priority == Priority::Guess && self.sent > self.output.guessed)
+        self.is_unread()
+            || (self.scheduling.priority == Priority::Speculative && self.sent > self.output.guessed)
     }
 
     pub fn duration_of(&self, samples: usize) -> Duration {
@@ -103,11 +104,11 @@ impl Playback {
         let (duration, samples) = (self.duration_of(samples.len()), self.resampler.push(samples));
         self.send_audio(samples);
         self.sent += duration;
-        self.standing.served = now;
-        if self.standing.priority == Priority::Live && !duration.is_zero() {
+        self.scheduling.served = now;
+        if self.scheduling.priority == Priority::Live && !duration.is_zero() {
             if let Some(ran_dry) = self.player.until().filter(|&until| until < now && !self.was_unread) {
-                self.meters.stalls.inc();
-                self.meters.stall_seconds.inc_by((now - ran_dry).as_secs_f64());
+                self.metrics.stalls.inc();
+                self.metrics.stall_seconds.inc_by((now - ran_dry).as_secs_f64());
             }
             self.player.queue(duration, now);
         }
@@ -117,22 +118,23 @@ impl Playback {
     pub fn end(&mut self) {
         let tail = self.resampler.finish();
         self.send_audio(tail);
-        self.outlet.send(Sound::Ended);
+        self.sink.send(TalkerEvent::Ended);
     }
 
     /// How soon more text is needed, with `unspoken` in hand.
     pub fn demand(&self, unspoken: Duration, now: Instant) -> Demand {
         // A guess's audio is still to be played. An upload has no player, so only its talker paces its text.
-        let unplayed = if self.standing.priority == Priority::Guess { self.sent } else { Duration::ZERO };
+        let unplayed =
+            if self.scheduling.priority == Priority::Speculative { self.sent } else { Duration::ZERO };
         let runs_out = self.player.free_at(now) + unplayed + unspoken;
         let (playing, held_up) = (self.player.until().is_some(), self.is_held_up());
-        Demand { turn: self.outlet.turn, runs_out, unspoken, playing, held_up }
+        Demand { turn: self.sink.turn, runs_out, unspoken, playing, held_up }
     }
 
     fn send_audio(&self, samples: Vec<f32>) {
         if !samples.is_empty() {
-            let credit = self.allowance.spend(samples.len());
-            self.outlet.send_with(Sound::Audio(samples), credit);
+            let permit = self.backpressure.spend(samples.len());
+            self.sink.send_with(TalkerEvent::Audio(samples), permit);
         }
     }
 }

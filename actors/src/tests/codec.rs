@@ -6,9 +6,9 @@ use super::harness::*;
 use super::simulated::Kind;
 use super::simulated_omni::{BUDGET_PER_WORD, FIRST_FRAME_SAMPLES, FRAMES_PER_WORD};
 use crate::session::Outcome;
-use crate::talker::{CodecLimits, Sound, VoiceSettings};
+use crate::talker::{CodecLimits, TalkerEvent, VoiceSettings};
 use crate::thinker::ThinkerLimits;
-use crate::{Failure, Outlet, Priority};
+use crate::{Failure, OutputSink, Priority};
 
 fn greedy() -> VoiceSettings {
     VoiceSettings { greedy: true, ..VoiceSettings::default() }
@@ -50,17 +50,17 @@ fn late_text_is_waited_for_and_changes_nothing() {
         let at_once = server.speak(text, greedy()).await.unwrap();
         assert_eq!(server.log.strides.borrow().concat(), [1, 2, 4, 8, 8]);
 
-        let (outlet, mut sounds) = Outlet::channel();
-        let mouth = server.stages.speak(greedy(), Priority::Live, outlet).unwrap();
+        let (sink, mut sounds) = OutputSink::channel();
+        let speech_stream = server.stages.speak(greedy(), Priority::Live, sink).unwrap();
         for piece in ["on", "e tw", "o", " three fo", "ur five "] {
-            mouth.say(piece.into());
+            speech_stream.say(piece.into());
             sleep(ms(1000)).await;
         }
         assert_eq!(server.log.dictated.borrow()[1].join(" ") + " ", text);
-        mouth.finish();
+        speech_stream.finish();
         let mut late = Vec::new();
         while let Some(delivery) = sounds.recv().await {
-            if let Sound::Audio(samples) = delivery.event {
+            if let TalkerEvent::Audio(samples) = delivery.event {
                 late.extend(samples);
             }
         }
@@ -73,13 +73,13 @@ fn long_text_is_cut_after_sentences_or_else_words_and_none_is_lost() {
     simulate(async {
         let (server, text) =
             (Server::omni(LIMITS, CODEC, |_| {}), "one two three. ".repeat(50) + &"on ".repeat(300));
-        let (outlet, mut sounds) = Outlet::channel();
-        let (mouth, mut captions) =
-            (server.stages.speak(greedy(), Priority::Live, outlet).unwrap(), String::new());
-        text.chars().for_each(|character| mouth.say(character.into()));
-        mouth.finish();
+        let (sink, mut sounds) = OutputSink::channel();
+        let (speech_stream, mut captions) =
+            (server.stages.speak(greedy(), Priority::Live, sink).unwrap(), String::new());
+        text.chars().for_each(|character| speech_stream.say(character.into()));
+        speech_stream.finish();
         while let Some(delivery) = sounds.recv().await {
-            if let Sound::Phrase { text, .. } = delivery.event {
+            if let TalkerEvent::Phrase { text, .. } = delivery.event {
                 captions += &text;
             }
         }
@@ -139,9 +139,9 @@ fn uploads_leave_slots_for_calls_and_one_that_is_not_read_gives_way() {
     simulate(async {
         let (server, start) =
             (Server::omni(LIMITS, CodecLimits { slots: 2, ..CODEC }, |_| {}), Instant::now());
-        let (outlet, mut unread) = Outlet::channel();
-        let mouth = server.stages.speak(greedy(), Priority::Upload, outlet).unwrap();
-        mouth.say("word ".repeat(100));
+        let (sink, mut unread) = OutputSink::channel();
+        let speech_stream = server.stages.speak(greedy(), Priority::Upload, sink).unwrap();
+        speech_stream.say("word ".repeat(100));
         sleep(ms(1000)).await;
         let waiting = actix::spawn(server.speak("hello", greedy()));
         let reply = call(&server, "what".into()).await.await;
@@ -150,7 +150,7 @@ fn uploads_leave_slots_for_calls_and_one_that_is_not_read_gives_way() {
         assert_eq!(waiting.await.unwrap().unwrap().len(), samples_in(FRAMES_PER_WORD));
         assert!((ms(10_000)..ms(11_000)).contains(&start.elapsed()));
         let last = std::iter::from_fn(|| unread.try_recv().ok()).last().unwrap();
-        assert!(matches!(last.event, Sound::Failed(Failure::Invalid(_))));
+        assert!(matches!(last.event, TalkerEvent::Failed(Failure::Invalid(_))));
     });
 }
 

@@ -4,9 +4,9 @@ use super::harness::*;
 use super::simulated::{FIXED_LENGTH_CONTEXT, Kind, PHRASE_WORDS};
 use super::simulated_omni::CURT_SEED;
 use crate::session::{Command, Event, Outcome};
-use crate::talker::{Line, VoiceSettings};
-use crate::thinker::{Think, ThinkerLimits, Thought, Tool, Tools};
-use crate::{Failure, Outlet, Priority};
+use crate::talker::{FeedItem, VoiceSettings};
+use crate::thinker::{Think, ThinkerEvent, ThinkerLimits, Tool, Tools};
+use crate::{Failure, OutputSink, Priority};
 
 fn omni() -> Server {
     Server::omni(LIMITS, CODEC, |_| {})
@@ -61,18 +61,24 @@ fn a_call_is_not_spoken_and_the_words_before_it_are() {
 #[test]
 fn a_stop_string_is_not_dictated() {
     simulate(async {
-        let (server, whole, (outlet, mut thoughts)) = (omni(), answer("what"), Outlet::channel());
+        let (server, whole, (sink, mut thoughts)) = (omni(), answer("what"), OutputSink::channel());
         let stop = whole.split_inclusive(' ').skip(4).take(2).collect();
         let think = Think { stop: vec![stop], spoken: true, ..request("what") };
-        let (_ticket, mut lines) = (server.stages.think(think, Priority::Upload, outlet), Vec::new());
+        let (_handle, mut lines) = (server.stages.think(think, Priority::Upload, sink), Vec::new());
         while let Some(delivery) = thoughts.recv().await {
-            if let Thought::Line(line) = delivery.event {
+            if let ThinkerEvent::FeedItem(line) = delivery.event {
                 lines.push(line);
             }
         }
         assert!(matches!(
             lines[..],
-            [Line::Cue(_), Line::Token(_), Line::Token(_), Line::Token(_), Line::Token(_)]
+            [
+                FeedItem::TalkerPrefill(_),
+                FeedItem::Token(_),
+                FeedItem::Token(_),
+                FeedItem::Token(_),
+                FeedItem::Token(_)
+            ]
         ));
     });
 }

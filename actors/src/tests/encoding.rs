@@ -79,7 +79,7 @@ fn a_long_encoding_holds_up_neither_text_nor_a_callers_audio() {
 fn a_cancelled_requests_finished_windows_serve_the_next() {
     simulate(async {
         let (server, second) = (omni(), "what time is it what time is ");
-        let dropped = server.think(showing([audio(second)]), Priority::Guess);
+        let dropped = server.think(showing([audio(second)]), Priority::Speculative);
         tokio::time::sleep(ms(5)).await;
         drop(dropped);
         tokio::time::sleep(ms(50)).await;

@@ -138,18 +138,18 @@ fn a_missing_stage_fails_only_what_needs_it() {
         let lacks_stage = |outcome: &Outcome| matches!(outcome, Outcome::Failed(Failure::NoStage(_)));
         let question = [speech("time"), silence(1000)];
 
-        let server = Server::start_with(LIMITS, |fronts| fronts.asr = None);
+        let server = Server::start_with(LIMITS, |processors| processors.asr = None);
         let mut caller = server.call(settings());
         caller.stream(&question).await;
         assert!(matches!(caller.transcripts()[..], [Err(Failure::NoStage(_))]));
         assert_eq!(caller.converse("hello").await, answer("hello"));
 
-        let mut caller = Server::start_with(LIMITS, |fronts| fronts.thinker = None).call(settings());
+        let mut caller = Server::start_with(LIMITS, |processors| processors.thinker = None).call(settings());
         caller.stream(&question).await;
         assert_eq!(caller.transcripts(), [Ok("time")]);
         assert!(matches!(&caller.outcomes()[..], [only] if lacks_stage(only)));
 
-        let mut caller = Server::start_with(LIMITS, |fronts| fronts.talker = None).call(settings());
+        let mut caller = Server::start_with(LIMITS, |processors| processors.talker = None).call(settings());
         caller.stream(&question).await;
         caller.reply.voice = None;
         caller.converse("hello").await;

@@ -13,10 +13,11 @@ use super::simulated_omni;
 use crate::asr::Transcribe;
 use crate::ingest::{InputSettings, Speech, TurnRules};
 use crate::session::{CallLimits, ReplySettings, Settings};
-use crate::talker::{CodecLimits, Sound, VoiceSettings};
-use crate::thinker::{Message, Overflow, Role, Sampling, Think, ThinkerLimits, Thought, Usage};
+use crate::talker::{CodecLimits, TalkerEvent, VoiceSettings};
+use crate::thinker::{Message, Overflow, Role, Sampling, Think, ThinkerEvent, ThinkerLimits, Usage};
 use crate::{
-    Call, Delivery, Device, Failure, Fronts, Outlet, Priority, SPEECH_RATE, Stages, Ticket, WIRE_RATE,
+    Call, Delivery, Device, Failure, OutputSink, Priority, Processors, RequestHandle, SPEECH_RATE, Stages,
+    WIRE_RATE,
 };
 
 pub const LIMITS: ThinkerLimits =
@@ -118,7 +119,7 @@ pub fn silence(milliseconds: usize) -> Vec<u8> {
 /// The client's end of one request to a stage.
 pub struct Pending<E> {
     events: UnboundedReceiver<Delivery<E>>,
-    _ticket: Ticket,
+    _handle: RequestHandle,
 }
 
 async fn next<E>(events: &mut UnboundedReceiver<Delivery<E>>) -> E {
@@ -129,16 +130,16 @@ async fn next<E>(events: &mut UnboundedReceiver<Delivery<E>>) -> E {
         .event
 }
 
-impl Pending<Thought> {
+impl Pending<ThinkerEvent> {
     pub async fn finish(mut self) -> Result<(String, Usage), Failure> {
         let mut reply = String::new();
         loop {
             match next(&mut self.events).await {
-                Thought::Started { .. } | Thought::Line(_) => {}
-                Thought::Call { piece, .. } => reply += &format!("[{piece:?}]"),
-                Thought::Text { text, .. } => reply += &text,
-                Thought::Ended { usage, .. } => return Ok((reply, usage)),
-                Thought::Failed(failure) => return Err(failure),
+                ThinkerEvent::Started { .. } | ThinkerEvent::FeedItem(_) => {}
+                ThinkerEvent::Call { piece, .. } => reply += &format!("[{piece:?}]"),
+                ThinkerEvent::Text { text, .. } => reply += &text,
+                ThinkerEvent::Ended { usage, .. } => return Ok((reply, usage)),
+                ThinkerEvent::Failed(failure) => return Err(failure),
             }
         }
     }
@@ -158,23 +159,27 @@ impl Server {
         Self::start_with(limits, |_| {})
     }
 
-    pub fn start_with(limits: ThinkerLimits, change: impl FnOnce(&mut Fronts)) -> Self {
+    pub fn start_with(limits: ThinkerLimits, change: impl FnOnce(&mut Processors)) -> Self {
         Self::assemble(limits, None, change)
     }
 
     /// With an encoder, and the codec as its talker.
-    pub fn omni(limits: ThinkerLimits, codec: CodecLimits, change: impl FnOnce(&mut Fronts)) -> Self {
+    pub fn omni(limits: ThinkerLimits, codec: CodecLimits, change: impl FnOnce(&mut Processors)) -> Self {
         Self::assemble(limits, Some(codec), change)
     }
 
-    fn assemble(limits: ThinkerLimits, codec: Option<CodecLimits>, change: impl FnOnce(&mut Fronts)) -> Self {
+    fn assemble(
+        limits: ThinkerLimits,
+        codec: Option<CodecLimits>,
+        change: impl FnOnce(&mut Processors),
+    ) -> Self {
         let (log, vocabulary) = Default::default();
-        let (mut models, mut fronts) = simulated::stages(limits, &vocabulary, &log);
+        let (mut models, mut processors) = simulated::stages(limits, &vocabulary, &log);
         if let Some(codec) = codec {
-            simulated_omni::add(&mut models, &mut fronts, codec, &vocabulary, &log);
+            simulated_omni::add(&mut models, &mut processors, codec, &vocabulary, &log);
         }
-        change(&mut fronts);
-        Self { stages: Stages::start(Device::simulated(models, STEP), fronts), log }
+        change(&mut processors);
+        Self { stages: Stages::start(Device::simulated(models, STEP), processors), log }
     }
 
     pub fn call(&self, settings: Settings) -> Caller {
@@ -184,9 +189,9 @@ impl Server {
         Caller { call, reply, events: Vec::new() }
     }
 
-    pub fn think(&self, request: Think, priority: Priority) -> Pending<Thought> {
-        let (outlet, events) = Outlet::channel();
-        Pending { events, _ticket: self.stages.think(request, priority, outlet).unwrap() }
+    pub fn think(&self, request: Think, priority: Priority) -> Pending<ThinkerEvent> {
+        let (sink, events) = OutputSink::channel();
+        Pending { events, _handle: self.stages.think(request, priority, sink).unwrap() }
     }
 
     pub fn transcribe(&self, words: &str) -> impl Future<Output = Result<String, Failure>> + use<> {
@@ -198,12 +203,11 @@ impl Server {
         priority: Priority,
         words: &str,
     ) -> impl Future<Output = Result<String, Failure>> + use<> {
-        let (speech, (outlet, mut events)) =
-            (Speech::detect(samples(words, SPEECH_RATE), &mut Loudness), Outlet::channel());
-        let ticket =
-            self.stages.transcribe(Transcribe { speech, hints: Default::default() }, priority, outlet);
+        let (speech, (sink, mut events)) =
+            (Speech::detect(samples(words, SPEECH_RATE), &mut Loudness), OutputSink::channel());
+        let handle = self.stages.transcribe(Transcribe { speech, hints: Default::default() }, priority, sink);
         async move {
-            let _ticket = ticket?;
+            let _handle = handle?;
             Ok(next(&mut events).await?.text)
         }
     }
@@ -213,19 +217,19 @@ impl Server {
         text: &str,
         voice: VoiceSettings,
     ) -> impl Future<Output = Result<Vec<f32>, Failure>> + use<> {
-        let (outlet, mut events) = Outlet::channel();
-        let mouth = self.stages.speak(voice, Priority::Upload, outlet).inspect(|mouth| {
-            mouth.say(text.into());
-            mouth.finish();
+        let (sink, mut events) = OutputSink::channel();
+        let speech_stream = self.stages.speak(voice, Priority::Upload, sink).inspect(|speech_stream| {
+            speech_stream.say(text.into());
+            speech_stream.finish();
         });
         async move {
-            let (_mouth, mut audio) = (mouth?, Vec::new());
+            let (_mouth, mut audio) = (speech_stream?, Vec::new());
             loop {
                 match next(&mut events).await {
-                    Sound::Phrase { .. } => {}
-                    Sound::Audio(samples) => audio.extend(samples),
-                    Sound::Ended => return Ok(audio),
-                    Sound::Failed(failure) => return Err(failure),
+                    TalkerEvent::Phrase { .. } => {}
+                    TalkerEvent::Audio(samples) => audio.extend(samples),
+                    TalkerEvent::Ended => return Ok(audio),
+                    TalkerEvent::Failed(failure) => return Err(failure),
                 }
             }
         }

@@ -10,7 +10,7 @@ use crate::session::{Command, Event, NewItem, Outcome, Place, ReplyEvent, Settin
 use crate::thinker::{Part, ThinkerLimits};
 
 fn omni(has_recogniser: bool) -> Server {
-    Server::omni(LIMITS, CODEC, |fronts| _ = fronts.asr.take_if(|_| !has_recogniser))
+    Server::omni(LIMITS, CODEC, |processors| _ = processors.asr.take_if(|_| !has_recogniser))
 }
 
 fn with_turns(turns: Option<TurnRules>) -> Settings {

@@ -6,9 +6,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::harness::*;
 use super::simulated::{Kind, WORD_MS};
-use crate::talker::{Sound, VoiceSettings};
-use crate::thinker::{Think, ThinkerLimits, Thought};
-use crate::{Delivery, Outlet, Priority, TurnId};
+use crate::talker::{TalkerEvent, VoiceSettings};
+use crate::thinker::{Think, ThinkerEvent, ThinkerLimits};
+use crate::{Delivery, OutputSink, Priority, TurnId};
 
 #[test]
 fn a_reply_runs_only_seconds_ahead_of_its_playback() {
@@ -135,18 +135,18 @@ fn a_spoken_upload_is_not_paced_to_a_player() {
     simulate(async {
         let (server, turn) = (Server::start(LIMITS), TurnId::next());
         let (sender, mut sounds) = tokio::sync::mpsc::unbounded_channel();
-        let outlet = Outlet::new(turn, move |sound: Delivery<Sound>| _ = sender.send(sound.event));
-        let mouth = server.stages.speak(VoiceSettings::default(), Priority::Upload, outlet).unwrap();
-        let mouth = Arc::new(mouth);
-        let _open_after_the_text_ends = Arc::clone(&mouth);
-        let outlet = Outlet::new(turn, move |thought: Delivery<Thought>| match thought.event {
-            Thought::Text { text, .. } => mouth.say(text),
-            Thought::Ended { .. } => mouth.finish(),
+        let sink = OutputSink::new(turn, move |sound: Delivery<TalkerEvent>| _ = sender.send(sound.event));
+        let speech_stream = server.stages.speak(VoiceSettings::default(), Priority::Upload, sink).unwrap();
+        let speech_stream = Arc::new(speech_stream);
+        let _open_after_the_text_ends = Arc::clone(&speech_stream);
+        let sink = OutputSink::new(turn, move |thought: Delivery<ThinkerEvent>| match thought.event {
+            ThinkerEvent::Text { text, .. } => speech_stream.say(text),
+            ThinkerEvent::Ended { .. } => speech_stream.finish(),
             _ => {}
         });
-        let _ticket =
-            server.stages.think(Think { spoken: true, ..request("say 100") }, Priority::Upload, outlet);
-        let end = async { while !matches!(sounds.recv().await.unwrap(), Sound::Ended) {} };
+        let _handle =
+            server.stages.think(Think { spoken: true, ..request("say 100") }, Priority::Upload, sink);
+        let end = async { while !matches!(sounds.recv().await.unwrap(), TalkerEvent::Ended) {} };
         timeout(ms(3000), end).await.expect("30 s of speech at the device's own pace");
     });
 }

@@ -7,9 +7,9 @@ use tokio::time::sleep;
 use super::encoding::{image, showing};
 use super::harness::*;
 use super::simulated::Kind;
-use crate::encoder::{Embedding, Piece, RemoteEncoder};
+use crate::encoder::{Embedding, MultimodalItem, RemoteEncoder};
 use crate::session::Outcome;
-use crate::thinker::{Ending, Part, Progress, RemoteReply, RemoteThinker, Think, Usage};
+use crate::thinker::{FinishReason, Part, RemoteReply, RemoteThinker, ReplyDelta, Think, Usage};
 use crate::{Awaited, Failure, Priority};
 
 const CONTEXT: usize = 1024;
@@ -24,7 +24,7 @@ struct Record {
 
 /// It writes a word every step: three, or without end if its question has "40".
 struct Engine {
-    takes_guesses: bool,
+    speculates: bool,
     record: Arc<Mutex<Record>>,
 }
 
@@ -38,8 +38,8 @@ impl RemoteThinker for Engine {
         CONTEXT
     }
 
-    fn takes_guesses(&self) -> bool {
-        self.takes_guesses
+    fn speculates(&self) -> bool {
+        self.speculates
     }
 
     fn ask<'a>(&'a self, request: &'a Think) -> Awaited<'a, Box<dyn RemoteReply>> {
@@ -53,13 +53,13 @@ impl RemoteThinker for Engine {
 }
 
 impl RemoteReply for Stream {
-    fn next(&mut self) -> Awaited<'_, (Progress, Usage)> {
+    fn next(&mut self) -> Awaited<'_, (ReplyDelta, Usage)> {
         Box::pin(async {
             sleep(STEP).await;
             self.record.lock().unwrap().words += 1;
             self.words_left -= 1;
-            let ending = (self.words_left == 0).then_some(Ending::Stop);
-            Ok((Progress { text: "time. ".into(), calls: Vec::new(), ending }, Usage::default()))
+            let ending = (self.words_left == 0).then_some(FinishReason::Stop);
+            Ok((ReplyDelta { text: "time. ".into(), calls: Vec::new(), ending }, Usage::default()))
         })
     }
 }
@@ -70,22 +70,24 @@ impl Drop for Stream {
     }
 }
 
-fn relaying(takes_guesses: bool) -> (Server, Arc<Mutex<Record>>) {
+fn relaying(speculates: bool) -> (Server, Arc<Mutex<Record>>) {
     let record = Arc::default();
-    let engine: Arc<dyn RemoteThinker> = Arc::new(Engine { takes_guesses, record: Arc::clone(&record) });
+    let engine: Arc<dyn RemoteThinker> = Arc::new(Engine { speculates, record: Arc::clone(&record) });
     (
-        Server::start_with(LIMITS, |fronts| (fronts.thinker, fronts.remote_thinker) = (None, Some(engine))),
+        Server::start_with(LIMITS, |processors| {
+            (processors.thinker, processors.remote_thinker) = (None, Some(engine))
+        }),
         record,
     )
 }
 
 #[test]
 fn a_guess_reaches_a_remote_thinker_only_if_it_takes_them() {
-    for (takes_guesses, expected) in
+    for (speculates, expected) in
         [(true, &["what time", "what time is it"][..]), (false, &["what time is it"])]
     {
         simulate(async {
-            let (server, record) = relaying(takes_guesses);
+            let (server, record) = relaying(speculates);
             let mut caller = server.call(settings());
             caller.stream(&[speech("what time"), silence(300), speech("is it"), silence(3000)]).await;
             assert_eq!(caller.outcomes(), [Outcome::Completed]);
@@ -139,7 +141,7 @@ fn a_long_call_loses_its_older_half_at_once() {
 struct Tier(Mutex<Vec<Priority>>);
 
 impl RemoteEncoder for Tier {
-    fn encode(&self, piece: Arc<Piece>, priority: Priority) -> Awaited<'_, Embedding> {
+    fn encode(&self, piece: Arc<MultimodalItem>, priority: Priority) -> Awaited<'_, Embedding> {
         self.0.lock().unwrap().push(priority);
         Box::pin(async move {
             sleep(ms(1000)).await;
@@ -154,7 +156,7 @@ impl RemoteEncoder for Tier {
 fn a_tier_gets_each_piece_once_and_uploads_leave_room_for_calls() {
     simulate(async {
         let tier = Arc::new(Tier::default());
-        let server = Server::omni(LIMITS, CODEC, |fronts| fronts.remote_encoder = Some(tier.clone()));
+        let server = Server::omni(LIMITS, CODEC, |processors| processors.remote_encoder = Some(tier.clone()));
         let upload = || server.think(showing((1..=20).map(|byte| image(byte, 1))), Priority::Upload).text();
         let uploads = [upload(), upload()];
         sleep(ms(500)).await;

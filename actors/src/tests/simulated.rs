@@ -12,17 +12,18 @@ use std::sync::{Arc, Mutex};
 use tokio::time::Instant;
 
 use crate::asr::{
-    Admission, AsrFront, AsrLimits, AsrModel, Decoded, Detail, Effort, Hints, PackedAudio, Transcript,
+    Admission, AsrLimits, AsrModel, AsrProcessor, Decoded, Detail, Effort, Hints, PackedAudio, Transcript,
 };
 use crate::ingest::{FRAME, VoiceDetector};
 use crate::talker::{
-    self, Chunk, Cue, Phrase, Phraser, Score, TalkerFront, TalkerLimits, TalkerModel, VoiceId, VoiceSettings,
+    self, Chunk, Phrase, PhraseLimits, PhraseModel, PhraseProcessor, Phraser, PreparedPhrase, TalkerPrefill,
+    VoiceId, VoiceSettings,
 };
 use crate::thinker::{
-    Detokenizer, Guide, MEDIA_ROW, Message, Part, Placed, Run, ThinkerFront, ThinkerLimits, ThinkerModel,
-    Tools, is_media_row,
+    Detokenizer, GrammarMatcher, MEDIA_ROW, Message, Part, Placed, Run, ThinkerLimits, ThinkerModel,
+    ThinkerProcessor, Tools, is_media_row,
 };
-use crate::{Failure, Fronts, Models, SPEECH_RATE, WIRE_RATE};
+use crate::{Failure, Models, Processors, SPEECH_RATE, WIRE_RATE};
 
 /// What can be said. A cough is voiced but has no text, a mumble needs one retry, and babble always asks for one.
 pub const LEXICON: [&str; 16] = [
@@ -94,8 +95,8 @@ impl Log {
 }
 
 /// All three stages. The recogniser and the talker take their `max_batch` from the thinker's limits.
-pub fn stages(limits: ThinkerLimits, vocabulary: &Vocabulary, log: &Rc<Log>) -> (Models, Fronts) {
-    let front = Arc::new(Front { limits, vocabulary: vocabulary.clone() });
+pub fn stages(limits: ThinkerLimits, vocabulary: &Vocabulary, log: &Rc<Log>) -> (Models, Processors) {
+    let processor = Arc::new(Processor { limits, vocabulary: vocabulary.clone() });
     let cache = vec![vec![u32::MAX; limits.page_tokens]; limits.pages as usize];
     let models = Models {
         asr: Some(Box::new(Recogniser {
@@ -104,27 +105,31 @@ pub fn stages(limits: ThinkerLimits, vocabulary: &Vocabulary, log: &Rc<Log>) -> 
             layers_left: 0,
             slots: HashMap::new(),
         })),
-        thinker: Some(Box::new(Writer { log: Rc::clone(log), vocabulary: front.vocabulary.clone(), cache })),
+        thinker: Some(Box::new(Writer {
+            log: Rc::clone(log),
+            vocabulary: processor.vocabulary.clone(),
+            cache,
+        })),
         talker: Some(Box::new(Voice(Rc::clone(log)))),
         ..Models::default()
     };
     (
         models,
-        Fronts {
-            asr: Some(front.clone()),
-            thinker: Some(front.clone()),
-            talker: Some(front),
-            ..Fronts::default()
+        Processors {
+            asr: Some(processor.clone()),
+            thinker: Some(processor.clone()),
+            talker: Some(processor),
+            ..Processors::default()
         },
     )
 }
 
-struct Front {
+struct Processor {
     limits: ThinkerLimits,
     vocabulary: Vocabulary,
 }
 
-impl AsrFront for Front {
+impl AsrProcessor for Processor {
     fn limits(&self) -> AsrLimits {
         let (max_batch, longest) = (self.limits.max_batch, 30 * SPEECH_RATE as usize);
         AsrLimits {
@@ -239,7 +244,7 @@ impl Detokenizer for Vocabulary {
     }
 }
 
-impl ThinkerFront for Front {
+impl ThinkerProcessor for Processor {
     fn limits(&self) -> ThinkerLimits {
         self.limits
     }
@@ -248,8 +253,8 @@ impl ThinkerFront for Front {
         let part = |part: &Part| match part {
             Part::Text(text) => format!("{text} "),
             Part::Media(media) => "<Row> ".repeat(media.rows()),
-            Part::Call(call) => format!("<Call> {} {} ", call.name, call.arguments),
-            Part::Result(result) => format!("<Result> {} ", result.output),
+            Part::ToolCall(call) => format!("<Call> {} {} ", call.name, call.arguments),
+            Part::ToolResult(result) => format!("<Result> {} ", result.output),
         };
         let message = |Message { role, parts }: &Message| {
             format!("<{role:?}> {}", parts.iter().map(part).collect::<String>())
@@ -263,13 +268,13 @@ impl ThinkerFront for Front {
             .collect())
     }
 
-    fn guide(
+    fn matcher(
         &self,
         messages: &[Message],
         tools: &Tools,
         _schema: Option<&str>,
-    ) -> Result<Option<Box<dyn Guide>>, Failure> {
-        super::simulated_guide::guide(&self.vocabulary, messages, tools)
+    ) -> Result<Option<Box<dyn GrammarMatcher>>, Failure> {
+        super::simulated_guide::matcher(&self.vocabulary, messages, tools)
     }
 
     fn fixed_length(&self) -> Option<usize> {
@@ -365,39 +370,39 @@ impl ThinkerModel for Writer {
         Ok(chosen.into_iter().map(|token| Some(token).filter(is_a_number)).collect())
     }
 
-    fn cue(&mut self, prompt: &[u32], _: &[Placed], pages: &[u32]) -> Result<Option<Cue>, Failure> {
+    fn cue(&mut self, prompt: &[u32], _: &[Placed], pages: &[u32]) -> Result<Option<TalkerPrefill>, Failure> {
         let cached = pages.iter().flat_map(|&page| &self.cache[page as usize - 1]).take(prompt.len());
         let words: Vec<_> = cached.map(|&token| self.vocabulary.word(token)).collect();
         assert!(!words.iter().any(|word| word == "miscue"), "the cue was told to crash");
-        Ok(Some(Cue { keys: words.iter().map(hash).collect(), notes: Arc::new(()) }))
+        Ok(Some(TalkerPrefill { keys: words.iter().map(hash).collect(), notes: Arc::new(()) }))
     }
 }
 
 /// Ten milliseconds.
 const FRAME_SAMPLES: usize = WIRE_RATE as usize / 100;
 
-impl TalkerFront for Front {
+impl PhraseProcessor for Processor {
     fn voices(&self) -> &[talker::Voice] {
         static ONLY: [talker::Voice; 1] =
             [talker::Voice { name: String::new(), nicknames: Vec::new(), language: String::new() }];
         &ONLY
     }
 
-    fn limits(&self, _: VoiceId) -> TalkerLimits {
+    fn limits(&self, _: VoiceId) -> PhraseLimits {
         let max_batch = self.limits.max_batch;
-        TalkerLimits { max_batch, sample_rate: WIRE_RATE, frame_samples: FRAME_SAMPLES, step_frames: 400 }
+        PhraseLimits { max_batch, sample_rate: WIRE_RATE, frame_samples: FRAME_SAMPLES, step_frames: 400 }
     }
 
     fn phraser(&self, _: VoiceId) -> Box<dyn Phraser> {
         Box::new(Sentences(String::new()))
     }
 
-    fn prepare(&self, spoken: &str, voice: &VoiceSettings, seed: u64) -> Result<Score, Failure> {
+    fn prepare(&self, spoken: &str, voice: &VoiceSettings, seed: u64) -> Result<PreparedPhrase, Failure> {
         let frames = spoken.split_whitespace().count() * WORD_MS as usize / 10;
         let frames = if spoken.contains("endless") { usize::MAX } else { frames };
         let notes =
             (!spoken.contains("unspeakable")).then(|| hash((spoken, (!voice.greedy).then_some(seed))));
-        Ok(Score { frames, notes: Arc::new(notes) })
+        Ok(PreparedPhrase { frames, notes: Arc::new(notes) })
     }
 }
 
@@ -423,7 +428,7 @@ impl Phraser for Sentences {
 
 struct Voice(Rc<Log>);
 
-impl TalkerModel for Voice {
+impl PhraseModel for Voice {
     fn render(&mut self, chunks: &[Chunk]) -> Result<Vec<Vec<f32>>, Failure> {
         self.0.step(Kind::Render, chunks.len(), 0);
         let render = |Chunk { score, frames }: &Chunk| {

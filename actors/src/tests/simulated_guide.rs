@@ -8,7 +8,9 @@ use std::collections::VecDeque;
 
 use super::simulated::{END, PHRASE_WORDS, Vocabulary};
 use crate::Failure;
-use crate::thinker::{Allowed, CallPiece, Ending, Guide, Message, Part, Progress, ToolChoice, Tools};
+use crate::thinker::{
+    Allowed, FinishReason, GrammarMatcher, Message, Part, ReplyDelta, ToolCallDelta, ToolChoice, Tools,
+};
 
 pub const ARGUMENTS: &str = "{}";
 
@@ -18,11 +20,11 @@ struct Script {
     calls: VecDeque<String>,
 }
 
-pub fn guide(
+pub fn matcher(
     vocabulary: &Vocabulary,
     messages: &[Message],
     tools: &Tools,
-) -> Result<Option<Box<dyn Guide>>, Failure> {
+) -> Result<Option<Box<dyn GrammarMatcher>>, Failure> {
     let Some(first) = tools.shown().first() else { return Ok(None) };
     if tools.offered.iter().any(|tool| tool.parameters == "unenforceable") {
         return Err(Failure::Invalid("the schema cannot be enforced".into()));
@@ -45,7 +47,7 @@ pub fn guide(
     Ok(Some(Box::new(Script { vocabulary: vocabulary.clone(), words_before_calls, calls })))
 }
 
-impl Guide for Script {
+impl GrammarMatcher for Script {
     fn allowed(&mut self, _room: usize) -> Result<Option<Allowed>, Failure> {
         Ok((self.words_before_calls == 0 && !self.calls.is_empty()).then(|| {
             let token = self.vocabulary.token(ARGUMENTS);
@@ -53,19 +55,20 @@ impl Guide for Script {
         }))
     }
 
-    fn take(&mut self, token: u32, room: usize) -> Result<Progress, Failure> {
-        let (word, mut progress) = (self.vocabulary.word(token), Progress::default());
+    fn take(&mut self, token: u32, room: usize) -> Result<ReplyDelta, Failure> {
+        let (word, mut progress) = (self.vocabulary.word(token), ReplyDelta::default());
         assert_ne!(word, "<garbled>", "the guide was told to crash");
         if self.words_before_calls == 0
             && let Some(name) = self.calls.pop_front()
         {
-            progress.calls = vec![CallPiece::Opened { name }, CallPiece::Arguments(word), CallPiece::Closed];
-            progress.ending = (self.calls.is_empty() || room == 0).then_some(Ending::Stop);
+            progress.calls =
+                vec![ToolCallDelta::Opened { name }, ToolCallDelta::Arguments(word), ToolCallDelta::Closed];
+            progress.ending = (self.calls.is_empty() || room == 0).then_some(FinishReason::Stop);
         } else if word == END {
-            progress.ending = Some(Ending::Stop);
+            progress.ending = Some(FinishReason::Stop);
         } else {
             self.words_before_calls = self.words_before_calls.saturating_sub(1);
-            (progress.text, progress.ending) = (word + " ", (room == 0).then_some(Ending::Length));
+            (progress.text, progress.ending) = (word + " ", (room == 0).then_some(FinishReason::Length));
         }
         Ok(progress)
     }

@@ -8,12 +8,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::simulated::{BLANK_ROW, Kind, LEXICON, Log, Vocabulary, hash, words_in};
-use crate::encoder::{Embedding, EncoderFront, EncoderLimits, EncoderModel, Piece, Raw, fingerprint};
+use crate::encoder::{
+    Embedding, EncoderLimits, EncoderModel, EncoderProcessor, MultimodalItem, Raw, fingerprint,
+};
 use crate::talker::{
-    CodecFront, CodecLimits, CodecModel, Cue, Prefill, Sieve, Spoken, Stride, Text, Voice, VoiceSettings,
+    CodecLimits, CodecModel, CodecProcessor, Prefill, Spoken, Stride, TalkerPrefill, Text, TextFilter, Voice,
+    VoiceSettings,
 };
 use crate::thinker::Placed;
-use crate::{Failure, Fronts, Models, SPEECH_RATE};
+use crate::{Failure, Models, Processors, SPEECH_RATE};
 
 pub const STEP_ROWS: usize = 40;
 pub const WINDOW_ROWS: usize = 13;
@@ -30,37 +33,41 @@ const FIRST_PIXEL: f32 = 100.0;
 
 pub fn add(
     models: &mut Models,
-    fronts: &mut Fronts,
+    processors: &mut Processors,
     limits: CodecLimits,
     vocabulary: &Vocabulary,
     log: &Rc<Log>,
 ) {
-    let front = Arc::new(Front { limits, vocabulary: vocabulary.clone() });
+    let processor = Arc::new(Processor { limits, vocabulary: vocabulary.clone() });
     let slots = vec![Slot::default(); limits.slots];
     models.encoder = Some(Box::new(Encoder(Rc::clone(log), limits.max_batch)));
     models.codec =
         Some(Box::new(Codec { limits, vocabulary: vocabulary.clone(), log: Rc::clone(log), slots }));
-    fronts.encoder = Some(front.clone());
-    fronts.codec = Some(front);
-    fronts.talker = None;
+    processors.encoder = Some(processor.clone());
+    processors.codec = Some(processor);
+    processors.talker = None;
 }
 
-struct Front {
+struct Processor {
     limits: CodecLimits,
     vocabulary: Vocabulary,
 }
 
-impl EncoderFront for Front {
+impl EncoderProcessor for Processor {
     fn limits(&self) -> EncoderLimits {
         EncoderLimits { max_batch: self.limits.max_batch, step_rows: STEP_ROWS, row_bytes: 4 }
     }
 
-    fn cut(&self, raw: &Raw) -> Result<Vec<Piece>, Failure> {
+    fn cut(&self, raw: &Raw) -> Result<Vec<MultimodalItem>, Failure> {
         let window = |samples: &[f32]| {
             let bits: Vec<_> = samples.iter().map(|sample| sample.to_bits()).collect();
             let place = |word| LEXICON.iter().position(|known| *known == word).unwrap() as f32;
             let words: Vec<_> = words_in(samples).into_iter().map(place).collect();
-            Piece::new(fingerprint(bits), (samples.len() * WINDOW_ROWS).div_ceil(SPEECH_RATE as usize), words)
+            MultimodalItem::new(
+                fingerprint(bits),
+                (samples.len() * WINDOW_ROWS).div_ceil(SPEECH_RATE as usize),
+                words,
+            )
         };
         match raw {
             Raw::Audio(samples) if words_in(samples).contains(&"babble") => {
@@ -69,7 +76,7 @@ impl EncoderFront for Front {
             Raw::Audio(samples) => Ok(samples.chunks(SPEECH_RATE as usize).map(window).collect()),
             Raw::Image { width, height, rgb } => {
                 let values = vec![FIRST_PIXEL + f32::from(rgb[0]); width * height];
-                Ok(vec![Piece::new(fingerprint((width, height, rgb)), values.len(), values)])
+                Ok(vec![MultimodalItem::new(fingerprint((width, height, rgb)), values.len(), values)])
             }
         }
     }
@@ -78,11 +85,11 @@ impl EncoderFront for Front {
 struct Encoder(Rc<Log>, usize);
 
 impl EncoderModel for Encoder {
-    fn encode(&mut self, pieces: &[&Piece]) -> Result<Vec<Embedding>, Failure> {
+    fn encode(&mut self, pieces: &[&MultimodalItem]) -> Result<Vec<Embedding>, Failure> {
         let rows = pieces.iter().map(|piece| piece.rows).sum();
         assert!(pieces.len() == 1 || (pieces.len() <= self.1 && rows <= STEP_ROWS));
         self.0.step(Kind::Encode, pieces.len(), rows);
-        let encode = |piece: &&Piece| {
+        let encode = |piece: &&MultimodalItem| {
             let values = piece.input.downcast_ref::<Vec<f32>>().unwrap().clone();
             assert!(!values.contains(&(FIRST_PIXEL + f32::from(POISON))), "the encoder was told to crash");
             Embedding { values, deepstack: Vec::new() }
@@ -104,14 +111,14 @@ pub fn word_at(media: &[Placed], position: usize) -> String {
 
 struct NoMarkup;
 
-impl Sieve for NoMarkup {
+impl TextFilter for NoMarkup {
     fn sift(&mut self, written: Option<char>) -> String {
         written.into_iter().collect()
     }
 }
 
-impl CodecFront for Front {
-    fn sieve(&self) -> Box<dyn Sieve> {
+impl CodecProcessor for Processor {
+    fn text_filter(&self) -> Box<dyn TextFilter> {
         Box::new(NoMarkup)
     }
 
@@ -129,12 +136,12 @@ impl CodecFront for Front {
         Ok(text.split_whitespace().map(|word| self.vocabulary.token(word)).collect())
     }
 
-    fn open(&self, cue: Option<&Cue>, voice: &VoiceSettings) -> Result<Cue, Failure> {
+    fn open(&self, cue: Option<&TalkerPrefill>, voice: &VoiceSettings) -> Result<TalkerPrefill, Failure> {
         if voice.speed != 1.0 {
             return Err(Failure::Invalid("one speed only".into()));
         }
         let keys = cue.iter().flat_map(|cue| &cue.keys).copied().chain([1, 2]).collect();
-        Ok(Cue { keys, notes: Arc::new(()) })
+        Ok(TalkerPrefill { keys, notes: Arc::new(()) })
     }
 
     fn longest_passage(&self) -> Duration {

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, mpsc};
 use super::harness::{LIMITS, Server, answer, ms, request, simulate, together};
 use super::simulated::{Kind, PHRASE_WORDS};
 use crate::thinker::{
-    Allowed, Detokenizer, Guide, Message, Overflow, Progress, Role, Think, ThinkerFront, ThinkerLimits, Tool,
-    ToolCall, ToolChoice, ToolResult, Tools,
+    Allowed, Detokenizer, GrammarMatcher, Message, Overflow, ReplyDelta, Role, Think, ThinkerLimits,
+    ThinkerProcessor, Tool, ToolCall, ToolChoice, ToolResult, Tools,
 };
 use crate::{Failure, Priority};
 
@@ -91,9 +91,9 @@ fn guided_replies_miss_no_step_and_a_crashed_guide_fails_only_its_own() {
 
 /// A front whose guides do not answer until the other end of the channel is dropped.
 #[derive(Clone)]
-struct Stuck(Arc<dyn ThinkerFront>, Arc<Mutex<mpsc::Receiver<()>>>);
+struct Stuck(Arc<dyn ThinkerProcessor>, Arc<Mutex<mpsc::Receiver<()>>>);
 
-impl ThinkerFront for Stuck {
+impl ThinkerProcessor for Stuck {
     fn limits(&self) -> ThinkerLimits {
         self.0.limits()
     }
@@ -102,12 +102,12 @@ impl ThinkerFront for Stuck {
         self.0.encode(messages, tools)
     }
 
-    fn guide(
+    fn matcher(
         &self,
         _: &[Message],
         tools: &Tools,
         _: Option<&str>,
-    ) -> Result<Option<Box<dyn Guide>>, Failure> {
+    ) -> Result<Option<Box<dyn GrammarMatcher>>, Failure> {
         Ok((!tools.offered.is_empty()).then(|| Box::new(self.clone()) as _))
     }
 
@@ -120,12 +120,12 @@ impl ThinkerFront for Stuck {
     }
 }
 
-impl Guide for Stuck {
+impl GrammarMatcher for Stuck {
     fn allowed(&mut self, _room: usize) -> Result<Option<Allowed>, Failure> {
         Ok(None)
     }
 
-    fn take(&mut self, _token: u32, _room: usize) -> Result<Progress, Failure> {
+    fn take(&mut self, _token: u32, _room: usize) -> Result<ReplyDelta, Failure> {
         self.1.lock().unwrap().recv().ok();
         Err(Failure::Invalid("released".into()))
     }
@@ -135,9 +135,9 @@ impl Guide for Stuck {
 fn a_slow_guide_holds_up_nobody_else() {
     simulate(async {
         let (release, released) = mpsc::channel();
-        let server = Server::start_with(LIMITS, |fronts| {
-            let stuck = Stuck(fronts.thinker.take().unwrap(), Arc::new(Mutex::new(released)));
-            fronts.thinker = Some(Arc::new(stuck));
+        let server = Server::start_with(LIMITS, |processors| {
+            let stuck = Stuck(processors.thinker.take().unwrap(), Arc::new(Mutex::new(released)));
+            processors.thinker = Some(Arc::new(stuck));
         });
         let slow = server.think(with_tools("hello", ToolChoice::Auto), Priority::Live);
         // Work on the host keeps the virtual clock from moving by itself.

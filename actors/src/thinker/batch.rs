@@ -6,11 +6,11 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::cache::PageCache;
-use super::sequence::{Appetite, Sequence};
+use super::sequence::{PacingState, Sequence};
 use super::{Run, ThinkerLimits, Usage};
 use crate::TurnId;
 use crate::device::Batch;
-use crate::meters::Meters;
+use crate::metrics::Metrics;
 use crate::schedule::Urgency;
 
 #[derive(Default)]
@@ -33,40 +33,40 @@ pub struct Batcher {
     limits: ThinkerLimits,
     /// Whether the talker is one that takes cues.
     cues: bool,
-    meters: Arc<Meters>,
+    metrics: Arc<Metrics>,
 }
 
 impl Batcher {
-    pub fn new(limits: ThinkerLimits, cues: bool, meters: Arc<Meters>) -> Self {
-        meters.all_pages.set(limits.pages.into());
+    pub fn new(limits: ThinkerLimits, cues: bool, metrics: Arc<Metrics>) -> Self {
+        metrics.all_pages.set(limits.pages.into());
         Self {
             sequences: BTreeMap::new(),
             cache: PageCache::new(limits.pages, limits.page_tokens),
             limits,
             cues,
-            meters,
+            metrics,
         }
     }
 
     /// Drops every sequence, and all that is cached.
     pub fn clear(&mut self) {
-        *self = Self::new(self.limits, self.cues, Arc::clone(&self.meters));
+        *self = Self::new(self.limits, self.cues, Arc::clone(&self.metrics));
     }
 
     /// A page that replies share counts for each, up to all that are in use: the exact figure is too slow for a step.
     pub fn count_pages(&self) {
         let used = self.limits.pages as usize - self.cache.free_pages();
         let active = used.min(self.sequences.values().map(|sequence| sequence.chain.page_count()).sum());
-        self.meters.active_pages.set(active as i64);
-        self.meters.idle_pages.set((used - active) as i64);
+        self.metrics.active_pages.set(active as i64);
+        self.metrics.idle_pages.set((used - active) as i64);
     }
 
     /// Any sequence that is decoding may join, since a row more costs little. Prompt tokens cost their full
     /// price, so they join only a step of their own class.
     pub fn plan(&mut self, now: Instant) -> Option<(Urgency, Plan)> {
-        let candidate = |(&turn, sequence): (&TurnId, &Sequence)| match sequence.appetite(now) {
-            Appetite::Full(_) => None,
-            appetite => Some((appetite != Appetite::Hungry, sequence.urgency().rank(now), turn)),
+        let candidate = |(&turn, sequence): (&TurnId, &Sequence)| match sequence.pacing(now) {
+            PacingState::Full(_) => None,
+            pacing => Some((pacing != PacingState::Hungry, sequence.urgency().rank(now), turn)),
         };
         let mut order: Vec<_> = self.sequences.iter().filter_map(candidate).collect();
         order.sort();
@@ -101,9 +101,9 @@ impl Batcher {
 
     /// When the next paced sequence will ask for a step.
     pub fn next_hunger(&self, now: Instant) -> Option<Instant> {
-        let hungry_at = |sequence: &Sequence| match sequence.appetite(now) {
-            Appetite::Hungry => None,
-            Appetite::Riding(at) | Appetite::Full(at) => at,
+        let hungry_at = |sequence: &Sequence| match sequence.pacing(now) {
+            PacingState::Hungry => None,
+            PacingState::Riding(at) | PacingState::Full(at) => at,
         };
         self.sequences.values().filter_map(hungry_at).min()
     }
@@ -113,9 +113,9 @@ impl Batcher {
         if let Some(sequence) = self.sequences.remove(&turn) {
             let Usage { prompt_tokens, cached_tokens, reply_tokens } = sequence.usage();
             if reply_tokens > 0 {
-                self.meters.prompt_tokens.inc_by(prompt_tokens as u64);
-                self.meters.cached_tokens.inc_by(cached_tokens as u64);
-                self.meters.reply_tokens.inc_by(reply_tokens as u64);
+                self.metrics.prompt_tokens.inc_by(prompt_tokens as u64);
+                self.metrics.cached_tokens.inc_by(cached_tokens as u64);
+                self.metrics.reply_tokens.inc_by(reply_tokens as u64);
             }
             self.cache.park(sequence.chain);
         }
@@ -125,7 +125,7 @@ impl Batcher {
     /// (calls before uploads, then by age, and last whatever is held up), so the most senior always finishes.
     fn make_room(&mut self, turn: TurnId, sequence: &mut Sequence, count: usize, planned: &[TurnId]) -> bool {
         let seniority =
-            |turn, of: &Sequence| (of.is_held_up(), of.standing.priority == crate::Priority::Upload, turn);
+            |turn, of: &Sequence| (of.is_held_up(), of.scheduling.priority == crate::Priority::Upload, turn);
         let (own, tokens) = (seniority(turn, sequence), sequence.chain.cached + count);
         while !self.cache.reserve(&mut sequence.chain, tokens) {
             let holders = self
@@ -139,7 +139,7 @@ impl Batcher {
                 Some((order, victim)) if order > own => victim.chain.release(),
                 _ => return false,
             }
-            self.meters.preemptions.inc();
+            self.metrics.preemptions.inc();
         }
         true
     }

@@ -1,6 +1,6 @@
 //! Who holds which pages of the KV cache, and what can be reused.
 //!
-//! A page is freed when its last [`Chain`] lets go of it. Chains share only full pages, and write only to pages
+//! A page is freed when its last [`BlockTable`] lets go of it. Chains share only full pages, and write only to pages
 //! of their own. A call's chain waits here between turns; other callers may borrow only its instructions.
 
 use std::cell::RefCell;
@@ -49,7 +49,7 @@ impl Drop for Page {
 }
 
 /// A sequence of tokens, of which the first `cached` are in its pages.
-pub struct Chain {
+pub struct BlockTable {
     pub tokens: Vec<u32>,
     pub cached: usize,
     pages: Vec<Rc<Page>>,
@@ -58,7 +58,7 @@ pub struct Chain {
     instructions: usize,
 }
 
-impl Chain {
+impl BlockTable {
     pub fn page_ids(&self) -> Vec<u32> {
         self.pages.iter().map(|page| page.id).collect()
     }
@@ -74,12 +74,12 @@ impl Chain {
     }
 
     /// The last token is never taken from a cache: its logits are needed.
-    fn reusable_from(&self, donor: &Chain) -> usize {
+    fn reusable_from(&self, donor: &BlockTable) -> usize {
         let wanted = &self.tokens[..self.tokens.len().saturating_sub(1)];
         common_prefix(wanted, &donor.tokens[..donor.cached])
     }
 
-    fn has_owner(&self, other: &Chain) -> bool {
+    fn has_owner(&self, other: &BlockTable) -> bool {
         matches!((&self.owner, &other.owner), (Some(a), Some(b)) if a.ptr_eq(b))
     }
 }
@@ -92,7 +92,7 @@ pub struct PageCache {
     page_tokens: usize,
     free: FreeList,
     /// Least recently used first.
-    idle: VecDeque<Chain>,
+    idle: VecDeque<BlockTable>,
 }
 
 impl PageCache {
@@ -114,9 +114,9 @@ impl PageCache {
         tokens: Vec<u32>,
         instructions: usize,
         conversation: Option<&Conversation>,
-    ) -> Chain {
+    ) -> BlockTable {
         let owner = conversation.map(|conversation| Arc::downgrade(&conversation.0));
-        let mut chain = Chain { tokens, cached: 0, pages: Vec::new(), owner, instructions };
+        let mut chain = BlockTable { tokens, cached: 0, pages: Vec::new(), owner, instructions };
         let earlier = self.idle.iter().position(|idle| idle.has_owner(&chain));
         if let Some(earlier) = earlier.and_then(|index| self.idle.remove(index)) {
             chain.cached = chain.reusable_from(&earlier);
@@ -132,8 +132,8 @@ impl PageCache {
     }
 
     /// Moves `chain` onto the pages of whichever chain, idle or `active`, has cached the most of it.
-    pub fn borrow_prefix<'a>(&'a self, chain: &mut Chain, active: impl Iterator<Item = &'a Chain>) {
-        let lendable_pages = |donor: &Chain| {
+    pub fn borrow_prefix<'a>(&'a self, chain: &mut BlockTable, active: impl Iterator<Item = &'a BlockTable>) {
+        let lendable_pages = |donor: &BlockTable| {
             let public = if donor.owner.is_some() { donor.instructions } else { usize::MAX };
             chain.reusable_from(donor).min(public) / self.page_tokens
         };
@@ -146,7 +146,7 @@ impl PageCache {
     }
 
     /// Gives `chain` room for `tokens`, at the cost of idle chains if need be. Says whether it could.
-    pub fn reserve(&mut self, chain: &mut Chain, tokens: usize) -> bool {
+    pub fn reserve(&mut self, chain: &mut BlockTable, tokens: usize) -> bool {
         while chain.pages.len() * self.page_tokens < tokens {
             let free = self.free.borrow_mut().pop();
             match free {
@@ -159,7 +159,7 @@ impl PageCache {
     }
 
     /// Keeps a finished chain for later turns.
-    pub fn park(&mut self, mut chain: Chain) {
+    pub fn park(&mut self, mut chain: BlockTable) {
         if chain.owner.as_ref().is_some_and(|owner| owner.strong_count() == 0) {
             (chain.owner, chain.cached) = (None, chain.cached.min(chain.instructions));
         }
@@ -171,7 +171,7 @@ impl PageCache {
         if chain.cached == 0 {
             return;
         }
-        let is_superseded = |idle: &Chain| {
+        let is_superseded = |idle: &BlockTable| {
             idle.has_owner(&chain)
                 || (idle.owner.is_none() && chain.owner.is_none() && chain.tokens.starts_with(&idle.tokens))
         };
@@ -186,7 +186,8 @@ impl PageCache {
 
     /// Frees the private pages of calls that have closed. Their instructions stay, for the next caller.
     pub fn forget_closed_calls(&mut self) {
-        let is_closed = |chain: &Chain| chain.owner.as_ref().is_some_and(|owner| owner.strong_count() == 0);
+        let is_closed =
+            |chain: &BlockTable| chain.owner.as_ref().is_some_and(|owner| owner.strong_count() == 0);
         while let Some(chain) = self.idle.iter().position(is_closed).and_then(|index| self.idle.remove(index))
         {
             self.park(chain);

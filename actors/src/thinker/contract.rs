@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{CallPiece, Ending, Message, Think, Tools, Usage};
-use crate::encoder::Piece;
-use crate::talker::Cue;
+use super::{FinishReason, Message, Think, ToolCallDelta, Tools, Usage};
+use crate::encoder::MultimodalItem;
+use crate::talker::TalkerPrefill;
 use crate::{Awaited, Failure};
 
 /// Stands in a prompt for each row of sound or picture.
@@ -16,19 +16,19 @@ pub fn is_media_row(token: u32) -> bool {
 }
 
 /// The model's host half.
-pub trait ThinkerFront: Send + Sync {
+pub trait ThinkerProcessor: Send + Sync {
     fn limits(&self) -> ThinkerLimits;
     /// The tokens of `messages` and `tools` in the model's chat template, up to the opening of its reply.
     /// Nothing in either may become a control token. All media are cut by now, and each row of each piece is
     /// one [`MEDIA_ROW`], in order.
     fn encode(&self, messages: &[Message], tools: &Tools) -> Result<Vec<u32>, Failure>;
     /// The guide for a reply to that prompt, unless it can only be plain text. Its text must fit `schema`.
-    fn guide(
+    fn matcher(
         &self,
         messages: &[Message],
         tools: &Tools,
         schema: Option<&str>,
-    ) -> Result<Option<Box<dyn Guide>>, Failure>;
+    ) -> Result<Option<Box<dyn GrammarMatcher>>, Failure>;
     fn ends_reply(&self, token: u32) -> bool;
     fn detokenizer(&self) -> Box<dyn Detokenizer>;
 
@@ -46,11 +46,11 @@ pub trait Detokenizer {
 
 /// Holds one reply to a grammar, and tells its text from its calls. It may be slow, so it works on the host's
 /// pool. `room` is how many more tokens the reply may have.
-pub trait Guide: Send {
+pub trait GrammarMatcher: Send {
     /// The choices for the next token, of which there is at least one, unless any will do.
     fn allowed(&mut self, room: usize) -> Result<Option<Allowed>, Failure>;
     /// Takes the chosen token. With no room after it, the reply must end.
-    fn take(&mut self, token: u32, room: usize) -> Result<Progress, Failure>;
+    fn take(&mut self, token: u32, room: usize) -> Result<ReplyDelta, Failure>;
 }
 
 /// One bit for each token of the vocabulary, from the lowest bit of the first word.
@@ -58,10 +58,10 @@ pub type Allowed = Arc<[u32]>;
 
 /// What one token adds to a reply, in this order.
 #[derive(Debug, Default)]
-pub struct Progress {
+pub struct ReplyDelta {
     pub text: String,
-    pub calls: Vec<CallPiece>,
-    pub ending: Option<Ending>,
+    pub calls: Vec<ToolCallDelta>,
+    pub ending: Option<FinishReason>,
 }
 
 /// The model's device half. A run's result must not depend on its batch mates.
@@ -72,7 +72,12 @@ pub trait ThinkerModel {
 
     /// What this model's own talker is to read before it speaks the reply. It is asked straight after the step
     /// that puts the last of a spoken `prompt` in `pages`.
-    fn cue(&mut self, _prompt: &[u32], _media: &[Placed], _pages: &[u32]) -> Result<Option<Cue>, Failure> {
+    fn cue(
+        &mut self,
+        _prompt: &[u32],
+        _media: &[Placed],
+        _pages: &[u32],
+    ) -> Result<Option<TalkerPrefill>, Failure> {
         Ok(None)
     }
 }
@@ -82,7 +87,7 @@ pub trait RemoteThinker: Send + Sync {
     /// The tokens that a call's history is kept within.
     fn context(&self) -> usize;
     /// Whether to ask during a pause, for a reply that is thrown away if the caller goes on.
-    fn takes_guesses(&self) -> bool;
+    fn speculates(&self) -> bool;
     /// Done once the server has accepted the request.
     fn ask<'a>(&'a self, request: &'a Think) -> Awaited<'a, Box<dyn RemoteReply>>;
 }
@@ -90,7 +95,7 @@ pub trait RemoteThinker: Send + Sync {
 /// Dropping it stops the other server's work.
 pub trait RemoteReply {
     /// No text comes after a call. Not to be called after an ending or an error.
-    fn next(&mut self) -> Awaited<'_, (Progress, Usage)>;
+    fn next(&mut self) -> Awaited<'_, (ReplyDelta, Usage)>;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -148,7 +153,7 @@ pub struct Run {
 #[derive(Clone)]
 pub struct Placed {
     pub start: usize,
-    pub piece: Arc<Piece>,
+    pub piece: Arc<MultimodalItem>,
 }
 
 pub struct Choice {

@@ -25,9 +25,9 @@ pub enum Part {
     /// In a message of the user.
     Media(Arc<Media>),
     /// In a message of the assistant.
-    Call(ToolCall),
+    ToolCall(ToolCall),
     /// In a message of the user, since it is the client that ran the tool.
-    Result(ToolResult),
+    ToolResult(ToolResult),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,11 +49,11 @@ impl Message {
     }
 
     pub fn call(call: ToolCall) -> Self {
-        Self { role: Role::Assistant, parts: vec![Part::Call(call)] }
+        Self { role: Role::Assistant, parts: vec![Part::ToolCall(call)] }
     }
 
     pub fn result(result: ToolResult) -> Self {
-        Self { role: Role::User, parts: vec![Part::Result(result)] }
+        Self { role: Role::User, parts: vec![Part::ToolResult(result)] }
     }
 
     pub fn media(&self) -> impl DoubleEndedIterator<Item = &Arc<Media>> {
@@ -61,11 +61,13 @@ impl Message {
     }
 
     pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
-        self.parts.iter().filter_map(|part| if let Part::Call(call) = part { Some(call) } else { None })
+        self.parts.iter().filter_map(|part| if let Part::ToolCall(call) = part { Some(call) } else { None })
     }
 
     pub fn results(&self) -> impl Iterator<Item = &ToolResult> {
-        self.parts.iter().filter_map(|part| if let Part::Result(result) = part { Some(result) } else { None })
+        self.parts
+            .iter()
+            .filter_map(|part| if let Part::ToolResult(result) = part { Some(result) } else { None })
     }
 }
 

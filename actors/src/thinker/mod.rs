@@ -3,17 +3,17 @@
 //! A request is rendered and fitted to the context on the host, waits for the Encoder if it has sound or
 //! pictures, then joins the running batch. Its prompt goes in by chunks, less whatever the cache already holds.
 //! A spoken reply is paced by its talker's [`Demand`].
-//! A reply with tools or a schema has a [`Guide`], which is consulted on the host after each token.
+//! A reply with tools or a schema has a [`GrammarMatcher`], which is consulted on the host after each token.
 
 mod batch;
 mod cache;
 mod contract;
-mod dictation;
 mod message;
 mod prompt;
 mod relay;
 mod sequence;
 mod stop;
+mod token_feed;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -28,22 +28,22 @@ use self::batch::{Batcher, Plan};
 pub use self::cache::Conversation;
 pub(crate) use self::cache::common_prefix;
 pub use self::contract::{
-    Allowed, Choice, Detokenizer, Guide, MEDIA_ROW, PENALTY_WINDOW, Placed, Progress, RemoteReply,
-    RemoteThinker, Run, Sampling, ThinkerFront, ThinkerLimits, ThinkerModel, is_media_row,
+    Allowed, Choice, Detokenizer, GrammarMatcher, MEDIA_ROW, PENALTY_WINDOW, Placed, RemoteReply,
+    RemoteThinker, ReplyDelta, Run, Sampling, ThinkerLimits, ThinkerModel, ThinkerProcessor, is_media_row,
 };
 pub use self::message::{Message, Part, Role, Tool, ToolCall, ToolChoice, ToolResult, Tools};
 use self::prompt::{Draft, Prompt};
-pub(crate) use self::relay::Relay;
+pub(crate) use self::relay::RemoteThinkerActor;
 pub use self::sequence::uniform;
 use self::sequence::{Next, Reader, Sequence};
 use crate::device::{Lane, Stepped};
-use crate::encoder::{Encoder, EncoderFront};
-use crate::flow::{Allowance, Control};
+use crate::encoder::{Encoder, EncoderProcessor};
+use crate::flow::{Backpressure, Control};
 use crate::stages::{Submit, submit};
 use crate::supervision::Answer;
-use crate::talker::{Cue, Line};
+use crate::talker::{FeedItem, TalkerPrefill};
 use crate::turn::{contain, on_host, one_each};
-use crate::{Delivery, Failure, Models, Outlet, Priority, Ticket, TurnId};
+use crate::{Delivery, Failure, Models, OutputSink, Priority, RequestHandle, TurnId};
 
 /// Text that may be on its way to one client.
 const UNREAD_BYTES: usize = 4096;
@@ -77,10 +77,10 @@ pub enum Overflow {
     DropOldest,
 }
 
-/// A reply is `Started`, any `Text` and `Line`, any `Call`, then `Ended`. `Failed` may take the place of any of them, and
+/// A reply is `Started`, any `Text` and `FeedItem`, any `Call`, then `Ended`. `Failed` may take the place of any of them, and
 /// is final.
 #[derive(Debug)]
-pub enum Thought {
+pub enum ThinkerEvent {
     Started {
         dropped_messages: usize,
     },
@@ -89,19 +89,19 @@ pub enum Thought {
         usage: Usage,
     },
     /// For the reply's talker, if it is the model's own.
-    Line(Line),
+    FeedItem(FeedItem),
     Call {
-        piece: CallPiece,
+        piece: ToolCallDelta,
         usage: Usage,
     },
     Ended {
-        ending: Ending,
+        ending: FinishReason,
         usage: Usage,
     },
     Failed(Failure),
 }
 
-impl Answer for Thought {
+impl Answer for ThinkerEvent {
     fn failed(failure: Failure) -> Self {
         Self::Failed(failure)
     }
@@ -112,15 +112,15 @@ impl Answer for Thought {
 }
 
 /// A call is `Opened`, its `Arguments` in pieces, then `Closed`. A closed call's arguments fit their schema. One
-/// is left open only at [`Ending::Length`], and only if its guide could not find a way to close it.
+/// is left open only at [`FinishReason::Length`], and only if its guide could not find a way to close it.
 #[derive(Clone, Debug, PartialEq)]
-pub enum CallPiece {
+pub enum ToolCallDelta {
     Opened { name: String },
     Arguments(String),
     Closed,
 }
 
-impl CallPiece {
+impl ToolCallDelta {
     /// What it takes of a stream's credit.
     fn size(&self) -> usize {
         if let Self::Arguments(text) = self { text.len() } else { 1 }
@@ -128,7 +128,7 @@ impl CallPiece {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum FinishReason {
     Stop,
     /// Cut off by `max_tokens` or by the end of the context.
     Length,
@@ -158,9 +158,9 @@ pub(crate) struct Demand {
 
 /// A request that has not joined the batch.
 struct Arrival {
-    submitted: Submit<Think, Thought>,
+    submitted: Submit<Think, ThinkerEvent>,
     /// Its prompt, while the Encoder works on it.
-    encoding: Option<(Prompt, Ticket)>,
+    encoding: Option<(Prompt, RequestHandle)>,
 }
 
 /// The Encoder's answer for a turn.
@@ -171,12 +171,12 @@ struct Encoded(TurnId, Result<(), Failure>);
 /// What a step gave each of its runs.
 struct Outputs {
     tokens: Vec<Option<u32>>,
-    cues: Vec<Result<Option<Cue>, Failure>>,
+    cues: Vec<Result<Option<TalkerPrefill>, Failure>>,
 }
 
 pub(crate) struct Thinker {
-    front: Arc<dyn ThinkerFront>,
-    encoder: Option<(Arc<dyn EncoderFront>, Addr<Encoder>)>,
+    processor: Arc<dyn ThinkerProcessor>,
+    encoder: Option<(Arc<dyn EncoderProcessor>, Addr<Encoder>)>,
     lane: Lane,
     arrivals: HashMap<TurnId, Arrival>,
     batcher: Batcher,
@@ -189,14 +189,14 @@ pub(crate) struct Thinker {
 impl Thinker {
     /// `cues` is whether the talker is one that takes them.
     pub fn new(
-        front: Arc<dyn ThinkerFront>,
+        processor: Arc<dyn ThinkerProcessor>,
         lane: Lane,
-        encoder: Option<(Arc<dyn EncoderFront>, Addr<Encoder>)>,
+        encoder: Option<(Arc<dyn EncoderProcessor>, Addr<Encoder>)>,
         cues: bool,
     ) -> Self {
-        let batcher = Batcher::new(front.limits(), cues, Arc::clone(lane.meters()));
+        let batcher = Batcher::new(processor.limits(), cues, Arc::clone(lane.metrics()));
         Self {
-            front,
+            processor,
             encoder,
             lane,
             arrivals: HashMap::new(),
@@ -214,11 +214,11 @@ impl Thinker {
         match (self.arrivals.get_mut(&turn), &self.encoder) {
             (Some(arrival), Some((_, encoder))) if !pieces.is_empty() => {
                 let thinker = context.address();
-                let outlet = Outlet::new(turn, move |Delivery { turn, event, .. }| {
+                let sink = OutputSink::new(turn, move |Delivery { turn, event, .. }| {
                     thinker.do_send(Encoded(turn, event))
                 });
                 arrival.encoding =
-                    Some((prompt, submit(encoder, pieces, arrival.submitted.standing, outlet)));
+                    Some((prompt, submit(encoder, pieces, arrival.submitted.scheduling, sink)));
             }
             _ => self.admit(turn, Ok(prompt), context),
         }
@@ -226,20 +226,20 @@ impl Thinker {
 
     fn admit(&mut self, turn: TurnId, prompt: Result<Prompt, Failure>, context: &mut Context<Self>) {
         let Some(arrival) = self.arrivals.remove(&turn) else { return };
-        let Submit { request, standing, outlet } = arrival.submitted;
+        let Submit { request, scheduling, sink } = arrival.submitted;
         let Prompt { tokens, media, instructions, dropped, room, guided } = match prompt {
             Ok(prompt) => prompt,
-            Err(failure) => return outlet.send(Thought::Failed(failure)),
+            Err(failure) => return sink.send(ThinkerEvent::Failed(failure)),
         };
-        outlet.send(Thought::Started { dropped_messages: dropped });
+        sink.send(ThinkerEvent::Started { dropped_messages: dropped });
         let chain = self.batcher.cache.open(tokens, instructions, request.conversation.as_ref());
-        let allowance = Allowance::new(UNREAD_BYTES, context.address().recipient());
+        let backpressure = Backpressure::new(UNREAD_BYTES, context.address().recipient());
         let reader = match guided {
             Some(guided) => Reader::Guided(Some(guided)),
-            None => Reader::Plain(self.front.detokenizer()),
+            None => Reader::Plain(self.processor.detokenizer()),
         };
-        let has_fixed_length = request.max_tokens.is_none() && self.front.fixed_length() == Some(room);
-        let mut sequence = Sequence::new(request, standing, outlet, chain, allowance, reader, room);
+        let has_fixed_length = request.max_tokens.is_none() && self.processor.fixed_length() == Some(room);
+        let mut sequence = Sequence::new(request, scheduling, sink, chain, backpressure, reader, room);
         (sequence.media, sequence.has_fixed_length) = (media.into(), has_fixed_length);
         self.batcher.sequences.insert(turn, sequence);
         self.replan(context);
@@ -266,7 +266,7 @@ impl Thinker {
                 if let Some(sequence) = self.batcher.sequences.get_mut(&turn) {
                     // Whatever went wrong may be in its pages, where the call's next turn would find it.
                     sequence.chain.release();
-                    sequence.outlet.send(Thought::Failed(failure));
+                    sequence.sink.send(ThinkerEvent::Failed(failure));
                 }
                 self.batcher.retire(turn);
             }
@@ -319,15 +319,15 @@ impl Supervised for Thinker {
     }
 }
 
-impl Handler<Submit<Think, Thought>> for Thinker {
+impl Handler<Submit<Think, ThinkerEvent>> for Thinker {
     type Result = ();
 
-    fn handle(&mut self, mut message: Submit<Think, Thought>, context: &mut Context<Self>) {
-        let (turn, front) = (message.outlet.turn, Arc::clone(&self.front));
-        let draft = Draft::take_from(&mut message.request, &*front);
-        let encoder = self.encoder.as_ref().map(|(front, _)| Arc::clone(front));
+    fn handle(&mut self, mut message: Submit<Think, ThinkerEvent>, context: &mut Context<Self>) {
+        let (turn, processor) = (message.sink.turn, Arc::clone(&self.processor));
+        let draft = Draft::take_from(&mut message.request, &*processor);
+        let encoder = self.encoder.as_ref().map(|(processor, _)| Arc::clone(processor));
         self.arrivals.insert(turn, Arrival { submitted: message, encoding: None });
-        let prompt = on_host(move || draft.prepare(&*front, encoder.as_deref()));
+        let prompt = on_host(move || draft.prepare(&*processor, encoder.as_deref()));
         context.spawn(prompt.into_actor(self).map(move |prompt, thinker, context| match prompt {
             Ok(prompt) => thinker.encode(turn, prompt, context),
             Err(failure) => thinker.admit(turn, Err(failure), context),
@@ -356,13 +356,13 @@ impl Handler<Control> for Thinker {
             }
             Control::Confirm(turn) => {
                 if let Some(Arrival { submitted, encoding }) = self.arrivals.get_mut(&turn) {
-                    submitted.standing.priority = Priority::Live;
-                    encoding.iter().for_each(|(_, ticket)| ticket.confirm());
+                    submitted.scheduling.priority = Priority::Live;
+                    encoding.iter().for_each(|(_, handle)| handle.confirm());
                 }
                 self.batcher
                     .sequences
                     .entry(turn)
-                    .and_modify(|sequence| sequence.standing.priority = Priority::Live);
+                    .and_modify(|sequence| sequence.scheduling.priority = Priority::Live);
             }
             Control::Wake => self.batcher.cache.forget_closed_calls(),
         }
@@ -395,7 +395,7 @@ impl Handler<Stepped<Plan, Outputs>> for Thinker {
         self.batcher
             .sequences
             .values_mut()
-            .for_each(|sequence| sequence.standing.note_step(urgency, Instant::now()));
+            .for_each(|sequence| sequence.scheduling.note_step(urgency, Instant::now()));
         let mut result = result.map(|Outputs { tokens, cues }| (tokens.into_iter(), cues.into_iter()));
         for (turn, run) in plan.turns.into_iter().zip(&plan.runs) {
             let output = result.as_mut().map_err(|failure| failure.clone()).map(|(tokens, cues)| {
@@ -407,8 +407,8 @@ impl Handler<Stepped<Plan, Outputs>> for Thinker {
                 let cue = cue?;
                 contain(|| {
                     let chosen = chosen.map(|token| token.ok_or_else(Failure::not_numbers)).transpose()?;
-                    cue.into_iter().for_each(|cue| sequence.accept_cue(cue, &*self.front));
-                    Ok(sequence.advance(run, chosen, &*self.front, Instant::now()))
+                    cue.into_iter().for_each(|cue| sequence.accept_cue(cue, &*self.processor));
+                    Ok(sequence.advance(run, chosen, &*self.processor, Instant::now()))
                 })
             });
             self.follow_up(turn, next, context);

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use super::cache::common_prefix;
 use super::sequence::Guided;
 use super::{
-    MEDIA_ROW, Message, Overflow, Part, Placed, Role, Think, ThinkerFront, Tool, ToolChoice, Tools,
+    MEDIA_ROW, Message, Overflow, Part, Placed, Role, Think, ThinkerProcessor, Tool, ToolChoice, Tools,
     is_media_row,
 };
 use crate::Failure;
-use crate::encoder::{EncoderFront, NO_ENCODER, fingerprint};
+use crate::encoder::{EncoderProcessor, NO_ENCODER, fingerprint};
 
 /// No tokenizer averages this many bytes a token on real text, so longer input is refused untokenized.
 pub const MOST_BYTES_PER_TOKEN: usize = 16;
@@ -39,34 +39,36 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn take_from(request: &mut Think, front: &dyn ThinkerFront) -> Self {
+    pub fn take_from(request: &mut Think, processor: &dyn ThinkerProcessor) -> Self {
         Self {
             messages: std::mem::take(&mut request.messages),
             tools: std::mem::take(&mut request.tools),
             schema: request.schema.take(),
             overflow: request.overflow,
-            max_tokens: request.max_tokens.or(front.fixed_length()).unwrap_or(usize::MAX).max(1),
+            max_tokens: request.max_tokens.or(processor.fixed_length()).unwrap_or(usize::MAX).max(1),
         }
     }
 
     pub fn prepare(
         mut self,
-        front: &dyn ThinkerFront,
-        encoder: Option<&dyn EncoderFront>,
+        processor: &dyn ThinkerProcessor,
+        encoder: Option<&dyn EncoderProcessor>,
     ) -> Result<Prompt, Failure> {
         check_choice(&self.tools)?;
         let pinned = pinned(&self.messages);
         let given = self.messages.len();
-        let mut tokens = self.fit(front, encoder, pinned)?;
+        let mut tokens = self.fit(processor, encoder, pinned)?;
         let media = place_media(&self.messages, &mut tokens)?;
         let Self { mut messages, tools, schema, max_tokens, .. } = self;
-        let (dropped, room) = (given - messages.len(), max_tokens.min(front.limits().context - tokens.len()));
-        let guide = front.guide(&messages, &tools, schema.as_deref())?;
-        let guided = guide.map(|guide| Guided::start(guide, room)).transpose()?;
+        let (dropped, room) =
+            (given - messages.len(), max_tokens.min(processor.limits().context - tokens.len()));
+        let matcher = processor.matcher(&messages, &tools, schema.as_deref())?;
+        let guided = matcher.map(|matcher| Guided::start(matcher, room)).transpose()?;
 
         messages.truncate(pinned);
         messages.push(Message::text(Role::User, ""));
-        let instructions = front.encode(&messages, &tools).map_or(0, |bare| common_prefix(&bare, &tokens));
+        let instructions =
+            processor.encode(&messages, &tools).map_or(0, |bare| common_prefix(&bare, &tokens));
         Ok(Prompt { tokens, media, instructions, dropped, room, guided })
     }
 
@@ -74,11 +76,11 @@ impl Draft {
     /// so recompute the whole cache, on every turn.
     fn fit(
         &mut self,
-        front: &dyn ThinkerFront,
-        encoder: Option<&dyn EncoderFront>,
+        processor: &dyn ThinkerProcessor,
+        encoder: Option<&dyn EncoderProcessor>,
         pinned: usize,
     ) -> Result<Vec<u32>, Failure> {
-        let context = front.limits().context;
+        let context = processor.limits().context;
         let tool_bytes = tool_bytes(&self.tools);
         loop {
             let droppable = match self.overflow {
@@ -89,7 +91,7 @@ impl Draft {
             if cut_media(&self.messages, encoder, context)?
                 && tool_bytes + bytes(&self.messages) <= context * MOST_BYTES_PER_TOKEN
             {
-                let tokens = front.encode(&self.messages, &self.tools)?;
+                let tokens = processor.encode(&self.messages, &self.tools)?;
                 if tokens.is_empty() {
                     return Err(Failure::Invalid("the messages make an empty prompt".into()));
                 }
@@ -106,7 +108,7 @@ impl Draft {
 /// Says whether all media fit `context` rows. The newest go first, so that those which cannot fit stay uncut.
 fn cut_media(
     messages: &[Message],
-    encoder: Option<&dyn EncoderFront>,
+    encoder: Option<&dyn EncoderProcessor>,
     context: usize,
 ) -> Result<bool, Failure> {
     let mut rows = 0;
@@ -162,8 +164,8 @@ pub fn bytes(messages: &[Message]) -> usize {
     let size = |part: &Part| match part {
         Part::Text(text) => text.len(),
         Part::Media(media) => media.rows() * USUAL_BYTES_PER_TOKEN,
-        Part::Call(call) => call.name.len() + call.arguments.len(),
-        Part::Result(result) => result.output.len(),
+        Part::ToolCall(call) => call.name.len() + call.arguments.len(),
+        Part::ToolResult(result) => result.output.len(),
     };
     messages.iter().flat_map(|message| &message.parts).map(|part| size(part) + 1).sum()
 }

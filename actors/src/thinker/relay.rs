@@ -13,12 +13,14 @@ use tokio::task::JoinHandle;
 use super::prompt::{
     MOST_BYTES_PER_TOKEN, USUAL_BYTES_PER_TOKEN, bytes, check_choice, older_half, pinned, tool_bytes,
 };
-use super::{Ending, Overflow, Progress, RemoteReply, RemoteThinker, Think, Thought, UNREAD_BYTES};
-use crate::flow::{Allowance, Control};
+use super::{
+    FinishReason, Overflow, RemoteReply, RemoteThinker, ReplyDelta, Think, ThinkerEvent, UNREAD_BYTES,
+};
+use crate::flow::{Backpressure, Control};
 use crate::stages::Submit;
-use crate::{Failure, Outlet, Priority, TurnId};
+use crate::{Failure, OutputSink, Priority, TurnId};
 
-pub(crate) struct Relay {
+pub(crate) struct RemoteThinkerActor {
     remote: Arc<dyn RemoteThinker>,
     replies: HashMap<TurnId, Task>,
     /// Tells the replies that are out of credit to look again.
@@ -37,7 +39,7 @@ impl Drop for Task {
     }
 }
 
-impl Relay {
+impl RemoteThinkerActor {
     pub fn new(remote: Arc<dyn RemoteThinker>) -> Self {
         Self { remote, replies: HashMap::new(), credit_returned: watch::Sender::new(()) }
     }
@@ -69,61 +71,61 @@ async fn ask(
 async fn relay(
     remote: &dyn RemoteThinker,
     request: Think,
-    outlet: &Outlet<Thought>,
-    allowance: Allowance,
+    sink: &OutputSink<ThinkerEvent>,
+    backpressure: Backpressure,
     mut credit_returned: watch::Receiver<()>,
 ) -> Result<(), Failure> {
     let (mut reply, dropped_messages) = ask(remote, request).await?;
-    outlet.send(Thought::Started { dropped_messages });
+    sink.send(ThinkerEvent::Started { dropped_messages });
     // A talker queues whatever it is given, so a model that never stops is stopped here.
     let mut room = remote.context() * MOST_BYTES_PER_TOKEN;
     loop {
-        while !allowance.is_open() && credit_returned.changed().await.is_ok() {}
-        let (Progress { text, calls, ending }, usage) = reply.next().await?;
+        while !backpressure.is_open() && credit_returned.changed().await.is_ok() {}
+        let (ReplyDelta { text, calls, ending }, usage) = reply.next().await?;
         room = room.saturating_sub(text.len());
         if !text.is_empty() {
-            let credit = allowance.spend(text.len());
-            outlet.send_with(Thought::Text { text, usage }, credit);
+            let permit = backpressure.spend(text.len());
+            sink.send_with(ThinkerEvent::Text { text, usage }, permit);
         }
         for piece in calls {
-            let credit = allowance.spend(piece.size());
-            outlet.send_with(Thought::Call { piece, usage }, credit);
+            let permit = backpressure.spend(piece.size());
+            sink.send_with(ThinkerEvent::Call { piece, usage }, permit);
         }
-        if let Some(ending) = ending.or((room == 0).then_some(Ending::Length)) {
-            outlet.send(Thought::Ended { ending, usage });
+        if let Some(ending) = ending.or((room == 0).then_some(FinishReason::Length)) {
+            sink.send(ThinkerEvent::Ended { ending, usage });
             return Ok(());
         }
     }
 }
 
-impl Actor for Relay {
+impl Actor for RemoteThinkerActor {
     type Context = Context<Self>;
 }
 
 /// Each reply is a task of its own, which a panic here does not touch.
-impl Supervised for Relay {}
+impl Supervised for RemoteThinkerActor {}
 
-impl Handler<Submit<Think, Thought>> for Relay {
+impl Handler<Submit<Think, ThinkerEvent>> for RemoteThinkerActor {
     type Result = ();
 
-    fn handle(&mut self, message: Submit<Think, Thought>, context: &mut Context<Self>) {
-        let Submit { request, standing, outlet } = message;
+    fn handle(&mut self, message: Submit<Think, ThinkerEvent>, context: &mut Context<Self>) {
+        let Submit { request, scheduling, sink } = message;
         let (turn, remote, credit_returned) =
-            (outlet.turn, Arc::clone(&self.remote), self.credit_returned.subscribe());
-        let allowance = Allowance::new(UNREAD_BYTES, context.address().recipient());
+            (sink.turn, Arc::clone(&self.remote), self.credit_returned.subscribe());
+        let backpressure = Backpressure::new(UNREAD_BYTES, context.address().recipient());
         let (gate, opened) = oneshot::channel();
-        let gate = (standing.priority == Priority::Guess && !remote.takes_guesses()).then_some(gate);
+        let gate = (scheduling.priority == Priority::Speculative && !remote.speculates()).then_some(gate);
         let handle = actix::spawn(async move {
             opened.await.ok();
-            if let Err(failure) = relay(&*remote, request, &outlet, allowance, credit_returned).await {
-                outlet.send(Thought::Failed(failure));
+            if let Err(failure) = relay(&*remote, request, &sink, backpressure, credit_returned).await {
+                sink.send(ThinkerEvent::Failed(failure));
             }
         });
         self.replies.insert(turn, Task { handle, gate });
     }
 }
 
-impl Handler<Control> for Relay {
+impl Handler<Control> for RemoteThinkerActor {
     type Result = ();
 
     fn handle(&mut self, control: Control, _: &mut Context<Self>) {

@@ -7,17 +7,17 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::cache::Chain;
-use super::dictation::{Dictation, Sequel};
+use super::cache::BlockTable;
 use super::stop::StopFilter;
+use super::token_feed::{Sequel, TokenFeed};
 use super::{
-    Allowed, Choice, Demand, Detokenizer, Ending, Guide, PENALTY_WINDOW, Placed, Progress, Run, Sampling,
-    Think, ThinkerFront, Thought, Usage,
+    Allowed, Choice, Demand, Detokenizer, FinishReason, GrammarMatcher, PENALTY_WINDOW, Placed, ReplyDelta,
+    Run, Sampling, Think, ThinkerEvent, ThinkerProcessor, Usage,
 };
-use crate::flow::Allowance;
-use crate::schedule::{BULK_ROWS, Standing, Urgency};
-use crate::talker::{Cue, Line};
-use crate::{Failure, Outlet, Priority};
+use crate::flow::Backpressure;
+use crate::schedule::{BULK_ROWS, SchedulingState, Urgency};
+use crate::talker::{FeedItem, TalkerPrefill};
+use crate::{Failure, OutputSink, Priority};
 
 /// A spoken reply asks for steps while it is less than this far ahead of its playback. More would be wasted by
 /// an interruption.
@@ -26,7 +26,7 @@ const LEAD: Duration = Duration::from_secs(3);
 const RIDING_LEAD: Duration = Duration::from_secs(6);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Appetite {
+pub enum PacingState {
     Hungry,
     /// Would join a step, and will ask for one at this time unless its talker is held up.
     Riding(Option<Instant>),
@@ -35,29 +35,29 @@ pub enum Appetite {
 
 /// A guide, with what it allows next.
 pub struct Guided {
-    guide: Box<dyn Guide>,
+    matcher: Box<dyn GrammarMatcher>,
     allowed: Option<Allowed>,
 }
 
 impl Guided {
-    pub fn start(mut guide: Box<dyn Guide>, room: usize) -> Result<Self, Failure> {
-        Ok(Self { allowed: guide.allowed(room)?, guide })
+    pub fn start(mut matcher: Box<dyn GrammarMatcher>, room: usize) -> Result<Self, Failure> {
+        Ok(Self { allowed: matcher.allowed(room)?, matcher })
     }
 }
 
 /// A guide's work on one token, to be done on the host.
 pub struct Consultation {
-    guide: Box<dyn Guide>,
+    matcher: Box<dyn GrammarMatcher>,
     token: u32,
     room: usize,
 }
 
 impl Consultation {
-    pub fn hold(self) -> Result<(Guided, Progress), Failure> {
-        let Self { mut guide, token, room } = self;
-        let progress = guide.take(token, room)?;
-        let allowed = if progress.ending.is_none() { guide.allowed(room)? } else { None };
-        Ok((Guided { guide, allowed }, progress))
+    pub fn hold(self) -> Result<(Guided, ReplyDelta), Failure> {
+        let Self { mut matcher, token, room } = self;
+        let progress = matcher.take(token, room)?;
+        let allowed = if progress.ending.is_none() { matcher.allowed(room)? } else { None };
+        Ok((Guided { matcher, allowed }, progress))
     }
 }
 
@@ -76,18 +76,18 @@ pub enum Next {
 }
 
 pub struct Sequence {
-    pub outlet: Outlet<Thought>,
-    pub standing: Standing,
-    pub chain: Chain,
+    pub sink: OutputSink<ThinkerEvent>,
+    pub scheduling: SchedulingState,
+    pub chain: BlockTable,
     /// The talker's last word on this turn, once it has something to say.
     pub demand: Option<Demand>,
     pub media: Arc<[Placed]>,
     /// Whether its length is the model's own, so that reaching it is no cut.
     pub has_fixed_length: bool,
-    allowance: Allowance,
+    backpressure: Backpressure,
     spoken: bool,
     /// Present from the model's cue to the end of the text.
-    dictation: Option<Dictation>,
+    token_feed: Option<TokenFeed>,
     sampling: Sampling,
     seed: u64,
     ignore_end: bool,
@@ -102,23 +102,23 @@ pub struct Sequence {
 impl Sequence {
     pub fn new(
         request: Think,
-        standing: Standing,
-        outlet: Outlet<Thought>,
-        chain: Chain,
-        allowance: Allowance,
+        scheduling: SchedulingState,
+        sink: OutputSink<ThinkerEvent>,
+        chain: BlockTable,
+        backpressure: Backpressure,
         reader: Reader,
         room: usize,
     ) -> Self {
         let prompt_tokens = chain.tokens.len();
         Self {
-            outlet,
-            standing,
+            sink,
+            scheduling,
             chain,
             demand: None,
             media: Arc::default(),
             has_fixed_length: false,
-            dictation: None,
-            allowance,
+            token_feed: None,
+            backpressure,
             spoken: request.spoken,
             sampling: request.sampling,
             seed: request.sampling.seed.unwrap_or_else(|| RandomState::new().hash_one(())),
@@ -132,35 +132,35 @@ impl Sequence {
     }
 
     pub fn urgency(&self) -> Urgency {
-        match (self.standing.priority, self.demand) {
+        match (self.scheduling.priority, self.demand) {
             (Priority::Live, Some(demand)) if demand.playing => Urgency::Playback(demand.runs_out),
             // However short the first phrase, more text must not go ahead of its audio.
-            (Priority::Live, Some(_)) => Urgency::Live(self.standing.served),
-            (Priority::Guess, Some(demand)) => Urgency::Guess(demand.runs_out),
+            (Priority::Live, Some(_)) => Urgency::Live(self.scheduling.served),
+            (Priority::Speculative, Some(demand)) => Urgency::Speculative(demand.runs_out),
             (Priority::Live, None) if !self.spoken && !self.reply().is_empty() => {
-                Urgency::Live(self.standing.served)
+                Urgency::Live(self.scheduling.served)
             }
-            _ if self.uncached() > BULK_ROWS => self.standing.bulk_urgency(),
-            _ => self.standing.urgency(),
+            _ if self.uncached() > BULK_ROWS => self.scheduling.bulk_urgency(),
+            _ => self.scheduling.urgency(),
         }
     }
 
-    pub fn appetite(&self, now: Instant) -> Appetite {
-        if !self.allowance.is_open() || matches!(self.reader, Reader::Guided(None)) {
-            return Appetite::Full(None);
+    pub fn pacing(&self, now: Instant) -> PacingState {
+        if !self.backpressure.is_open() || matches!(self.reader, Reader::Guided(None)) {
+            return PacingState::Full(None);
         }
-        let Some(Demand { runs_out, unspoken, .. }) = self.demand else { return Appetite::Hungry };
+        let Some(Demand { runs_out, unspoken, .. }) = self.demand else { return PacingState::Hungry };
         let hungry_at = runs_out.checked_sub(LEAD).filter(|_| unspoken < LEAD);
         match runs_out.saturating_duration_since(now).max(unspoken) {
-            lead if lead <= LEAD => Appetite::Hungry,
-            lead if lead <= RIDING_LEAD => Appetite::Riding(hungry_at),
-            _ => Appetite::Full(hungry_at),
+            lead if lead <= LEAD => PacingState::Hungry,
+            lead if lead <= RIDING_LEAD => PacingState::Riding(hungry_at),
+            _ => PacingState::Full(hungry_at),
         }
     }
 
     /// Whether it may never go on, as when its client has stopped reading its text or its audio.
     pub fn is_held_up(&self) -> bool {
-        !self.allowance.is_open() || self.demand.is_some_and(|demand| demand.held_up)
+        !self.backpressure.is_open() || self.demand.is_some_and(|demand| demand.held_up)
     }
 
     pub fn uncached(&self) -> usize {
@@ -200,10 +200,10 @@ impl Sequence {
     }
 
     /// From here on, the talker gets the reply's tokens beside its text.
-    pub fn accept_cue(&mut self, cue: Cue, front: &dyn ThinkerFront) {
+    pub fn accept_cue(&mut self, cue: TalkerPrefill, processor: &dyn ThinkerProcessor) {
         let may_hold_text = matches!(self.reader, Reader::Guided(_)) || !self.stops.is_empty();
-        self.dictation = Some(Dictation::new(may_hold_text.then(|| front.detokenizer())));
-        self.outlet.send(Thought::Line(Line::Cue(cue)));
+        self.token_feed = Some(TokenFeed::new(may_hold_text.then(|| processor.detokenizer())));
+        self.sink.send(ThinkerEvent::FeedItem(FeedItem::TalkerPrefill(cue)));
     }
 
     /// Takes in a finished run.
@@ -211,45 +211,47 @@ impl Sequence {
         &mut self,
         run: &Run,
         chosen: Option<u32>,
-        front: &dyn ThinkerFront,
+        processor: &dyn ThinkerProcessor,
         now: Instant,
     ) -> Next {
-        self.standing.served = now;
+        self.scheduling.served = now;
         self.chain.cached = run.start + run.tokens.len();
         self.computed_prompt_tokens += self.chain.cached.min(self.prompt_tokens).saturating_sub(run.start);
         let Some(token) = chosen else { return Next::Step };
         self.chain.tokens.push(token);
-        if let Some(dictation) = self.dictation.as_mut().filter(|_| !front.ends_reply(token)) {
-            dictation.wrote(token);
+        if let Some(token_feed) = self.token_feed.as_mut().filter(|_| !processor.ends_reply(token)) {
+            token_feed.wrote(token);
         }
 
         let room = self.longest - self.chain.tokens.len();
         let progress = match &mut self.reader {
             Reader::Guided(guided) => {
-                let consult = |Guided { guide, .. }| Next::Consult(Consultation { guide, token, room });
+                let consult = |Guided { matcher, .. }| Next::Consult(Consultation { matcher, token, room });
                 return guided.take().map_or(Next::Step, consult);
             }
-            Reader::Plain(_) if front.ends_reply(token) && !self.ignore_end => {
-                Progress { ending: Some(Ending::Stop), ..Progress::default() }
+            Reader::Plain(_) if processor.ends_reply(token) && !self.ignore_end => {
+                ReplyDelta { ending: Some(FinishReason::Stop), ..ReplyDelta::default() }
             }
-            Reader::Plain(detokenizer) => Progress { text: detokenizer.push(token), ..Progress::default() },
+            Reader::Plain(detokenizer) => {
+                ReplyDelta { text: detokenizer.push(token), ..ReplyDelta::default() }
+            }
         };
         self.publish(progress)
     }
 
     /// Takes in a finished consultation.
-    pub fn resume(&mut self, guided: Guided, progress: Progress) -> Next {
+    pub fn resume(&mut self, guided: Guided, progress: ReplyDelta) -> Next {
         self.reader = Reader::Guided(Some(guided));
         self.publish(progress)
     }
 
-    fn publish(&mut self, Progress { text, mut calls, ending }: Progress) -> Next {
+    fn publish(&mut self, ReplyDelta { text, mut calls, ending }: ReplyDelta) -> Next {
         let (mut text, stopped) = self.stops.push(&text);
         let ending = if stopped {
             calls.clear();
-            Some(Ending::Stop)
+            Some(FinishReason::Stop)
         } else {
-            let at_limit = if self.has_fixed_length { Ending::Stop } else { Ending::Length };
+            let at_limit = if self.has_fixed_length { FinishReason::Stop } else { FinishReason::Length };
             ending.or((self.chain.tokens.len() >= self.longest).then_some(at_limit))
         };
         if ending.is_some() || !calls.is_empty() {
@@ -260,20 +262,20 @@ impl Sequence {
             Some(_) => Sequel::Nothing,
             None => Sequel::MoreText,
         };
-        let lines = self.dictation.as_mut().map(|dictation| dictation.follow(&text, sequel));
-        self.dictation.take_if(|_| sequel != Sequel::MoreText);
+        let lines = self.token_feed.as_mut().map(|token_feed| token_feed.follow(&text, sequel));
+        self.token_feed.take_if(|_| sequel != Sequel::MoreText);
         let usage = self.usage();
         if !text.is_empty() {
-            let credit = self.allowance.spend(text.len());
-            self.outlet.send_with(Thought::Text { text, usage }, credit);
+            let permit = self.backpressure.spend(text.len());
+            self.sink.send_with(ThinkerEvent::Text { text, usage }, permit);
         }
-        lines.into_iter().flatten().for_each(|line| self.outlet.send(Thought::Line(line)));
+        lines.into_iter().flatten().for_each(|line| self.sink.send(ThinkerEvent::FeedItem(line)));
         for piece in calls {
-            let credit = self.allowance.spend(piece.size());
-            self.outlet.send_with(Thought::Call { piece, usage }, credit);
+            let permit = self.backpressure.spend(piece.size());
+            self.sink.send_with(ThinkerEvent::Call { piece, usage }, permit);
         }
         let Some(ending) = ending else { return Next::Step };
-        self.outlet.send(Thought::Ended { ending, usage });
+        self.sink.send(ThinkerEvent::Ended { ending, usage });
         Next::Retire
     }
 

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use super::data::{Data, Framed, Paging, eager};
 use crate::cuda::Cuda;
 use crate::{
-    Activation, Backend, Conv, Draw, ExpertShape, Fusion, Gate, Mask, NormKind, Past, Result, Routing,
-    Sampler, Segment, Segments, Snake, Storage, Stream, Streams, Write,
+    Activation, Backend, Conv, ExpertShape, Fusion, Gate, Mask, NormKind, Past, Result, Routing, Sampler,
+    SamplingParams, Segment, Segments, Snake, Storage, Stream, Streams, Write,
 };
 
 const WIDTH: usize = 2048;
@@ -41,7 +41,7 @@ impl Timing {
 }
 
 pub fn bench(cuda: &Cuda, report: impl FnMut(Timing)) -> Result<()> {
-    let value_bytes = cuda.room()?.map_or(4, |room| room.value_bytes);
+    let value_bytes = cuda.memory_info()?.map_or(4, |room| room.value_bytes);
     let mut bench = Bench {
         data: Data::new(cuda),
         report,
@@ -208,7 +208,7 @@ impl<R: FnMut(Timing)> Bench<'_, R> {
             ("top-k", 1.0, 50, 0.8),
             ("top-p", 1.0, 0, 0.8),
         ] {
-            let draw = Draw { temperature, top_k, top_p, uniform: 0.5, ..Draw::GREEDY };
+            let draw = SamplingParams { temperature, top_k, top_p, uniform: 0.5, ..SamplingParams::GREEDY };
             sampler.stage(b, vec![draw; rows.get()], rows)?;
             let work = self.bytes(rows.get() * VOCABULARY);
             self.time(format!("sample, {name}"), work, |b| b.sample(logits.input(), &mut sampler, 0))?;

@@ -7,8 +7,8 @@ use rand::Rng;
 use super::data::{Data, Framed, Paging};
 use super::{Case, Outcome};
 use crate::{
-    Activation, Backend, BucketRows, Draw, Error, Gate, Ladder, Layout, LayoutLimits, Linear, Mask, Norm,
-    NormKind, RealRows, Result, Rotary, RowIndex, Sampler, Storage, Write,
+    Activation, Backend, BucketRows, Error, Gate, Ladder, Layout, LayoutLimits, Linear, Mask, Norm, NormKind,
+    RealRows, Result, Rotary, RowIndex, Sampler, SamplingParams, Storage, Write,
 };
 
 const VOCABULARY: usize = 200;
@@ -107,7 +107,12 @@ impl Case for Rung {
 
         layer.tokens.stage(b, (0..rows).map(|_| data.random.random_range(0..VOCABULARY as u32)), bucket)?;
         layer.layout.stage(b, paging.spans(), bucket)?;
-        let draw = |_| Draw { temperature: 1.0, top_k: 20, uniform: data.random.random(), ..Draw::GREEDY };
+        let draw = |_| SamplingParams {
+            temperature: 1.0,
+            top_k: 20,
+            uniform: data.random.random(),
+            ..SamplingParams::GREEDY
+        };
         layer.sampler.stage(b, (0..rows).map(draw), bucket)?;
         let is_stable = b.replay(&graph, || layer.forward(b))?;
         let replayed = layer.read(b, rows)?;

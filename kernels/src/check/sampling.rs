@@ -7,27 +7,27 @@ use rand::Rng;
 use super::data::{Data, eager, exact_in_bf16};
 use super::{Case, Outcome};
 use crate::cpu::Cpu;
-use crate::{Backend, Draw, RealRows, Result, Sampler, TokenMask};
+use crate::{Backend, RealRows, Result, Sampler, SamplingParams, TokenMask};
 
 /// A random number this near to the border between two tokens could rightly give either.
 const BORDER: f32 = 1e-4;
 
 #[derive(Clone)]
-pub struct Draws {
+pub struct SamplingTable {
     vocabulary: usize,
     /// With a mask, penalties and a probe.
     steered: bool,
-    draws: Vec<Draw<'static>>,
+    draws: Vec<SamplingParams<'static>>,
 }
 
-impl fmt::Debug for Draws {
+impl fmt::Debug for SamplingTable {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} tokens, steered: {}", self.vocabulary, self.steered)
     }
 }
 
 /// The large case has more rows than one launch has scratch for.
-pub fn draws(reference: &Cpu, large: bool) -> Result<Vec<Draws>> {
+pub fn draws(reference: &Cpu, large: bool) -> Result<Vec<SamplingTable>> {
     let settings = [
         (0.0, 0, 1.0),
         (1.0, 0, 1.0),
@@ -45,10 +45,17 @@ pub fn draws(reference: &Cpu, large: bool) -> Result<Vec<Draws>> {
     };
     for &(vocabulary, uniforms) in sizes {
         let draw = |&(temperature, top_k, top_p): &_| {
-            uniforms.iter().map(move |&uniform| Draw { temperature, top_k, top_p, uniform, ..Draw::GREEDY })
+            uniforms.iter().map(move |&uniform| SamplingParams {
+                temperature,
+                top_k,
+                top_p,
+                uniform,
+                ..SamplingParams::GREEDY
+            })
         };
         for steered in [false, true] {
-            let mut case = Draws { vocabulary, steered, draws: settings.iter().flat_map(draw).collect() };
+            let mut case =
+                SamplingTable { vocabulary, steered, draws: settings.iter().flat_map(draw).collect() };
             case.avoid_borders(reference)?;
             cases.push(case);
         }
@@ -56,13 +63,16 @@ pub fn draws(reference: &Cpu, large: bool) -> Result<Vec<Draws>> {
     Ok(cases)
 }
 
-impl Draws {
+impl SamplingTable {
     /// Moves each random number on until the reference gives one token on both sides of it.
     fn avoid_borders(&mut self, reference: &Cpu) -> Result<()> {
         loop {
             let shifted = |by: f32| {
-                let draws =
-                    self.draws.iter().map(|&draw| Draw { uniform: draw.uniform + by, ..draw }).collect();
+                let draws = self
+                    .draws
+                    .iter()
+                    .map(|&draw| SamplingParams { uniform: draw.uniform + by, ..draw })
+                    .collect();
                 Self { draws, ..*self }.run(&mut Data::new(reference)).map(|outcome| outcome.tokens)
             };
             let (below, above) = (shifted(-BORDER)?, shifted(BORDER)?);
@@ -77,7 +87,7 @@ impl Draws {
     }
 }
 
-impl Case for Draws {
+impl Case for SamplingTable {
     fn run<B: Backend>(&self, data: &mut Data<B>) -> Result<Outcome> {
         let (b, vocabulary, rows) = (data.backend, self.vocabulary, self.draws.len());
         // A few likely tokens and a long tail, as in text. In bf16 many of them are tied.
@@ -88,7 +98,7 @@ impl Case for Draws {
         let mask = TokenMask::new(vocabulary, |token| token % 3 != 1);
         let adjustments: Vec<_> = (0..1000).map(|index| (7 * index, (index % 5) as f32 - 2.0)).collect();
         let steer = |draw| match self.steered {
-            true => Draw {
+            true => SamplingParams {
                 probe: Some(0),
                 repetition_penalty: 1.25,
                 adjustments: &adjustments,
@@ -101,7 +111,7 @@ impl Case for Draws {
         let mut sampler = Sampler::with_passes(b, eager(rows + 1), vocabulary, 2)?;
         sampler.stage(
             b,
-            self.draws.iter().flat_map(|&draw| [steer(Draw::GREEDY), steer(draw)]),
+            self.draws.iter().flat_map(|&draw| [steer(SamplingParams::GREEDY), steer(draw)]),
             eager(rows + 1),
         )?;
         b.sample(logits.input().columns(0..vocabulary.min(70)), &mut sampler, 0);

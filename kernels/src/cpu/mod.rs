@@ -34,9 +34,9 @@ use self::simd::Kernel;
 use self::tile::Epilogue;
 use self::weight::{Group, Weight};
 use crate::{
-    Activation, BLANK, Backend, CacheShape, Conv, Error, Experts, Fusion, Gate, In, Layout, Linear, Norm,
-    Out, PADDING, Past, Precision, Result, Room, Rotary, Routing, RowIndex, Sampler, Segments, Snake,
-    Storage, Streams, View, Vitals, Write,
+    Activation, BLANK, Backend, CacheShape, Conv, DeviceStats, Error, Experts, Fusion, Gate, In, Layout,
+    Linear, MemoryInfo, Norm, Out, PADDING, Past, Precision, Result, Rotary, Routing, RowIndex, Sampler,
+    Segments, Snake, Storage, Streams, View, Write,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +66,7 @@ pub struct Cpu {
     blocks: RefCell<Vec<linear::Band>>,
     /// During a capture or replay, a hash of all that a real graph would freeze.
     recording: RefCell<Option<DefaultHasher>>,
-    vitals: Arc<Vitals>,
+    stats: Arc<DeviceStats>,
 }
 
 impl Cpu {
@@ -81,7 +81,7 @@ impl Cpu {
             quantized: RefCell::default(),
             blocks: RefCell::default(),
             recording: RefCell::default(),
-            vitals: Arc::default(),
+            stats: Arc::default(),
         })
     }
 
@@ -155,11 +155,11 @@ impl Backend for Cpu {
         Ok(Rc::clone(self))
     }
 
-    fn vitals(&self) -> &Arc<Vitals> {
-        &self.vitals
+    fn stats(&self) -> &Arc<DeviceStats> {
+        &self.stats
     }
 
-    fn room(&self) -> Result<Option<Room>> {
+    fn memory_info(&self) -> Result<Option<MemoryInfo>> {
         Ok(None)
     }
 

@@ -11,7 +11,7 @@ use cudarc::nvrtc::sys::{self as nvrtc, nvrtcProgram, nvrtcResult};
 
 use super::libraries::{Card, OLDEST_TOOLKIT, Version, unusable};
 use super::memory::Real;
-use crate::{Error, Result, Vitals};
+use crate::{DeviceStats, Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct File {
@@ -77,14 +77,14 @@ impl Compiler {
     }
 
     /// A folder that cannot be read or written only costs the time to compile.
-    pub fn machine_code(&self, unit: Unit, vitals: &Vitals) -> Result<Vec<u8>> {
+    pub fn machine_code(&self, unit: Unit, stats: &DeviceStats) -> Result<Vec<u8>> {
         let options = options(unit, self.capability);
         let key = hash((unit.file, HEADERS, &options, self.version.to_string()));
         let path = self.folder.as_ref().map(|folder| folder.join(format!("{}-{key:016x}", unit.file.name)));
         if let Some(code) = path.as_deref().and_then(read_whole) {
             return Ok(code);
         }
-        vitals.compilations.add(1);
+        stats.compilations.add(1);
         let code = Program::compile(unit.file, &options)?.machine_code()?;
         if let Some(path) = path {
             write_whole(&path, &code).ok();

@@ -11,7 +11,7 @@ use cudarc::driver::sys::{CUdevice, CUmodule, CUresult, CUstream, CUstream_flags
 
 use super::Card;
 use super::memory::Memory;
-use crate::{Error, Result, Vitals};
+use crate::{DeviceStats, Error, Result};
 
 /// Makes a driver call, and names it if it fails. It is as unsafe as the call.
 macro_rules! call {
@@ -31,7 +31,7 @@ pub fn check(what: &str, status: CUresult) -> Result<()> {
 pub struct Context {
     device: CUdevice,
     pub stream: CUstream,
-    pub vitals: Arc<Vitals>,
+    pub stats: Arc<DeviceStats>,
     failure: RefCell<Option<Error>>,
     /// During a capture, the memory that it has touched: a graph does not keep its own buffers alive.
     pub captured: RefCell<Option<Vec<Memory>>>,
@@ -47,7 +47,7 @@ impl Context {
         let mut context = Self {
             device: card.handle,
             stream: null_mut(),
-            vitals: Arc::default(),
+            stats: Arc::default(),
             failure: RefCell::default(),
             captured: RefCell::default(),
             modules: RefCell::default(),
@@ -79,11 +79,11 @@ impl Context {
 
     /// Waits for all queued work. If that work faulted, the driver fails every call from then on.
     pub fn wait(&self) {
-        self.vitals.synchronizations.add(1);
+        self.stats.synchronizations.add(1);
         // SAFETY: the stream lives as long as `self`.
         let result = unsafe { call!(cuStreamSynchronize(self.stream)) };
         if let (Err(error), false) = (&result, self.is_capturing()) {
-            self.vitals.lost.get_or_init(|| error.to_string());
+            self.stats.lost.get_or_init(|| error.to_string());
         }
         self.note(result);
     }

@@ -20,7 +20,7 @@ pub struct Module<'a> {
 
 impl<'a> Module<'a> {
     pub fn load(context: &'a Rc<Context>, compiler: &Compiler, unit: Unit) -> Result<Self> {
-        let (code, mut handle) = (compiler.machine_code(unit, &context.vitals)?, null_mut());
+        let (code, mut handle) = (compiler.machine_code(unit, &context.stats)?, null_mut());
         // SAFETY: the code is whole, as NVRTC wrote it. The context unloads the module.
         unsafe { call!(cuModuleLoadData(&mut handle, code.as_ptr().cast()))? };
         context.modules.borrow_mut().push(handle);

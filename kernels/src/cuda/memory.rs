@@ -6,7 +6,7 @@ use std::rc::Rc;
 use cudarc::driver::sys::{self, CUdeviceptr, CUresult};
 
 use super::context::{Context, call, check};
-use crate::{Result, Room};
+use crate::{MemoryInfo, Result};
 
 /// The type of activations, weights and cached keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,7 +40,7 @@ impl Memory {
     /// Its contents are undefined.
     pub fn new(context: &Rc<Context>, bytes: usize) -> Result<Self> {
         let mut address = 0;
-        context.vitals.allocations.add(1);
+        context.stats.allocations.add(1);
         // SAFETY: the pointer is to a local. The driver refuses an empty allocation.
         match unsafe { sys::cuMemAlloc_v2(&mut address, bytes.max(1)) } {
             CUresult::CUDA_ERROR_OUT_OF_MEMORY => return Err(room(Real::F32)?.refuse("a buffer", bytes)),
@@ -83,8 +83,8 @@ impl Drop for Allocation {
 }
 
 /// Of the context that is current on this thread.
-pub fn room(real: Real) -> Result<Room> {
-    let mut room = Room { free: 0, total: 0, value_bytes: real.bytes() };
+pub fn room(real: Real) -> Result<MemoryInfo> {
+    let mut room = MemoryInfo { free: 0, total: 0, value_bytes: real.bytes() };
     // SAFETY: both pointers are to fields of a local.
     unsafe { call!(cuMemGetInfo_v2(&mut room.free, &mut room.total))? };
     Ok(room)

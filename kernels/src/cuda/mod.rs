@@ -36,9 +36,9 @@ pub use self::libraries::{Card, Version};
 use self::memory::{Buffer, Memory, Real, Weight, Words};
 use self::operations::Kernels;
 use crate::{
-    Activation, Backend, CacheShape, Conv, Error, Experts, Fusion, Gate, In, Layout, Linear, Norm, Out, Past,
-    Precision, Result, Room, Rotary, Routing, RowIndex, Sampler, Segments, Snake, Storage, Streams, View,
-    Vitals, Write,
+    Activation, Backend, CacheShape, Conv, DeviceStats, Error, Experts, Fusion, Gate, In, Layout, Linear,
+    MemoryInfo, Norm, Out, Past, Precision, Result, Rotary, Routing, RowIndex, Sampler, Segments, Snake,
+    Storage, Streams, View, Write,
 };
 
 pub struct Cuda {
@@ -113,11 +113,11 @@ impl Backend for Cuda {
         }
     }
 
-    fn vitals(&self) -> &Arc<Vitals> {
-        &self.device.context.vitals
+    fn stats(&self) -> &Arc<DeviceStats> {
+        &self.device.context.stats
     }
 
-    fn room(&self) -> Result<Option<Room>> {
+    fn memory_info(&self) -> Result<Option<MemoryInfo>> {
         memory::room(self.real).map(Some)
     }
 

@@ -108,7 +108,7 @@ impl Staging {
         let headers = self.append(parcels.as_flattened());
         let (start, bytes) = (self.journal.start, 4 * self.journal.len());
         let grid = Grid::new([parcels.len(), 1, 1], 256);
-        self.context.vitals.uploads.add(1);
+        self.context.stats.uploads.add(1);
         // SAFETY: both ends of the copy hold the journal, whose pinned words stay as they are until the next
         // wait. Each parcel's target was bounded in `post`, and waits for the stream before it is freed.
         unsafe {

@@ -2,8 +2,8 @@
 
 use antiphon_kernels::cpu::{Cpu, Options};
 use antiphon_kernels::{
-    Activation, Backend, BucketRows, CacheShape, Draw, Gate, Graphs, Ladder, Layout, LayoutLimits, Linear,
-    Mask, Norm, NormKind, RealRows, Rotary, RowIndex, Sampled, Sampler, Span, Storage, View, Write,
+    Activation, Backend, BucketRows, CacheShape, Gate, Graphs, Ladder, Layout, LayoutLimits, Linear, Mask,
+    Norm, NormKind, RealRows, Rotary, RowIndex, Sampled, Sampler, SamplingParams, Span, Storage, View, Write,
 };
 
 use crate::harness::{Buffer, Device, Random, Result, bits};
@@ -108,7 +108,7 @@ impl Decoder {
         }
         let rows = RealRows(tokens.len());
         let bucket = self.graphs.ladder().fit(cpu, rows)?;
-        let draw = Draw { temperature: 0.8, top_p: 0.9, uniform: 0.6, ..Draw::GREEDY };
+        let draw = SamplingParams { temperature: 0.8, top_p: 0.9, uniform: 0.6, ..SamplingParams::GREEDY };
         pass.tokens.stage(cpu, tokens, bucket)?;
         pass.layout.stage(cpu, spans, bucket)?;
         pass.sampler.stage(cpu, vec![draw; rows.0], bucket)?;

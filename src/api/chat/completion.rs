@@ -1,8 +1,8 @@
 //! One reply on its way through the thinker and, if it is spoken, the talker.
 
-use antiphon_actors::talker::{Mouth, Sound, VoiceSettings};
-use antiphon_actors::thinker::{CallPiece, Ending, Think, Thought, Usage};
-use antiphon_actors::{Delivery, Outlet, Priority, Ticket, TurnId};
+use antiphon_actors::talker::{SpeechStream, TalkerEvent, VoiceSettings};
+use antiphon_actors::thinker::{FinishReason, Think, ThinkerEvent, ToolCallDelta, Usage};
+use antiphon_actors::{Delivery, OutputSink, Priority, RequestHandle, TurnId};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::api::admission::Share;
@@ -24,8 +24,8 @@ pub struct End {
 }
 
 enum News {
-    Thought(Thought),
-    Sound(Sound),
+    ThinkerEvent(ThinkerEvent),
+    TalkerEvent(TalkerEvent),
 }
 
 /// Dropping it stops the reply's compute in both stages.
@@ -35,19 +35,19 @@ pub struct Completion {
     closed_calls: usize,
     /// How the text ended, while its speech goes on.
     end: Option<End>,
-    mouth: Option<Mouth>,
-    _thinking: Ticket,
+    speech_stream: Option<SpeechStream>,
+    _thinking: RequestHandle,
     /// For the prompt and its media.
     _held: Share,
 }
 
-fn outlet<E: Send + 'static>(
+fn sink<E: Send + 'static>(
     turn: TurnId,
     sender: UnboundedSender<Delivery<News>>,
     wrap: fn(E) -> News,
-) -> Outlet<E> {
-    Outlet::new(turn, move |Delivery { turn, event, credit }| {
-        sender.send(Delivery { turn, event: wrap(event), credit }).ok();
+) -> OutputSink<E> {
+    OutputSink::new(turn, move |Delivery { turn, event, permit }| {
+        sender.send(Delivery { turn, event: wrap(event), permit }).ok();
     })
 }
 
@@ -60,16 +60,19 @@ impl Completion {
         _held: Share,
     ) -> Result<Self, ApiError> {
         let (turn, (sender, mut news)) = (TurnId::next(), unbounded_channel());
-        let speak =
-            |voice| engine.stages.speak(voice, Priority::Upload, outlet(turn, sender.clone(), News::Sound));
-        let mouth = voice.map(speak).transpose()?;
-        let think = Think { spoken: mouth.is_some(), ..think };
-        let _thinking = engine.stages.think(think, Priority::Upload, outlet(turn, sender, News::Thought))?;
+        let speak = |voice| {
+            engine.stages.speak(voice, Priority::Upload, sink(turn, sender.clone(), News::TalkerEvent))
+        };
+        let speech_stream = voice.map(speak).transpose()?;
+        let think = Think { spoken: speech_stream.is_some(), ..think };
+        let _thinking =
+            engine.stages.think(think, Priority::Upload, sink(turn, sender, News::ThinkerEvent))?;
         match news.recv().await.map(|first| first.event) {
-            Some(News::Thought(Thought::Failed(failure)) | News::Sound(Sound::Failed(failure))) => {
-                Err(failure.into())
-            }
-            _ => Ok(Self { news, closed_calls: 0, end: None, mouth, _thinking, _held }),
+            Some(
+                News::ThinkerEvent(ThinkerEvent::Failed(failure))
+                | News::TalkerEvent(TalkerEvent::Failed(failure)),
+            ) => Err(failure.into()),
+            _ => Ok(Self { news, closed_calls: 0, end: None, speech_stream, _thinking, _held }),
         }
     }
 
@@ -78,11 +81,11 @@ impl Completion {
         let stopped = || ApiError::internal("a stage stopped before the end of the reply");
         loop {
             let event = match self.news.recv().await.ok_or_else(stopped)?.event {
-                News::Thought(thought) => self.follow(thought)?,
-                News::Sound(Sound::Phrase { .. }) => None,
-                News::Sound(Sound::Audio(samples)) => Some(Event::Audio(samples)),
-                News::Sound(Sound::Ended) => Some(Event::Ended(self.end.ok_or_else(stopped)?)),
-                News::Sound(Sound::Failed(failure)) => return Err(failure.into()),
+                News::ThinkerEvent(thought) => self.follow(thought)?,
+                News::TalkerEvent(TalkerEvent::Phrase { .. }) => None,
+                News::TalkerEvent(TalkerEvent::Audio(samples)) => Some(Event::Audio(samples)),
+                News::TalkerEvent(TalkerEvent::Ended) => Some(Event::Ended(self.end.ok_or_else(stopped)?)),
+                News::TalkerEvent(TalkerEvent::Failed(failure)) => return Err(failure.into()),
             };
             if let Some(event) = event {
                 return Ok(event);
@@ -90,37 +93,39 @@ impl Completion {
         }
     }
 
-    fn follow(&mut self, thought: Thought) -> Result<Option<Event>, ApiError> {
+    fn follow(&mut self, thought: ThinkerEvent) -> Result<Option<Event>, ApiError> {
         let index = self.closed_calls;
         Ok(match thought {
-            Thought::Started { .. } => None,
-            Thought::Line(line) => {
-                self.mouth.iter().for_each(|mouth| mouth.dictate(line.clone()));
+            ThinkerEvent::Started { .. } => None,
+            ThinkerEvent::FeedItem(line) => {
+                self.speech_stream.iter().for_each(|speech_stream| speech_stream.feed(line.clone()));
                 None
             }
-            Thought::Text { text, .. } => {
-                self.mouth.iter().for_each(|mouth| mouth.say(text.clone()));
+            ThinkerEvent::Text { text, .. } => {
+                self.speech_stream.iter().for_each(|speech_stream| speech_stream.say(text.clone()));
                 Some(Event::Text(text))
             }
-            Thought::Call { piece: CallPiece::Opened { name }, .. } => {
+            ThinkerEvent::Call { piece: ToolCallDelta::Opened { name }, .. } => {
                 Some(Event::CallOpened { index, name })
             }
-            Thought::Call { piece: CallPiece::Arguments(text), .. } => Some(Event::Arguments { index, text }),
-            Thought::Call { piece: CallPiece::Closed, .. } => {
+            ThinkerEvent::Call { piece: ToolCallDelta::Arguments(text), .. } => {
+                Some(Event::Arguments { index, text })
+            }
+            ThinkerEvent::Call { piece: ToolCallDelta::Closed, .. } => {
                 self.closed_calls += 1;
                 None
             }
-            Thought::Ended { ending, usage } => {
+            ThinkerEvent::Ended { ending, usage } => {
                 let finish_reason = match ending {
-                    Ending::Length => "length",
-                    Ending::Stop if self.closed_calls > 0 => "tool_calls",
-                    Ending::Stop => "stop",
+                    FinishReason::Length => "length",
+                    FinishReason::Stop if self.closed_calls > 0 => "tool_calls",
+                    FinishReason::Stop => "stop",
                 };
                 self.end = Some(End { finish_reason, usage });
-                self.mouth.iter().for_each(Mouth::finish);
-                self.end.filter(|_| self.mouth.is_none()).map(Event::Ended)
+                self.speech_stream.iter().for_each(SpeechStream::finish);
+                self.end.filter(|_| self.speech_stream.is_none()).map(Event::Ended)
             }
-            Thought::Failed(failure) => return Err(failure.into()),
+            ThinkerEvent::Failed(failure) => return Err(failure.into()),
         })
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use antiphon_actors::asr::Transcribe;
 use antiphon_actors::thinker::{Message, Part, Role, ToolCall, ToolResult};
-use antiphon_actors::{Outlet, Priority};
+use antiphon_actors::{OutputSink, Priority};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -134,8 +134,8 @@ impl Messages {
             requests.push(Transcribe { speech, hints });
         }
         let submit = |request| {
-            let (outlet, result) = Outlet::channel();
-            engine.stages.transcribe(request, Priority::Upload, outlet).map(|ticket| (ticket, result))
+            let (sink, result) = OutputSink::channel();
+            engine.stages.transcribe(request, Priority::Upload, sink).map(|handle| (handle, result))
         };
         let mut pending = requests.into_iter().map(submit).collect::<Result<Vec<_>, _>>()?.into_iter();
 
@@ -148,7 +148,7 @@ impl Messages {
                     Sent::Image { .. } => continue,
                     Sent::Recording { .. } => {
                         let stopped = || ApiError::internal("the recogniser has stopped");
-                        let (_ticket, mut result) = pending.next().ok_or_else(stopped)?;
+                        let (_handle, mut result) = pending.next().ok_or_else(stopped)?;
                         Part::Text(result.recv().await.ok_or_else(stopped)?.event?.text)
                     }
                 });
@@ -166,7 +166,7 @@ impl WireMessage {
             let call_id =
                 self.tool_call_id.ok_or_else(|| ApiError::missing(&format!("{place}.tool_call_id")))?;
             let result = ToolResult { call_id, output: content_text(&content, self.content)? };
-            return Ok((Role::User, vec![Sent::Ready(Part::Result(result))]));
+            return Ok((Role::User, vec![Sent::Ready(Part::ToolResult(result))]));
         }
         let role = role(&format!("{place}.role"), &self.role)?;
         let mut parts = match self.content {
@@ -187,7 +187,7 @@ impl WireMessage {
             for WireCall { id, function: WireFunction { name, arguments } } in
                 self.tool_calls.unwrap_or_default()
             {
-                parts.push(Sent::Ready(Part::Call(ToolCall { id, name, arguments })));
+                parts.push(Sent::Ready(Part::ToolCall(ToolCall { id, name, arguments })));
             }
         }
         Ok((role, parts))

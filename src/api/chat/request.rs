@@ -10,8 +10,8 @@ use super::messages::{Messages, WireMessage};
 use crate::api::error::ApiError;
 use crate::api::request::within;
 use crate::api::{speech, tools, voices};
-use crate::audio::Container;
 use crate::engine::Engine;
+use antiphon_audio::Container;
 
 const MOST_STOPS: usize = 16;
 const LONGEST_STOP_BYTES: usize = 256;

@@ -13,7 +13,7 @@ use super::Transcripts;
 use super::completion::{Completion, End, Event};
 use crate::api::error::ApiError;
 use crate::api::sse;
-use crate::audio::{Container, Encoder, encode_file};
+use antiphon_audio::{Container, Encoder, encode_file};
 
 /// Clients join a stream's base64 as text and stop at the first padding, or play each piece as 16-bit samples. So
 /// every piece but the last is a multiple of three bytes and of two.

@@ -15,7 +15,7 @@ use crate::api::media::Intake;
 use crate::api::request::typed;
 use crate::api::upload::FOR_CALLS;
 use crate::engine::Engine;
-use crate::limits::Limits;
+use antiphon_config::Limits;
 
 const LARGEST_METADATA_BYTES: usize = 64 << 10;
 

@@ -12,8 +12,7 @@ use super::items;
 use super::session::SessionObject;
 use crate::api::error::ApiError;
 use crate::engine::Engine;
-use crate::fuzzing::{fuzz, mutate_bytes};
-use crate::models::testing::tiny;
+use antiphon_fuzz::{fuzz, mutate_bytes};
 
 fn events() -> Vec<Value> {
     let parameters = json!({"type": "object", "required": ["a"], "properties": {
@@ -132,7 +131,7 @@ async fn carry_out(message: &[u8], session: &mut SessionObject, engine: &Engine)
 
 #[test]
 fn fuzz_client_events() {
-    let ((config, _turn), system) = (tiny(), actix::System::new());
+    let (config, system) = (antiphon_config::Config::layered("tiny", "").unwrap(), actix::System::new());
     let engine = system.block_on(Engine::start(config)).unwrap();
     let (mut session, mut count) = (SessionObject::new(&engine), 0);
     let corpus = events().iter().map(|event| event.to_string().into()).collect();

@@ -17,7 +17,7 @@ use crate::api::media::Intake;
 use crate::api::request::{content_text, role, typed};
 use crate::api::upload::FOR_CALLS;
 use crate::engine::Engine;
-use crate::limits::Limits;
+use antiphon_config::Limits;
 
 const LONGEST_ID_BYTES: usize = 256;
 

@@ -47,7 +47,12 @@ pub async fn connect(
     };
     Span::current().record("call", session.id());
     let (settings, detector) = (session.settings(engine)?, Box::new(engine.silero.detector()));
-    let call = Call::open(engine.stages.clone(), settings, limits.of_call(), detector, &engine.ingest_thread);
+    let call_limits = antiphon_actors::session::CallLimits {
+        turn_seconds: limits.turn_seconds,
+        items: limits.items,
+        history_bytes: limits.history_bytes,
+    };
+    let call = Call::open(engine.stages.clone(), settings, call_limits, detector, &engine.ingest_thread);
     let connection = Connection {
         call: call.map_err(ApiError::internal)?,
         state,

@@ -7,8 +7,8 @@ use std::borrow::Borrow;
 use std::sync::Arc;
 
 use actix_web::{HttpRequest, HttpResponse, web};
-use antiphon_actors::asr::{AsrFront, Detail, Heard, Hints, Task, Transcribe};
-use antiphon_actors::{Failure, Outlet, Priority};
+use antiphon_actors::asr::{AsrProcessor, Detail, Heard, Hints, Task, Transcribe};
+use antiphon_actors::{Failure, OutputSink, Priority};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use self::format::{Format, Shape};
@@ -48,10 +48,10 @@ async fn recognise(
 
     let (speech, held) = speech_of(engine, file, "file").await?;
     drop((form, upload));
-    let (seconds, (outlet, mut deliveries)) = (speech.seconds(), Outlet::channel());
-    let ticket = engine.stages.transcribe_in_parts(Transcribe { speech, hints }, Priority::Upload, outlet)?;
+    let (seconds, (sink, mut deliveries)) = (speech.seconds(), OutputSink::channel());
+    let handle = engine.stages.transcribe_in_parts(Transcribe { speech, hints }, Priority::Upload, sink)?;
     let mut heard = stream::poll_fn(move |context| {
-        let _cancels_when_dropped = (&ticket, &held);
+        let _cancels_when_dropped = (&handle, &held);
         deliveries.poll_recv(context)
     })
     .map(|delivery| delivery.event.map_err(ApiError::from));
@@ -68,7 +68,7 @@ async fn recognise(
     Err(ApiError::internal("the recogniser has stopped"))
 }
 
-fn hints(recogniser: &dyn AsrFront, form: &Form, task: Task, detail: Detail) -> Result<Hints, ApiError> {
+fn hints(recogniser: &dyn AsrProcessor, form: &Form, task: Task, detail: Detail) -> Result<Hints, ApiError> {
     let limits = recogniser.limits();
     if task == Task::Translate && !limits.translates {
         return Err(ApiError::unsupported(
@@ -90,7 +90,7 @@ fn hints(recogniser: &dyn AsrFront, form: &Form, task: Task, detail: Detail) -> 
 
 /// From the fields that uploads and calls share, each in its older and its newer form.
 pub fn spelling_hints<S: Borrow<str>>(
-    recogniser: &dyn AsrFront,
+    recogniser: &dyn AsrProcessor,
     (language, languages): (Option<S>, Vec<S>),
     (prompt, keywords): (&str, &[S]),
 ) -> Result<Hints, Failure> {

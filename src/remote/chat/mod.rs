@@ -15,9 +15,9 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
 use self::reply::Reply;
-use super::RemoteThinkerConfig;
 use super::upstream::{Refusal, Upstream};
-use crate::config::ThinkerConfig;
+use antiphon_config::RemoteThinkerConfig;
+use antiphon_config::ThinkerConfig;
 
 /// How long start-up waits to learn whether the server is there.
 const START_PATIENCE: Duration = Duration::from_secs(5);
@@ -118,7 +118,7 @@ impl RemoteThinker for ChatServer {
         self.context
     }
 
-    fn takes_guesses(&self) -> bool {
+    fn speculates(&self) -> bool {
         self.config.guesses
     }
 

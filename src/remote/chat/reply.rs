@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use antiphon_actors::thinker::{CallPiece, Ending, Progress, RemoteReply, Tools, Usage};
+use antiphon_actors::thinker::{FinishReason, RemoteReply, ReplyDelta, ToolCallDelta, Tools, Usage};
 use antiphon_actors::{Awaited, Failure};
 use reqwest::Response;
 use serde_json::Value;
@@ -26,7 +26,7 @@ pub struct Reply {
     tools: Tools,
     calls: Vec<Call>,
     unsent_bytes: usize,
-    ending: Option<Ending>,
+    ending: Option<FinishReason>,
     /// Until the server gives its own, each piece counts as a token.
     usage: Usage,
 }
@@ -50,7 +50,7 @@ impl Reply {
     }
 
     /// Only new tokens extend the deadline, so that keep-alives cannot hold a turn for ever.
-    async fn advance(&mut self) -> Result<Progress, Failure> {
+    async fn advance(&mut self) -> Result<ReplyDelta, Failure> {
         let mut deadline = self.upstream.deadline();
         loop {
             let Some(event) = self.unread.pop_front() else {
@@ -77,7 +77,7 @@ impl Reply {
             }
             let (unsent_before, text) = (self.unsent_bytes, self.take(&event)?);
             if !text.is_empty() {
-                return Ok(Progress { text, ..Progress::default() });
+                return Ok(ReplyDelta { text, ..ReplyDelta::default() });
             }
             if self.unsent_bytes > unsent_before {
                 deadline = self.upstream.deadline();
@@ -103,11 +103,11 @@ impl Reply {
         }
         match text_of(&choice["finish_reason"]) {
             "" => {}
-            "length" => self.ending = Some(Ending::Length),
+            "length" => self.ending = Some(FinishReason::Length),
             reason @ ("abort" | "error") => {
                 return Err(self.upstream.unavailable(format!("ended its reply with {reason:?}")));
             }
-            _ => self.ending = Some(Ending::Stop),
+            _ => self.ending = Some(FinishReason::Stop),
         }
         let count = |count: &Value, known| {
             count.as_u64().and_then(|count| u32::try_from(count).ok()).map_or(known, |count| count as usize)
@@ -145,15 +145,15 @@ impl Reply {
         self.unsent_bytes += name.len() + arguments.len();
     }
 
-    fn finish(&mut self) -> Result<Progress, Failure> {
-        let (ending, mut pieces) = (self.ending.unwrap_or(Ending::Stop), Vec::new());
+    fn finish(&mut self) -> Result<ReplyDelta, Failure> {
+        let (ending, mut pieces) = (self.ending.unwrap_or(FinishReason::Stop), Vec::new());
         let most = if self.tools.one_call { 1 } else { MOST_CALLS };
         for Call { name, mut arguments, .. } in self.calls.drain(..).take(most) {
-            if arguments.trim().is_empty() && ending == Ending::Stop {
+            if arguments.trim().is_empty() && ending == FinishReason::Stop {
                 arguments = "{}".into();
             }
             let is_whole = arguments.parse().is_ok_and(|arguments: Value| arguments.is_object());
-            if !is_whole && ending == Ending::Length {
+            if !is_whole && ending == FinishReason::Length {
                 break;
             }
             if self.tools.shown().iter().all(|tool| tool.name != name) {
@@ -164,14 +164,18 @@ impl Reply {
                     .upstream
                     .at_fault(format!("called {name} with arguments that are not a JSON object")));
             }
-            pieces.extend([CallPiece::Opened { name }, CallPiece::Arguments(arguments), CallPiece::Closed]);
+            pieces.extend([
+                ToolCallDelta::Opened { name },
+                ToolCallDelta::Arguments(arguments),
+                ToolCallDelta::Closed,
+            ]);
         }
-        Ok(Progress { text: String::new(), calls: pieces, ending: Some(ending) })
+        Ok(ReplyDelta { text: String::new(), calls: pieces, ending: Some(ending) })
     }
 }
 
 impl RemoteReply for Reply {
-    fn next(&mut self) -> Awaited<'_, (Progress, Usage)> {
+    fn next(&mut self) -> Awaited<'_, (ReplyDelta, Usage)> {
         Box::pin(async { Ok((self.advance().await?, self.usage)) })
     }
 }

@@ -66,10 +66,10 @@ fn messages(messages: &[Message], is_of_call: bool) -> Vec<Value> {
         for part in turn.iter().flat_map(|message| &message.parts) {
             match part {
                 Part::Text(text) => texts.push(&**text),
-                Part::Call(ToolCall { id, name, arguments }) => {
+                Part::ToolCall(ToolCall { id, name, arguments }) => {
                     calls.push(json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}));
                 }
-                Part::Result(ToolResult { call_id, output }) => {
+                Part::ToolResult(ToolResult { call_id, output }) => {
                     wire.push(json!({"role": "tool", "tool_call_id": call_id, "content": output}));
                 }
                 // Without an encoder, the routes let none in.

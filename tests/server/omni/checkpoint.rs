@@ -8,7 +8,7 @@ use safetensors::tensor::TensorView;
 use serde_json::json;
 use tempfile::TempDir;
 
-#[path = "../../../src/models/seeded.rs"]
+#[path = "../../../models/src/loading/seeded.rs"]
 mod seeded;
 
 const SHARDS: usize = 3;

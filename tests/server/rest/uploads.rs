@@ -202,7 +202,7 @@ async fn a_file_that_gives_no_audio_is_refused_with_the_cause() {
         (b"These bytes are not audio.".into(), "not in a known audio format"),
         (wav(&[0; 100])[..30].into(), "cut short"),
         (wav_of(Coding::Float, RATE, &[vec![0.0, f32::NAN]]), "NaN"),
-        (include_bytes!("../../../src/audio/fixtures/dolby.mkv").into(), "Dolby"),
+        (include_bytes!("../../../libs/audio/fixtures/dolby.mkv").into(), "Dolby"),
     ];
     for (file, cause) in cases {
         assert_refused(server.transcription(upload(file)).await, 400, "invalid_audio", cause).await;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::talker::Sound;
+use crate::talker::TalkerEvent;
 
 /// About 160 English words a minute.
 const PER_LETTER: Duration = Duration::from_millis(65);
@@ -22,7 +22,7 @@ impl Captions {
     }
 
     /// The further whole words that the first `audio` of the reply should hold.
-    pub fn within(&mut self, audio: Duration) -> Option<Sound> {
+    pub fn within(&mut self, audio: Duration) -> Option<TalkerEvent> {
         let (mut reached, mut end) = (self.estimated, (0, self.estimated));
         for (start, character) in self.unsent.char_indices() {
             reached += time_to_say(character);
@@ -37,12 +37,12 @@ impl Captions {
     }
 
     /// All that is left, once `audio` is all there will be.
-    pub fn rest(&mut self, audio: Duration) -> Option<Sound> {
+    pub fn rest(&mut self, audio: Duration) -> Option<TalkerEvent> {
         self.take((self.unsent.len(), audio))
     }
 
-    fn take(&mut self, (bytes, audio): (usize, Duration)) -> Option<Sound> {
-        (bytes > 0).then(|| Sound::Phrase {
+    fn take(&mut self, (bytes, audio): (usize, Duration)) -> Option<TalkerEvent> {
+        (bytes > 0).then(|| TalkerEvent::Phrase {
             text: self.unsent.drain(..bytes).collect(),
             duration: audio.saturating_sub(std::mem::replace(&mut self.estimated, audio)),
         })
@@ -67,7 +67,7 @@ mod tests {
         let mut captions = Captions::default();
         captions.push("Hello there, 42 你好世界");
         let phrase = |sound| match sound {
-            Some(Sound::Phrase { text, duration }) => format!("{text}/{}", duration.as_millis()),
+            Some(TalkerEvent::Phrase { text, duration }) => format!("{text}/{}", duration.as_millis()),
             _ => String::new(),
         };
         let sent = [100, 400, 1300, 1800].map(|ms| phrase(captions.within(Duration::from_millis(ms))));

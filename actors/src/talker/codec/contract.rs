@@ -10,24 +10,24 @@ use crate::Failure;
 use crate::talker::{Directions, Voice, VoiceSettings};
 
 /// The codec talker's host half.
-pub trait CodecFront: Send + Sync {
+pub trait CodecProcessor: Send + Sync {
     /// At least one. A voice is checked before it reaches [`open`](Self::open).
     fn voices(&self) -> &[Voice];
     fn limits(&self) -> CodecLimits;
     /// The tokens of plain text, none of which may be a control token.
     fn tokens(&self, text: &str) -> Result<Vec<u32>, Failure>;
     /// For one reply's plain text. The thinker's own tokens are not sifted.
-    fn sieve(&self) -> Box<dyn Sieve>;
+    fn text_filter(&self) -> Box<dyn TextFilter>;
     /// The whole prefill of a stream, from the thinker's cue if there is one. It must be quick, and refuses
     /// settings that the model cannot follow.
-    fn open(&self, cue: Option<&Cue>, voice: &VoiceSettings) -> Result<Cue, Failure>;
+    fn open(&self, cue: Option<&TalkerPrefill>, voice: &VoiceSettings) -> Result<TalkerPrefill, Failure>;
     /// A prefill that holds all the `tokens` to be spoken, if the model can read ahead.
     fn open_script(
         &self,
         _tokens: &[u32],
         _: &Directions,
         _: &VoiceSettings,
-    ) -> Result<Option<Cue>, Failure> {
+    ) -> Result<Option<TalkerPrefill>, Failure> {
         Ok(None)
     }
     /// Plain text that would take longer to say is cut into passages, each with a prefill of its own.
@@ -39,7 +39,7 @@ pub trait CodecFront: Send + Sync {
 }
 
 /// Keeps back what is not meant to be heard, such as markup.
-pub trait Sieve: Send {
+pub trait TextFilter: Send {
     /// Takes the next character, or nothing at the end, and gives those that are now known to be spoken.
     fn sift(&mut self, written: Option<char>) -> String;
 }
@@ -69,14 +69,14 @@ pub struct CodecLimits {
 
 /// The rows that a talker reads before it speaks.
 #[derive(Clone)]
-pub struct Cue {
+pub struct TalkerPrefill {
     /// One for each row. Equal prefixes of keys mean equal rows.
     pub keys: Vec<u64>,
     /// Whatever the model's parts pass between them.
     pub notes: Arc<dyn Any + Send + Sync>,
 }
 
-impl fmt::Debug for Cue {
+impl fmt::Debug for TalkerPrefill {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "a cue of {} rows", self.keys.len())
     }
@@ -84,14 +84,14 @@ impl fmt::Debug for Cue {
 
 pub struct Prefill {
     pub slot: usize,
-    pub cue: Arc<Cue>,
+    pub cue: Arc<TalkerPrefill>,
     pub rows: Range<usize>,
 }
 
 /// One stream's frames in a step.
 pub struct Stride {
     pub slot: usize,
-    pub cue: Arc<Cue>,
+    pub cue: Arc<TalkerPrefill>,
     /// 0 starts the slot afresh, after the rows of `cue`.
     pub first_frame: usize,
     /// One for each frame wanted.

@@ -19,8 +19,8 @@ use self::slots::{Seat, Slots};
 use self::stream::CodecStream;
 use super::playback::LEAD;
 use super::{
-    CodecFront, CodecLimits, Cue, Manner, Output, Playback, Prefill, Spoken, Stream, Streams, Stride, Talker,
-    VoiceId, VoiceSettings,
+    CodecLimits, CodecProcessor, Output, Playback, Prefill, Spoken, Strategy, Stream, Streams, Stride,
+    Talker, TalkerPrefill, VoiceId, VoiceSettings,
 };
 use crate::device::Batch;
 use crate::schedule::Urgency;
@@ -35,7 +35,7 @@ const RIDING_LEAD: Duration = LEAD.saturating_add(Duration::from_secs(1));
 const LONGEST_STALL: Duration = Duration::from_secs(10);
 
 pub struct Codec {
-    front: Arc<dyn CodecFront>,
+    processor: Arc<dyn CodecProcessor>,
     limits: CodecLimits,
     slots: Slots,
 }
@@ -59,7 +59,7 @@ enum Work {
 /// A stream that could have a step now, with the seat that it has or would get.
 struct Candidate<'a> {
     stream: &'a CodecStream,
-    cue: &'a Arc<Cue>,
+    cue: &'a Arc<TalkerPrefill>,
     seat: Seat,
 }
 
@@ -74,13 +74,13 @@ impl Candidate<'_> {
 }
 
 fn is_upload(stream: &CodecStream) -> bool {
-    stream.playback.standing.priority == Priority::Upload
+    stream.playback.scheduling.priority == Priority::Upload
 }
 
 impl Codec {
-    pub fn new(front: Arc<dyn CodecFront>) -> Self {
-        let limits = front.limits();
-        Self { front, limits, slots: Slots::new(limits.slots) }
+    pub fn new(processor: Arc<dyn CodecProcessor>) -> Self {
+        let limits = processor.limits();
+        Self { processor, limits, slots: Slots::new(limits.slots) }
     }
 
     /// Those that have or can get a seat, and those left standing. Half of the slots are kept for calls.
@@ -97,7 +97,7 @@ impl Codec {
             .filter(|stream| stream.frames_ready() > 0 && stream.playback.due(now).is_some())
             .collect();
         ready.sort_by_key(|stream| stream.playback.urgency().rank(now));
-        let (mut seated, mut standing) = (Vec::new(), Vec::new());
+        let (mut seated, mut scheduling) = (Vec::new(), Vec::new());
         for stream in ready {
             let Some(cue) = stream.cue() else { continue };
             let seat = stream.seat.or_else(|| {
@@ -109,10 +109,10 @@ impl Codec {
             });
             match seat {
                 Some(seat) => seated.push(Candidate { stream, cue, seat }),
-                None => standing.push(stream),
+                None => scheduling.push(stream),
             }
         }
-        (seated, standing)
+        (seated, scheduling)
     }
 
     /// Rows cost as much in company as alone, so a step has those of one class only.
@@ -125,7 +125,7 @@ impl Codec {
             }
             let (Seat { slot, rows }, count) = (candidate.seat, candidate.rows_to_prefill().min(room));
             room -= count;
-            turns.push(candidate.stream.playback.outlet.turn);
+            turns.push(candidate.stream.playback.sink.turn);
             prefills.push(Prefill { slot, cue: Arc::clone(candidate.cue), rows: rows..rows + count });
         }
         Plan { turns, work: Work::Prefill(prefills) }
@@ -139,26 +139,26 @@ impl Codec {
         let (mut turns, mut strides) = (Vec::new(), Vec::<Stride>::new());
         for Candidate { stream, cue, seat } in company {
             let most_frames = strides.first().map_or(step_frames / company.len(), |first| first.text.len());
-            turns.push(stream.playback.outlet.turn);
+            turns.push(stream.playback.sink.turn);
             strides.push(stream.stride(seat.slot, cue, most_frames));
         }
         Plan { turns, work: Work::Speak(strides) }
     }
 }
 
-impl Manner for Codec {
+impl Strategy for Codec {
     type Stream = CodecStream;
     type Plan = Plan;
     /// Empty after a prefill.
     type Done = Vec<Spoken>;
 
     fn output(&self, voice: VoiceId) -> Option<Output> {
-        self.front.voices().get(voice.0)?;
+        self.processor.voices().get(voice.0)?;
         Some(Output { sample_rate: self.limits.sample_rate, guessed: GUESSED })
     }
 
     fn open(&self, voice: VoiceSettings, playback: Playback) -> CodecStream {
-        CodecStream::new(voice, playback, Arc::clone(&self.front))
+        CodecStream::new(voice, playback, Arc::clone(&self.processor))
     }
 
     fn clear(&mut self) {
@@ -170,12 +170,12 @@ impl Manner for Codec {
         loop {
             let is_stalled = |stream: &&CodecStream| stream.seat.is_some() && stream.playback.is_unread();
             talker.streams.values().find(is_stalled)?;
-            let (_, standing) = talker.manner.seat(&talker.streams, now);
+            let (_, scheduling) = talker.strategy.seat(&talker.streams, now);
             let is_in_the_way =
-                |held: &&CodecStream| standing.iter().any(|waiting| is_upload(held) || !is_upload(waiting));
+                |held: &&CodecStream| scheduling.iter().any(|waiting| is_upload(held) || !is_upload(waiting));
             let stalled = talker.streams.values().filter(is_stalled).filter(is_in_the_way);
             let (since, turn) =
-                stalled.map(|held| (held.playback.standing.served, held.playback.outlet.turn)).min()?;
+                stalled.map(|held| (held.playback.scheduling.served, held.playback.sink.turn)).min()?;
             if now < since + LONGEST_STALL {
                 return Some(since + LONGEST_STALL);
             }
@@ -228,10 +228,10 @@ impl Manner for Codec {
                 talker.count_overrun(stream.is_cut_off_after(spoken));
             }
             // Even if the stream is gone by now, the step has changed its slot.
-            talker.manner.slots.note(slot, if spoken.is_ok() { keys } else { &[] });
+            talker.strategy.slots.note(slot, if spoken.is_ok() { keys } else { &[] });
             match spoken {
                 Ok(spoken) => talker.update(turn, |stream| {
-                    (stream.seat, stream.playback.standing.served) =
+                    (stream.seat, stream.playback.scheduling.served) =
                         (Some(Seat { slot, rows: keys.len() }), now);
                     spoken.into_iter().for_each(|spoken| stream.accept_audio(spoken, now));
                 }),

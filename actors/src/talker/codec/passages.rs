@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::captions::{is_syllable, time_to_say};
 use crate::Failure;
-use crate::talker::{CodecFront, Cue, Directions, Line, Said, Sieve, Text, VoiceSettings};
+use crate::talker::{
+    CodecProcessor, Directions, FeedItem, Said, TalkerPrefill, Text, TextFilter, VoiceSettings,
+};
 
 /// The shares of the longest passage from which one ends after a sentence, and after any word.
 const AFTER_SENTENCE: f64 = 0.6;
@@ -15,7 +17,7 @@ const AFTER_WORD: f64 = 0.9;
 #[derive(Default)]
 pub struct Passage {
     /// Absent until the thinker's cue or the first text.
-    pub cue: Option<Arc<Cue>>,
+    pub cue: Option<Arc<TalkerPrefill>>,
     pub tokens: Vec<u32>,
     pub is_whole: bool,
     pub frame_budget: usize,
@@ -41,8 +43,8 @@ pub struct Passages {
     pub later: VecDeque<Passage>,
     /// Those of a script.
     pub directions: Option<Directions>,
-    front: Arc<dyn CodecFront>,
-    sieve: Box<dyn Sieve>,
+    processor: Arc<dyn CodecProcessor>,
+    text_filter: Box<dyn TextFilter>,
     voice: VoiceSettings,
     /// Whether the tokens are the thinker's own, and the text is only for captions.
     dictated: bool,
@@ -54,13 +56,13 @@ pub struct Passages {
 }
 
 impl Passages {
-    pub fn new(front: Arc<dyn CodecFront>, voice: VoiceSettings) -> Self {
+    pub fn new(processor: Arc<dyn CodecProcessor>, voice: VoiceSettings) -> Self {
         Self {
             current: Passage::default(),
             later: VecDeque::new(),
             directions: None,
-            sieve: front.sieve(),
-            front,
+            text_filter: processor.text_filter(),
+            processor,
             voice,
             dictated: false,
             untokenized: String::new(),
@@ -82,13 +84,15 @@ impl Passages {
                 self.write(&text)?;
                 self.finish()?;
             }
-            Said::Line(Line::Cue(cue)) if self.current.cue.is_none() => {
-                self.current.cue = Some(Arc::new(self.front.open(Some(&cue), &self.voice)?));
+            Said::FeedItem(FeedItem::TalkerPrefill(cue)) if self.current.cue.is_none() => {
+                self.current.cue = Some(Arc::new(self.processor.open(Some(&cue), &self.voice)?));
                 self.dictated = true;
             }
-            Said::Line(Line::Cue(_)) => {}
-            Said::Line(Line::Token(token)) => self.current.tokens.push(token),
-            Said::Line(Line::Scrap(text)) => self.current.tokens.extend(self.front.tokens(&text)?),
+            Said::FeedItem(FeedItem::TalkerPrefill(_)) => {}
+            Said::FeedItem(FeedItem::Token(token)) => self.current.tokens.push(token),
+            Said::FeedItem(FeedItem::Scrap(text)) => {
+                self.current.tokens.extend(self.processor.tokens(&text)?)
+            }
             Said::End => self.finish()?,
         }
         self.prepare()
@@ -113,8 +117,8 @@ impl Passages {
 
     /// White space before a passage is not fed.
     fn feed(&mut self, written: Option<char>) -> Result<(), Failure> {
-        let longest = self.front.longest_passage();
-        for next in self.sieve.sift(written).chars() {
+        let longest = self.processor.longest_passage();
+        for next in self.text_filter.sift(written).chars() {
             let filled = self.estimated.div_duration_f64(longest);
             if self.previous.is_some_and(|previous| ends_passage(filled, previous, next)) {
                 self.close()?;
@@ -133,7 +137,7 @@ impl Passages {
     /// Tokenizes the first `bytes` of the plain text.
     fn tokenize(&mut self, bytes: usize) -> Result<(), Failure> {
         if bytes > 0 {
-            let tokens = self.front.tokens(self.untokenized.drain(..bytes).as_str())?;
+            let tokens = self.processor.tokens(self.untokenized.drain(..bytes).as_str())?;
             self.last().tokens.extend(tokens);
         }
         Ok(())
@@ -148,17 +152,17 @@ impl Passages {
 
     /// Gives the last passage its cue, if it has none yet, and the budget for its tokens so far.
     fn prepare(&mut self) -> Result<(), Failure> {
-        let Self { current, later, directions, front, voice, .. } = self;
+        let Self { current, later, directions, processor, voice, .. } = self;
         let passage = later.back_mut().unwrap_or(current);
         if let Some(directions) = directions.as_ref().filter(|_| passage.cue.is_none()) {
-            passage.cue = front.open_script(&passage.tokens, directions, voice)?.map(Arc::new);
+            passage.cue = processor.open_script(&passage.tokens, directions, voice)?.map(Arc::new);
             passage.is_prefilled = passage.cue.is_some();
         }
         let rows = match &passage.cue {
             Some(cue) => cue.keys.len(),
-            None => passage.cue.insert(Arc::new(front.open(None, voice)?)).keys.len(),
+            None => passage.cue.insert(Arc::new(processor.open(None, voice)?)).keys.len(),
         };
-        passage.frame_budget = front.frame_budget(rows, passage.tokens.len());
+        passage.frame_budget = processor.frame_budget(rows, passage.tokens.len());
         Ok(())
     }
 }

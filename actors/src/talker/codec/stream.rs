@@ -10,7 +10,9 @@ use super::passages::{Passage, Passages};
 use super::slots::Seat;
 use crate::Failure;
 use crate::schedule::{BULK_ROWS, RUNNING_DRY, Urgency};
-use crate::talker::{CodecFront, CodecLimits, Cue, Playback, Said, Spoken, Stream, Stride, VoiceSettings};
+use crate::talker::{
+    CodecLimits, CodecProcessor, Playback, Said, Spoken, Stream, Stride, TalkerPrefill, VoiceSettings,
+};
 use crate::thinker::Demand;
 
 /// Less than the text that a thinker keeps in hand, so that a whole stride of it always comes.
@@ -31,27 +33,27 @@ pub struct CodecStream {
 }
 
 impl CodecStream {
-    pub fn new(voice: VoiceSettings, playback: Playback, front: Arc<dyn CodecFront>) -> Self {
+    pub fn new(voice: VoiceSettings, playback: Playback, processor: Arc<dyn CodecProcessor>) -> Self {
         Self {
             playback,
             seat: None,
-            limits: front.limits(),
+            limits: processor.limits(),
             greedy: voice.greedy,
             seed: voice.seed_or_any(),
-            passages: Passages::new(front, voice),
+            passages: Passages::new(processor, voice),
             captions: Captions::default(),
             frames: 0,
             has_fallen_silent: false,
         }
     }
 
-    pub fn cue(&self) -> Option<&Arc<Cue>> {
+    pub fn cue(&self) -> Option<&Arc<TalkerPrefill>> {
         self.passages.current.cue.as_ref()
     }
 
     pub fn urgency(&self, rows_to_prefill: usize) -> Urgency {
         if rows_to_prefill > BULK_ROWS {
-            self.playback.standing.bulk_urgency()
+            self.playback.scheduling.bulk_urgency()
         } else {
             self.playback.urgency()
         }
@@ -71,7 +73,7 @@ impl CodecStream {
         (self.frames + 1).min(self.limits.stride_frames).min(longest.max(1))
     }
 
-    pub fn stride(&self, slot: usize, cue: &Arc<Cue>, most_frames: usize) -> Stride {
+    pub fn stride(&self, slot: usize, cue: &Arc<TalkerPrefill>, most_frames: usize) -> Stride {
         let Passages { current, directions, .. } = &self.passages;
         let count = self.full_stride().min(self.frames_ready()).min(most_frames);
         Stride {
@@ -95,7 +97,7 @@ impl CodecStream {
 
     pub fn accept_audio(&mut self, Spoken { samples, frames, ended, .. }: &Spoken, now: Instant) {
         let audio = self.playback.sent + self.playback.duration_of(samples.len());
-        self.captions.within(audio).into_iter().for_each(|words| self.playback.outlet.send(words));
+        self.captions.within(audio).into_iter().for_each(|words| self.playback.sink.send(words));
         self.playback.play(samples, now);
         self.frames += frames;
         self.has_fallen_silent |= ended;
@@ -137,10 +139,7 @@ impl Stream for CodecStream {
                 return false;
             }
             self.seat = None;
-            self.captions
-                .rest(self.playback.sent)
-                .into_iter()
-                .for_each(|rest| self.playback.outlet.send(rest));
+            self.captions.rest(self.playback.sent).into_iter().for_each(|rest| self.playback.sink.send(rest));
             let Some(next) = self.passages.later.pop_front() else { return *is_whole };
             (self.passages.current, self.frames, self.has_fallen_silent) = (next, 0, false);
             self.seed = self.seed.wrapping_add(1);

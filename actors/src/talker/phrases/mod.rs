@@ -13,7 +13,8 @@ use tokio::time::Instant;
 
 use self::stream::PhraseStream;
 use super::{
-    Chunk, Manner, Output, Playback, Score, Stream, Streams, Talker, TalkerFront, VoiceId, VoiceSettings,
+    Chunk, Output, PhraseProcessor, Playback, PreparedPhrase, Strategy, Stream, Streams, Talker, VoiceId,
+    VoiceSettings,
 };
 use crate::device::Batch;
 use crate::schedule::Urgency;
@@ -21,14 +22,14 @@ use crate::turn::{on_host, one_each};
 use crate::{Failure, Models, TurnId};
 
 pub struct Phrases {
-    front: Arc<dyn TalkerFront>,
+    processor: Arc<dyn PhraseProcessor>,
     /// One phrase is prepared at a time, so that host work takes one core at most, and goes by urgency.
     preparing: bool,
 }
 
 impl Phrases {
-    pub fn new(front: Arc<dyn TalkerFront>) -> Self {
-        Self { front, preparing: false }
+    pub fn new(processor: Arc<dyn PhraseProcessor>) -> Self {
+        Self { processor, preparing: false }
     }
 }
 
@@ -44,18 +45,18 @@ impl Batch for Plan {
     }
 }
 
-impl Manner for Phrases {
+impl Strategy for Phrases {
     type Stream = PhraseStream;
     type Plan = Plan;
     type Done = Vec<Vec<f32>>;
 
     fn output(&self, voice: VoiceId) -> Option<Output> {
-        self.front.voices().get(voice.0)?;
-        Some(Output { sample_rate: self.front.limits(voice).sample_rate, guessed: Duration::ZERO })
+        self.processor.voices().get(voice.0)?;
+        Some(Output { sample_rate: self.processor.limits(voice).sample_rate, guessed: Duration::ZERO })
     }
 
     fn open(&self, voice: VoiceSettings, playback: Playback) -> PhraseStream {
-        PhraseStream::new(voice, playback, &*self.front)
+        PhraseStream::new(voice, playback, &*self.processor)
     }
 
     fn clear(&mut self) {
@@ -64,23 +65,23 @@ impl Manner for Phrases {
 
     /// Starts to prepare the most urgent phrase.
     fn tend(talker: &mut Talker<Self>, now: Instant, context: &mut Context<Talker<Self>>) -> Option<Instant> {
-        if talker.manner.preparing {
+        if talker.strategy.preparing {
             return None;
         }
         let waiting =
             talker.streams.values().filter_map(|stream| Some((stream, stream.phrase_to_prepare()?)));
         let (stream, (text, seed)) = waiting.min_by_key(|(stream, _)| stream.playback.urgency().rank(now))?;
-        let (turn, voice, front) =
-            (stream.playback.outlet.turn, stream.voice, Arc::clone(&talker.manner.front));
+        let (turn, voice, processor) =
+            (stream.playback.sink.turn, stream.voice, Arc::clone(&talker.strategy.processor));
         let budget = stream.budget_frames(&text);
-        talker.manner.preparing = true;
-        let score = on_host(move || front.prepare(&text, &voice, seed));
+        talker.strategy.preparing = true;
+        let score = on_host(move || processor.prepare(&text, &voice, seed));
         context.spawn(score.into_actor(talker).map(move |score, talker, context| {
-            talker.manner.preparing = false;
+            talker.strategy.preparing = false;
             match score {
                 Ok(score) => {
                     talker.count_overrun(score.frames > budget);
-                    let score = Score { frames: score.frames.min(budget), ..score };
+                    let score = PreparedPhrase { frames: score.frames.min(budget), ..score };
                     talker.update(turn, |stream| stream.accept_score(Some(score)));
                 }
                 Err(failure) => talker.fail(turn, failure),
@@ -104,7 +105,7 @@ impl Manner for Phrases {
             if frames > limits.step_frames || rank(stream).class != urgency.rank(now).class {
                 break;
             }
-            plan.turns.push(stream.playback.outlet.turn);
+            plan.turns.push(stream.playback.sink.turn);
             plan.chunks.push(chunk);
         }
         Some((urgency, plan))

@@ -7,7 +7,8 @@ use tokio::time::Instant;
 
 use crate::Failure;
 use crate::talker::{
-    Chunk, Phrase, Phraser, Playback, Said, Score, Sound, Stream, TalkerFront, TalkerLimits, VoiceSettings,
+    Chunk, Phrase, PhraseLimits, PhraseProcessor, Phraser, Playback, PreparedPhrase, Said, Stream,
+    TalkerEvent, VoiceSettings,
 };
 use crate::thinker::Demand;
 
@@ -24,7 +25,7 @@ const PREPARED_AHEAD: usize = 2;
 struct Prepared {
     written: String,
     /// Absent when there is nothing to say.
-    score: Option<Score>,
+    score: Option<PreparedPhrase>,
     rendered: usize,
 }
 
@@ -37,7 +38,7 @@ impl Prepared {
 pub struct PhraseStream {
     pub playback: Playback,
     pub voice: VoiceSettings,
-    pub limits: TalkerLimits,
+    pub limits: PhraseLimits,
     /// Absent once the text is complete.
     phraser: Option<Box<dyn Phraser>>,
     unprepared: VecDeque<Phrase>,
@@ -47,12 +48,12 @@ pub struct PhraseStream {
 }
 
 impl PhraseStream {
-    pub fn new(voice: VoiceSettings, playback: Playback, front: &dyn TalkerFront) -> Self {
+    pub fn new(voice: VoiceSettings, playback: Playback, processor: &dyn PhraseProcessor) -> Self {
         Self {
             playback,
             voice,
-            limits: front.limits(voice.voice),
-            phraser: Some(front.phraser(voice.voice)),
+            limits: processor.limits(voice.voice),
+            phraser: Some(processor.phraser(voice.voice)),
             unprepared: VecDeque::new(),
             prepared: VecDeque::new(),
             next_seed: voice.seed_or_any(),
@@ -74,7 +75,7 @@ impl PhraseStream {
         self.limits.frames_in(budget.div_f64(self.voice.speed.into()))
     }
 
-    pub fn accept_score(&mut self, score: Option<Score>) {
+    pub fn accept_score(&mut self, score: Option<PreparedPhrase>) {
         if let Some(Phrase { written, .. }) = self.unprepared.pop_front() {
             self.next_seed = self.next_seed.wrapping_add(1);
             self.prepared.push_back(Prepared { written, score, rendered: 0 });
@@ -96,7 +97,7 @@ impl PhraseStream {
         if phrase.rendered == 0 {
             let (text, duration) =
                 (std::mem::take(&mut phrase.written), self.limits.duration_of(chunk.score.frames));
-            self.playback.outlet.send(Sound::Phrase { text, duration });
+            self.playback.sink.send(TalkerEvent::Phrase { text, duration });
         }
         phrase.rendered = chunk.frames.end;
         if phrase.frames_left() == 0 {
@@ -117,7 +118,7 @@ impl Stream for PhraseStream {
             Said::Text(text) | Said::Script(text, _) => {
                 self.phraser.as_mut().map(|phraser| phraser.push(&text))
             }
-            Said::Line(_) => None,
+            Said::FeedItem(_) => None,
             Said::End => self.phraser.take().map(|mut phraser| phraser.finish()),
         };
         self.unprepared.extend(phrases.into_iter().flatten());
@@ -134,7 +135,9 @@ impl Stream for PhraseStream {
             if self.unprepared.front().is_some_and(|phrase| phrase.spoken.is_empty()) {
                 self.accept_score(None);
             } else if let Some(silent) = self.prepared.pop_front_if(|phrase| phrase.frames_left() == 0) {
-                self.playback.outlet.send(Sound::Phrase { text: silent.written, duration: Duration::ZERO });
+                self.playback
+                    .sink
+                    .send(TalkerEvent::Phrase { text: silent.written, duration: Duration::ZERO });
             } else {
                 return self.phraser.is_none() && self.unprepared.is_empty() && self.prepared.is_empty();
             }

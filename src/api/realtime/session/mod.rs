@@ -21,7 +21,7 @@ use crate::api::request::{typed, within};
 use crate::api::tools;
 use crate::api::transcriptions::spelling_hints;
 use crate::engine::Engine;
-use crate::limits::Limits;
+use antiphon_config::Limits;
 
 /// The keys that `null` switches off. Elsewhere it means "not given".
 const NULLABLE: [&str; 4] = ["turn_detection", "transcription", "language", "idle_timeout_ms"];
@@ -125,7 +125,7 @@ fn transcribes_live(model: &str) -> bool {
 impl SessionObject {
     pub fn new(engine: &Engine) -> Self {
         let format = Format::default();
-        let is_wordless = engine.stages.fronts().takes_audio() && engine.stages.recogniser().is_err();
+        let is_wordless = engine.stages.processors().takes_audio() && engine.stages.recogniser().is_err();
         let (transcription, turn_detection) =
             ((!is_wordless).then(Transcription::default), Some(TurnDetection::default()));
         Self {
@@ -134,7 +134,7 @@ impl SessionObject {
             id: fresh_id("sess"),
             model: engine.thinker_name(),
             instructions: engine.config.instructions.clone(),
-            output_modalities: vec![if engine.stages.fronts().can_speak() {
+            output_modalities: vec![if engine.stages.processors().can_speak() {
                 Modality::Audio
             } else {
                 Modality::Text
@@ -248,7 +248,7 @@ impl SessionObject {
             self.audio.input.transcription.clone().unwrap_or_default();
         let hints = engine
             .stages
-            .fronts()
+            .processors()
             .asr
             .as_ref()
             .map(|asr| spelling_hints(&**asr, (language, languages), (&prompt, &keywords)));

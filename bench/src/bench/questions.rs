@@ -1,0 +1,108 @@
+//! What callers say and requests upload.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use antiphon_pcm::WIRE_RATE;
+use anyhow::{Context, Result, ensure};
+use tokio_tungstenite::tungstenite::Message;
+
+use super::routes::{Server, Upload};
+use crate::read_question;
+use crate::socket::append;
+
+pub const WRITTEN: [&str; 5] = [
+    "Could you please tell me the name of the capital of France?",
+    "Can you explain why the sky is blue during the day?",
+    "What could I cook tonight with rice and two onions?",
+    "How long does it take to boil an egg properly?",
+    "Which planet is the largest one in our solar system?",
+];
+pub const PACKET: Duration = Duration::from_millis(20);
+pub const PACKET_SAMPLES: usize = WIRE_RATE as usize / 50;
+/// Speech is what lies above this share of a question's peak.
+const SILENCE_LEVEL: f32 = 0.02;
+/// More silence before a question would use up the reply that it is meant to interrupt.
+const LONGEST_LEAD_SAMPLES: usize = 10 * PACKET_SAMPLES;
+/// Between the questions of a long upload.
+const GAP_SAMPLES: usize = WIRE_RATE as usize / 2;
+const AUDIO_EXTENSIONS: [&str; 12] =
+    ["aac", "aif", "aiff", "flac", "m4a", "mka", "mp3", "mp4", "ogg", "opus", "wav", "webm"];
+
+/// It ends at its last sample of speech, from which first audio is timed.
+pub struct Question {
+    pub name: String,
+    samples: Vec<f32>,
+    /// Ready to send, so that a caller costs this process almost nothing.
+    pub packets: Vec<Message>,
+    /// The silence before its first word.
+    pub lead: Duration,
+}
+
+impl Question {
+    pub fn new(name: String, mut samples: Vec<f32>) -> Result<Self> {
+        let peak = samples.iter().fold(0.0, |peak, sample| sample.abs().max(peak));
+        let loud = |sample: &f32| sample.abs() > peak * SILENCE_LEVEL;
+        let speech = samples.iter().position(loud).zip(samples.iter().rposition(loud));
+        let (first, last) = speech.with_context(|| format!("the question {name} is silent"))?;
+        samples.truncate(last + 1);
+        let lead = first.min(LONGEST_LEAD_SAMPLES);
+        samples.drain(..first - lead);
+        let packets = samples.chunks(PACKET_SAMPLES).map(append).collect();
+        Ok(Self { name, samples, packets, lead: PACKET * (lead / PACKET_SAMPLES) as u32 })
+    }
+
+    pub fn length(&self) -> Duration {
+        PACKET * self.packets.len() as u32
+    }
+
+    pub fn upload(&self) -> Result<Upload> {
+        Upload::of_samples(&self.samples)
+    }
+}
+
+/// Reads files, and the recordings in folders by the order of their names.
+pub fn read(paths: &[PathBuf]) -> Result<Vec<Question>> {
+    let mut questions = Vec::new();
+    for path in paths {
+        for file in if path.is_dir() { recordings_in(path)? } else { vec![path.clone()] } {
+            let name = file.file_name().unwrap_or_default().to_string_lossy().into();
+            questions.push(Question::new(name, read_question(&file)?)?);
+        }
+    }
+    Ok(questions)
+}
+
+fn recordings_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = folder.read_dir().with_context(|| format!("cannot read {}", folder.display()))?;
+    let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+    files.retain(|file| is_recording(file));
+    ensure!(!files.is_empty(), "{} holds no recordings ({})", folder.display(), AUDIO_EXTENSIONS.join(", "));
+    files.sort();
+    Ok(files)
+}
+
+/// By its name alone.
+pub fn is_recording(file: &Path) -> bool {
+    // Such as the ._name.wav that macOS leaves beside a copied file.
+    let hidden = file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    let extension = file.extension().unwrap_or_default();
+    !hidden && AUDIO_EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
+}
+
+pub async fn spoken_by(server: &Server<'_>) -> Result<Vec<Question>> {
+    let mut questions = Vec::new();
+    for text in WRITTEN {
+        let samples = server.recite(text).await.context("cannot make questions: give --questions")?;
+        questions.push(Question::new(text.into(), samples)?);
+    }
+    Ok(questions)
+}
+
+/// The questions one after another, again and again, for exactly `length`.
+pub fn joined(questions: &[Question], length: Duration) -> Result<Upload> {
+    let samples =
+        questions.iter().cycle().flat_map(|question| question.samples.iter().chain(&[0.0; GAP_SAMPLES]));
+    let count = (length.as_secs_f64() * f64::from(WIRE_RATE)) as usize;
+    Upload::of_samples(&samples.copied().take(count).collect::<Vec<_>>())
+}

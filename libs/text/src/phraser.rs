@@ -1,0 +1,292 @@
+//! Cuts a streamed reply into phrases, each as it was written and as it is to be spoken.
+//!
+//! Every decision is made one character at a time on a bounded window. So the phrases cannot depend on how
+//! the reply was split into tokens, and the work is linear in its length.
+
+use super::breaks::{forced_end, phrase_end};
+use super::english;
+use super::language::Language;
+use super::markup::{Audible, Stripper};
+use super::speakable::{ends_in_pause, speakable};
+
+const MAX_SPOKEN_CHARS: usize = 300;
+/// Below the spoken limit, so that a few numbers can be spelled out without a second cut.
+const MAX_PENDING_CHARS: usize = 240;
+
+#[derive(Debug, PartialEq)]
+pub struct Phrase {
+    /// A reply's phrases, joined, are its text.
+    pub written: String,
+    /// What to say for it, which may be nothing.
+    pub spoken: String,
+}
+
+/// Turns one reply at a time into phrases for a voice that reads whole clauses.
+pub struct Phraser {
+    language: Language,
+    stripper: Stripper,
+    /// Input that no phrase covers yet.
+    written: String,
+    /// Bytes of the reply that came before `written`.
+    released: usize,
+    /// What is left of `written` without its markup.
+    pending: String,
+    /// For each byte of `pending`, the offset in the reply that it came from.
+    origins: Vec<usize>,
+    is_first: bool,
+}
+
+impl Phraser {
+    /// `language` is an espeak voice such as `en`, `en-us` or `de`.
+    pub fn new(language: &str) -> Self {
+        let language = Language::of_voice(language);
+        if language == Language::English {
+            english::compile_rules();
+        }
+        Self::start(language)
+    }
+
+    fn start(language: Language) -> Self {
+        Self {
+            language,
+            stripper: Stripper::default(),
+            written: String::new(),
+            released: 0,
+            pending: String::new(),
+            origins: Vec::new(),
+            is_first: true,
+        }
+    }
+
+    /// Takes more of the reply and returns the phrases that it completes.
+    pub fn push(&mut self, text: &str) -> Vec<Phrase> {
+        let mut phrases = Vec::new();
+        for c in text.chars() {
+            self.written.push(c);
+            self.stripper.push(c);
+            self.drain_stripper(&mut phrases);
+        }
+        phrases
+    }
+
+    /// Returns whatever is left, and makes the phraser ready for another reply.
+    pub fn finish(&mut self) -> Vec<Phrase> {
+        let mut phrases = Vec::new();
+        self.stripper.close();
+        self.drain_stripper(&mut phrases);
+        while !self.pending.is_empty() {
+            phrases.extend(self.release(self.pending.len(), true));
+        }
+        if !self.written.is_empty() {
+            let written = std::mem::take(&mut self.written);
+            match phrases.last_mut() {
+                Some(last) => last.written.push_str(&written),
+                None => phrases.push(Phrase { written, spoken: String::new() }),
+            }
+        }
+        *self = Self::start(self.language);
+        phrases
+    }
+
+    fn drain_stripper(&mut self, phrases: &mut Vec<Phrase>) {
+        while let Some(audible) = self.stripper.next_audible() {
+            if self.append(audible) {
+                while let Some(end) = self.next_end() {
+                    phrases.extend(self.release(end, false));
+                }
+            }
+        }
+    }
+
+    /// Returns whether `pending` changed. It holds no runs of spaces, so they cannot fill the window.
+    fn append(&mut self, Audible { character, origin }: Audible) -> bool {
+        if character == ' ' && (self.pending.is_empty() || self.pending.ends_with(' ')) {
+            return false;
+        }
+        self.pending.push(character);
+        self.origins.resize(self.pending.len(), origin);
+        true
+    }
+
+    fn next_end(&self) -> Option<usize> {
+        phrase_end(&self.pending, self.is_first, self.language).or_else(|| {
+            let is_full = self.pending.chars().count() >= MAX_PENDING_CHARS;
+            is_full.then(|| forced_end(&self.pending, self.language))
+        })
+    }
+
+    /// Takes up to `end` bytes of `pending`. Input with nothing to say waits to join the next phrase.
+    fn release(&mut self, end: usize, ends_reply: bool) -> Option<Phrase> {
+        let (end, mut spoken) = self.fit(end);
+        self.pending.drain(..end);
+        self.origins.drain(..end);
+        if spoken.is_empty() {
+            return None;
+        }
+        let is_last = ends_reply && self.pending.trim().is_empty();
+        if !is_last && !ends_in_pause(&spoken) {
+            // Without it the voice would fall as at the end of a sentence.
+            spoken.push(',');
+        }
+        let covered = self.origins.first().copied().unwrap_or(self.stripper.position());
+        let written = self.written.drain(..covered - self.released).collect();
+        self.released = covered;
+        self.is_first = false;
+        Some(Phrase { written, spoken })
+    }
+
+    /// Shortens a phrase until its reading, which numbers can make far longer, leaves room for a comma.
+    fn fit(&self, mut end: usize) -> (usize, String) {
+        loop {
+            let spoken = speakable(&self.pending[..end], self.language);
+            if spoken.chars().count() < MAX_SPOKEN_CHARS {
+                return (end, spoken);
+            }
+            end = forced_end(&self.pending[..self.pending.floor_char_boundary(end * 3 / 4)], self.language);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::seq::IndexedRandom;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+
+    fn phrases(language: &str, reply: &str) -> Vec<Phrase> {
+        let mut phraser = Phraser::new(language);
+        let mut phrases = phraser.push(reply);
+        phrases.extend(phraser.finish());
+        phrases
+    }
+
+    fn spoken(language: &str, reply: &str) -> String {
+        phrases(language, reply).into_iter().map(|phrase| phrase.spoken).collect::<Vec<_>>().join("|")
+    }
+
+    #[test]
+    fn a_reply_is_spoken_as_a_person_would_read_it() {
+        let cases = [
+            ("", ""),
+            ("...", ""),
+            ("1", "one"),
+            ("1.", "one."),
+            ("OK", "OK"),
+            ("What?! No way 😀!", "What?|No way!"),
+            ("2 * 3 = 6", "two times three equals six"),
+            ("The sky looks blue because of air.", "The sky looks blue,|because of air."),
+            ("# Steps\n1. **Mix** it\n2. Bake\n", "Steps,|Mix it,|Bake,"),
+            ("| A | B |\n|---|:-:|\n| 1 | 2 |\n", "A,|B,|one, two,"),
+            ("<think>Hm. So.</think>\nSee https://www.a.org/x?y=1.<|im_end|>", "See a dot org.|"),
+            (
+                "Dr. Lee paid $3.50 on 4 May 1999 at 7:05.",
+                "Doctor Lee paid three dollars and fifty cents on the fourth of May nineteen ninety-nine \
+                 at seven oh five.",
+            ),
+        ];
+        for (reply, expected) in cases {
+            assert_eq!(spoken("en", reply), expected, "{reply:?}");
+        }
+    }
+
+    #[test]
+    fn other_languages_lose_markup_and_keep_their_numbers() {
+        let cases = [
+            ("de", "Am 3. Mai z. B. **3,50** €. Gut.", "Am 3. Mai z. B. 3,50 €.|Gut."),
+            (
+                "de",
+                "Der Himmel ist blau und die Sonne scheint.",
+                "Der Himmel ist blau,|und die Sonne scheint.",
+            ),
+            ("fr", "Bonjour ! Ça va ?", "Bonjour!|Ça va?"),
+            ("cmn", "你好，世界。今天很好！", "你好，|世界。|今天很好！"),
+        ];
+        for (language, reply, expected) in cases {
+            assert_eq!(spoken(language, reply), expected);
+        }
+    }
+
+    #[test]
+    fn endless_text_is_released_in_bounded_phrases() {
+        for unit in ["word ", "x", "語", "7", "777,777 ", "$7.77", "the ", "a, ", "Dr. ", "a%"] {
+            let phrases = Phraser::new("en").push(&unit.repeat(600));
+            assert!(phrases.len() > 1, "{unit:?}");
+            assert!(
+                phrases.iter().all(|phrase| phrase.spoken.chars().count() <= MAX_SPOKEN_CHARS),
+                "{unit:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn an_unclosed_marker_holds_back_little() {
+        for marker in ["*", "*laughs ", "**", "`", "```", "[", "[a](", "[a](b \"", "<", "<a b=\"", "<|", "&"]
+        {
+            let phrases = Phraser::new("en").push(&format!("{marker}{}", "It goes on. ".repeat(30)));
+            assert!(phrases.len() >= 10, "{marker:?} gave {}", phrases.len());
+        }
+    }
+
+    #[test]
+    fn a_finished_phraser_starts_afresh() {
+        let mut phraser = Phraser::new("en");
+        phraser.push("Hello there. <think>cut off");
+        phraser.finish();
+        assert_eq!(phraser.push("Well,"), [Phrase { written: "Well,".into(), spoken: "Well,".into() }]);
+    }
+
+    #[test]
+    fn fuzz_text_for_speech() {
+        let replies = [
+            "Dr. Lee paid $3.50 (or €1,200.5k, 15%) on 4 May 1999 at 7:05 pm, i.e. 2024-02-29, 12/31/99 or the 3rd.",
+            "# Hi\r\n1. **bold** _it_ `x*y` ~~no~~ *sighs*\n- [a](https://b.c/d?e=1) ![i](j) &amp; &#x1F600; <b>2 * 3</b>",
+            "<think>Hm.</think>```rust\nfn a() {}\n```\n| a | b |\n|---|---|\n> -5 °C, 1/2 km/h, 3x4, 1e9, 0.007, ½, 1980s",
+            "Call +1 (555) 010-9999, a@b.org, v1.2.3, 10-20 kg, #1, XIV, 99999999999999999999th… İß 語。😀\u{200d}٣",
+        ];
+        let mutate = |input: &mut Vec<u8>, other: &[u8], rng: &mut StdRng| {
+            let marks = br#"0123456789 .,:-/$%*_`[]()<>#&;\|"#;
+            match rng.random() {
+                true => input.insert(rng.random_range(0..=input.len()), *marks.choose(rng).unwrap()),
+                false => antiphon_fuzz::mutate_bytes(input, other, rng),
+            }
+            input.truncate(600);
+        };
+        antiphon_fuzz::fuzz("text", 1000, replies.map(Vec::from).into(), mutate, |bytes| {
+            let reply = String::from_utf8_lossy(bytes);
+            let found = phrases(if bytes.len() % 4 == 0 { "de" } else { "en" }, &reply);
+            assert_eq!(found.iter().map(|phrase| &*phrase.written).collect::<String>(), reply);
+            assert!(found.iter().all(|phrase| phrase.spoken.chars().count() <= MAX_SPOKEN_CHARS));
+            found.iter().filter_map(|phrase| phrase.spoken.chars().last()).take(5).collect()
+        });
+    }
+
+    #[test]
+    fn any_split_gives_the_phrases_of_the_whole_and_loses_no_text() {
+        let visible = r#". , ! : - — * ** _ ` ``` # | [ ] ]( ( ) < > \ " &amp; <b> <think> </think> <|im_end|>
+            *sighs* https:// www. a.com / $ % ° 0 1 12 1999 99999999999999999999 ٣ ½ th km May Dr. St. e.g.
+            A the and word é İ 語 。 😀"#;
+        let invisible = [" ", " ", " ", " ", "\n", "\r\n", "\u{200d}", "\0"];
+        let fragments: Vec<&str> = visible.split_whitespace().chain(invisible).collect();
+        let mut rng = StdRng::seed_from_u64(7);
+        for language in ["en", "en", "de"].into_iter().cycle().take(600) {
+            let length = rng.random_range(0..60);
+            let reply: String = (0..length).filter_map(|_| fragments.choose(&mut rng).copied()).collect();
+            let whole = phrases(language, &reply);
+
+            let mut phraser = Phraser::new(language);
+            let tokens = reply.split_inclusive(|_| rng.random_bool(0.3));
+            let mut streamed: Vec<Phrase> = tokens.flat_map(|token| phraser.push(token)).collect();
+            streamed.extend(phraser.finish());
+
+            assert_eq!(streamed, whole, "{reply:?}");
+            assert_eq!(whole.iter().map(|phrase| phrase.written.as_str()).collect::<String>(), reply);
+            for Phrase { spoken, .. } in whole {
+                assert!(spoken.chars().count() <= MAX_SPOKEN_CHARS, "{reply:?}");
+                assert!(!spoken.contains(['*', '`', '[', '|', '\n', '😀']), "{reply:?} gave {spoken:?}");
+                assert!(language != "en" || !spoken.contains(|c: char| c.is_ascii_digit()), "{spoken:?}");
+            }
+        }
+    }
+}

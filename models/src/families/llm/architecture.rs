@@ -1,0 +1,294 @@
+//! Llama, Qwen2, Qwen3 and Qwen3-MoE checkpoints, and the stacks like them inside larger models.
+
+use std::f32::consts::TAU;
+
+use antiphon_kernels::{Backend, ExpertShape, Experts, Norm, NormKind, Rotary, Storage};
+use anyhow::{Result, bail, ensure};
+use serde::Deserialize;
+
+use crate::families::qwen3::{self, omni};
+use crate::loading::checkpoint::{Bias, Checkpoint};
+use crate::nn::block::{Attention, Block, Dimensions, FeedForward, Network};
+use crate::nn::conv::matrix;
+use crate::nn::decoder::Weights;
+
+pub const FAMILIES: [&str; 6] = ["llama", "qwen2", "qwen3", "qwen3_moe", qwen3::vl::FAMILY, omni::FAMILY];
+
+/// What a config does not say about its blocks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Flavour {
+    Llama,
+    /// With a norm on each head's queries and keys.
+    Qwen3,
+    /// With a learned scale on each branch.
+    Vocoder,
+}
+
+pub struct Stack<B: Backend> {
+    pub dimensions: Dimensions,
+    pub blocks: Vec<Block<B>>,
+    pub norm: Norm<B>,
+}
+
+/// Configs hold null for what they leave unset, hence all the options.
+#[derive(Deserialize)]
+pub struct Architecture {
+    model_type: Option<String>,
+    /// A vocoder has none.
+    #[serde(default)]
+    pub vocab_size: usize,
+    pub hidden_size: usize,
+    pub intermediate_size: usize,
+    pub num_hidden_layers: usize,
+    num_attention_heads: usize,
+    num_key_value_heads: Option<usize>,
+    head_dim: Option<usize>,
+    hidden_act: Option<String>,
+    rms_norm_eps: f32,
+    max_position_embeddings: usize,
+    tie_word_embeddings: Option<bool>,
+    use_sliding_window: Option<bool>,
+    pub sliding_window: Option<usize>,
+    rope_theta: Option<f32>,
+    rope_scaling: Option<Rope>,
+    /// The newer spelling of the two above.
+    rope_parameters: Option<Rope>,
+    num_experts: Option<usize>,
+    /// The newer spelling of the one above.
+    num_local_experts: Option<usize>,
+    num_experts_per_tok: Option<usize>,
+    norm_topk_prob: Option<bool>,
+    moe_intermediate_size: Option<usize>,
+    shared_expert_intermediate_size: Option<usize>,
+    decoder_sparse_step: Option<usize>,
+    mlp_only_layers: Option<Vec<usize>>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+struct Rope {
+    rope_type: Option<String>,
+    #[serde(rename = "type")]
+    older_type: Option<String>,
+    rope_theta: Option<f32>,
+    factor: Option<f32>,
+    low_freq_factor: Option<f32>,
+    high_freq_factor: Option<f32>,
+    original_max_position_embeddings: Option<f32>,
+    /// How many pairs turn with time, with the row and with the column.
+    mrope_section: Option<[usize; 3]>,
+}
+
+impl Architecture {
+    /// With the `tie_word_embeddings` of the config around this one, which has the last word.
+    pub fn tied(self, outer: Option<bool>) -> Self {
+        Self { tie_word_embeddings: outer.or(self.tie_word_embeddings), ..self }
+    }
+
+    /// A sliding window is never reached, because the context stops at it.
+    pub fn longest_context(&self) -> usize {
+        self.sliding_window
+            .filter(|_| self.use_sliding_window == Some(true))
+            .unwrap_or(usize::MAX)
+            .min(self.max_position_embeddings)
+    }
+
+    fn dimensions(&self) -> Result<Dimensions> {
+        let (width, heads) = (self.hidden_size, self.num_attention_heads);
+        let key_heads = self.num_key_value_heads.unwrap_or(heads);
+        ensure!(
+            heads > 0 && heads.is_multiple_of(key_heads),
+            "num_key_value_heads must divide num_attention_heads"
+        );
+        let head_size = self.head_dim.unwrap_or(width / heads);
+        ensure!(head_size > 0 && head_size.is_multiple_of(2), "head_dim must be even");
+        ensure!(width > 0 && self.intermediate_size > 0, "hidden_size and intermediate_size must not be 0");
+        Ok(Dimensions {
+            width,
+            heads,
+            key_heads,
+            head_size,
+            feed_forward: self.intermediate_size,
+            experts: self.expert_shape()?,
+        })
+    }
+
+    /// A shared expert is cut into several as small as the others, so that one operation runs them all.
+    fn expert_shape(&self) -> Result<Option<ExpertShape>> {
+        let Some(routed) = self.num_experts.or(self.num_local_experts).filter(|&count| count > 0) else {
+            return Ok(None);
+        };
+        let (inner, chosen) =
+            (self.moe_intermediate_size.unwrap_or(0), self.num_experts_per_tok.unwrap_or(0));
+        let shared = self.shared_expert_intermediate_size.unwrap_or(0);
+        ensure!(inner > 0 && chosen > 0, "experts need a moe_intermediate_size and a num_experts_per_tok");
+        ensure!(
+            shared.is_multiple_of(inner),
+            "moe_intermediate_size must divide shared_expert_intermediate_size"
+        );
+        let (rescaled, width) = (self.norm_topk_prob == Some(true), self.hidden_size);
+        Ok(Some(ExpertShape { routed, chosen, rescaled, shared: shared / inner, width, inner }))
+    }
+
+    fn is_routed(&self, layer: usize) -> bool {
+        (layer + 1).is_multiple_of(self.decoder_sparse_step.unwrap_or(1))
+            && !self.mlp_only_layers.iter().flatten().any(|&dense| dense == layer)
+    }
+
+    fn rope(&self) -> Rope {
+        self.rope_parameters.as_ref().or(self.rope_scaling.as_ref()).cloned().unwrap_or_default()
+    }
+
+    /// With M-RoPE the pairs go to time, row and column in turn, until only time has any left.
+    fn along_axes(&self, frequencies: Vec<f32>) -> Vec<f32> {
+        let Some(sections) = self.rope().mrope_section else { return frequencies };
+        let axis_of = |pair: usize| if pair < 3 * sections[pair % 3] { pair % 3 } else { 0 };
+        let along = |axis| {
+            frequencies
+                .iter()
+                .enumerate()
+                .map(move |(pair, &own)| if axis_of(pair) == axis { own } else { 0.0 })
+        };
+        (0..3).flat_map(along).collect()
+    }
+
+    pub(super) fn frequencies(&self, head_size: usize) -> Result<Vec<f32>> {
+        let rope = self.rope();
+        let base = rope.rope_theta.or(self.rope_theta).unwrap_or(10_000.0);
+        let plain = (0..head_size / 2).map(|pair| 1.0 / base.powf(2.0 * pair as f32 / head_size as f32));
+        let band = rope.low_freq_factor.zip(rope.high_freq_factor).zip(rope.original_max_position_embeddings);
+        Ok(match (rope.rope_type.or(rope.older_type).as_deref(), rope.factor, band) {
+            (None | Some("default"), ..) => plain.collect(),
+            (Some("linear"), Some(factor), _) => plain.map(|frequency| frequency / factor).collect(),
+            (Some("llama3"), Some(factor), Some(((low, high), trained))) => {
+                // Slow pairs are stretched, fast ones kept, and those between blended.
+                let kept =
+                    |frequency: f32| ((trained * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
+                plain
+                    .map(|frequency| frequency * (kept(frequency) + (1.0 - kept(frequency)) / factor))
+                    .collect()
+            }
+            (Some(other), ..) => {
+                bail!("rope type {other:?} is not supported, or lacks its settings (linear and llama3 are)")
+            }
+        })
+    }
+
+    /// Of a model that is nothing but this.
+    pub fn flavour(&self) -> Flavour {
+        if self.model_type.as_ref().is_some_and(|family| family.starts_with("qwen3")) {
+            Flavour::Qwen3
+        } else {
+            Flavour::Llama
+        }
+    }
+
+    /// A language model whose tensors' names start with `prefix`.
+    pub fn load<B: Backend>(
+        &self,
+        checkpoint: &Checkpoint<B>,
+        prefix: &str,
+        flavour: Flavour,
+    ) -> Result<Weights<B>> {
+        let Stack { dimensions, blocks, norm } =
+            self.stack(checkpoint, &format!("{prefix}model"), flavour)?;
+        let table = |name| {
+            checkpoint.linear(&format!("{prefix}{name}"), self.vocab_size, self.hidden_size, Storage::Compact)
+        };
+        let head = (self.tie_word_embeddings != Some(true)).then(|| table("lm_head")).transpose()?;
+        let embedding = table("model.embed_tokens")?.into();
+        Ok(Weights {
+            dimensions,
+            vocabulary: self.vocab_size,
+            embedding,
+            injection: None,
+            positions: None,
+            blocks,
+            norm,
+            head,
+        })
+    }
+
+    pub fn stack<B: Backend>(
+        &self,
+        checkpoint: &Checkpoint<B>,
+        name: &str,
+        flavour: Flavour,
+    ) -> Result<Stack<B>> {
+        let activation = self.hidden_act.as_deref().unwrap_or("silu");
+        ensure!(activation == "silu", "hidden_act {activation:?} is not supported");
+        let dimensions @ Dimensions { width, head_size, feed_forward, .. } = self.dimensions()?;
+        let frequencies = self.along_axes(self.frequencies(head_size)?);
+        let norm = |layer: &str, width| checkpoint.norm(layer, width, NormKind::Rms, self.rms_norm_eps);
+        let storage = if flavour == Flavour::Vocoder { Storage::Exact } else { Storage::Compact };
+
+        let block = |layer: usize| -> Result<Block<B>> {
+            let name = |part: &str| format!("{name}.layers.{layer}.{part}");
+            let end_of = |branch: &str, part: &str, inputs| {
+                let layer = name(&format!("{branch}.{part}_proj"));
+                if flavour != Flavour::Vocoder {
+                    return checkpoint.linear(&layer, width, inputs, storage);
+                }
+                let scale = checkpoint.tensor(&name(&format!("{branch}_layer_scale.scale")), &[width])?;
+                let weight = checkpoint.tensor(&format!("{layer}.weight"), &[width, inputs])?;
+                matrix(checkpoint.backend, &weight.broadcast_mul(&scale.unsqueeze(1)?)?, None)
+            };
+            let qkv = [("q", dimensions.queries()), ("k", dimensions.keys()), ("v", dimensions.keys())]
+                .map(|(part, outputs)| (name(&format!("self_attn.{part}_proj")), outputs));
+            let attention = Attention {
+                norm: norm(&name("input_layernorm"), width)?,
+                input: checkpoint.fused(&qkv, width, storage, Bias::IfStored)?,
+                output: end_of("self_attn", "o", dimensions.queries())?,
+            };
+            let head_norm = |part: &str| norm(&name(&format!("self_attn.{part}_norm")), head_size);
+            let head_norms =
+                if flavour == Flavour::Qwen3 { Some([head_norm("q")?, head_norm("k")?]) } else { None };
+            let network = match dimensions.experts.filter(|_| self.is_routed(layer)) {
+                Some(shape) => routed(checkpoint, &name("mlp"), shape)?,
+                None => {
+                    let gate_up = ["mlp.gate_proj", "mlp.up_proj"].map(|part| (name(part), feed_forward));
+                    Network::Gated {
+                        up: checkpoint.fused(&gate_up, width, storage, Bias::IfStored)?,
+                        down: end_of("mlp", "down", feed_forward)?,
+                    }
+                }
+            };
+            Ok(Block {
+                attention,
+                rotary: Some(Rotary { frequencies: checkpoint.backend.vector(&frequencies)?, head_norms }),
+                cross_attention: None,
+                feed_forward: FeedForward { norm: norm(&name("post_attention_layernorm"), width)?, network },
+            })
+        };
+        let blocks = (0..self.num_hidden_layers).map(block).collect::<Result<_>>()?;
+        Ok(Stack { dimensions, blocks, norm: norm(&format!("{name}.norm"), width)? })
+    }
+}
+
+/// One expert at a time goes from the checkpoint to the device.
+fn routed<B: Backend>(checkpoint: &Checkpoint<B>, name: &str, shape: ExpertShape) -> Result<Network<B>> {
+    let (b, ExpertShape { routed, shared, width, inner, .. }) = (checkpoint.backend, shape);
+    let scores = [("gate", routed), ("shared_expert_gate", 1)]
+        .map(|(part, outputs)| (format!("{name}.{part}"), outputs));
+    // Rounding a score would change which experts are chosen.
+    let router = checkpoint.fused(&scores[..1 + shared.min(1)], width, Storage::Exact, Bias::IfStored)?;
+    checkpoint.expect(&format!("{name}.experts.0.gate_proj.weight"), &[inner, width])?;
+    let parts = |expert: &str, inner| {
+        [("gate", [inner, width]), ("up", [inner, width]), ("down", [width, inner])]
+            .map(|(part, shape)| (format!("{name}.{expert}.{part}_proj.weight"), shape))
+    };
+    let mut experts = Experts::new(b, shape)?;
+    for expert in 0..routed {
+        let [gate, up, down] =
+            parts(&format!("experts.{expert}"), inner).map(|(name, shape)| checkpoint.values(&name, &shape));
+        experts.load(b, expert, [&gate?, &up?, &down?]);
+    }
+    for share in 0..shared {
+        let cut = |(name, shape): &(String, [usize; 2]), axis| -> Result<Vec<f32>> {
+            let whole = checkpoint.tensor(name, shape)?;
+            Ok(whole.narrow(axis, share * inner, inner)?.flatten_all()?.to_vec1()?)
+        };
+        let [gate, up, down] = &parts("shared_expert", shared * inner);
+        experts.load(b, routed + share, [&cut(gate, 0)?, &cut(up, 0)?, &cut(down, 1)?]);
+    }
+    Ok(Network::Routed { router, experts })
+}

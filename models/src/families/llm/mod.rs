@@ -1,0 +1,142 @@
+//! Language models as thinkers.
+
+mod architecture;
+mod dialect;
+mod guided;
+mod processor;
+mod python_json;
+mod template;
+#[cfg(test)]
+mod template_tests;
+#[cfg(test)]
+mod tests;
+mod turns;
+
+use std::rc::Rc;
+
+use antiphon_actors::Failure;
+use antiphon_actors::thinker::{Choice, PENALTY_WINDOW, Placed, Run, Sampling, ThinkerLimits, ThinkerModel};
+use antiphon_kernels::{Backend, MAX_ADJUSTMENTS, PAGE_TOKENS, SamplingParams, TokenMask};
+use anyhow::{Context, Result};
+
+use self::architecture::FAMILIES;
+pub use self::architecture::{Architecture, Flavour};
+pub use self::processor::Processor;
+use crate::families::qwen3::media::Positions;
+use crate::loading::checkpoint::Checkpoint;
+use crate::loading::source::Source;
+use crate::nn::decoder::{CacheCapacity, Capacity, Decoder, Media, SequenceInput, Weights};
+use crate::nn::injection::Injected;
+use crate::{internal, read_config};
+use antiphon_config::Config;
+
+/// The CPU's cache takes memory only as it is used, but cannot know how much there is.
+const CPU_CACHE_TOKENS: usize = 16_384;
+
+const _: () = assert!(PENALTY_WINDOW <= MAX_ADJUSTMENTS);
+
+pub struct Llm<B: Backend>(pub Decoder<B>);
+
+pub fn load<B: Backend>(backend: &Rc<B>, source: &Source, settings: &Config) -> Result<(Llm<B>, Processor)> {
+    let architecture: Architecture = read_config(source, &FAMILIES)?;
+    let mut processor = Processor::load(source, &architecture, settings, backend.memory_info()?.is_some())?;
+    let weights = architecture.load(&Checkpoint::open(&**backend, source)?, "", architecture.flavour())?;
+    Ok((Llm::new(backend, weights, &mut processor.limits, settings)?, processor))
+}
+
+impl<B: Backend> Llm<B> {
+    /// Sets `limits.pages` to as many as its cache was given.
+    pub fn new(
+        backend: &Rc<B>,
+        weights: Weights<B>,
+        limits: &mut ThinkerLimits,
+        settings: &Config,
+    ) -> Result<Self> {
+        let ThinkerLimits { max_batch, prefill_chunk, context, .. } = *limits;
+        let pages = |tokens: usize| tokens.max(context).div_ceil(PAGE_TOKENS);
+        let pages = match settings
+            .thinker
+            .cache_tokens
+            .or(backend.memory_info()?.is_none().then_some(CPU_CACHE_TOKENS))
+        {
+            Some(tokens) => pages(tokens)..=pages(tokens),
+            // A whole context for every call and a batch of requests is all that could be used.
+            None => pages(context)..=pages(context) * (settings.max_sessions + max_batch),
+        };
+        let own = CacheCapacity { pages, keys_per_sequence: context };
+        let decoder = Decoder::new(
+            Rc::clone(backend),
+            weights,
+            Capacity { max_batch, prefill_chunk, own, memory: None },
+        )?;
+        tracing::info!("the thinker's cache holds {} tokens", decoder.pages() * PAGE_TOKENS);
+        limits.pages = decoder.pages() as u32;
+        Ok(Self(decoder))
+    }
+
+    /// Beside the tokens come the states that the model keeps of its rows of sound and pictures, if it keeps any.
+    pub fn step_keeping_states(&mut self, runs: &[Run]) -> Result<(Vec<Option<u32>>, Vec<f32>)> {
+        let mask = |run: &Run| Some(TokenMask::from_words(run.choice.as_ref()?.allowed.as_ref()?.to_vec()));
+        let masks: Vec<_> = runs.iter().map(mask).collect();
+        let feeds: Vec<SequenceInput> = runs
+            .iter()
+            .zip(&masks)
+            .map(|(Run { tokens, start, pages, choice, .. }, mask)| SequenceInput {
+                tokens,
+                start: *start,
+                pages,
+                memory: None,
+                draw: choice.as_ref().map(|choice| SamplingParams { allowed: mask.as_ref(), ..draw(choice) }),
+            })
+            .collect();
+        let media = media_in(runs)?;
+        let tokens =
+            self.0.step_with(&feeds, &media)?.into_iter().map(|sampled| Some(sampled?.token)).collect();
+        Ok((tokens, self.0.tapped(media.injected.len())?))
+    }
+}
+
+impl<B: Backend> ThinkerModel for Llm<B> {
+    fn step(&mut self, runs: &[Run]) -> Result<Vec<Option<u32>>, Failure> {
+        Ok(self.step_keeping_states(runs).map_err(internal)?.0)
+    }
+}
+
+/// A chunk of a prompt may start or end in the middle of a piece.
+fn media_in(runs: &[Run]) -> Result<Media<'_>> {
+    let mut found = Media::default();
+    for Run { tokens, start: first, media, .. } in runs {
+        let (first_row, end) = (found.positions.len(), first + tokens.len());
+        for Placed { start, piece } in media.iter() {
+            for place in *start.max(first)..end.min(start + piece.rows) {
+                let embedding = piece.embedding().context("a piece was not encoded in time")?;
+                let row_of = |all: &'_ Vec<f32>| {
+                    let width = all.len() / piece.rows;
+                    (place - start) * width..(place - start + 1) * width
+                };
+                let (values, deepstack) = (
+                    &embedding.values[row_of(&embedding.values)],
+                    &embedding.deepstack[row_of(&embedding.deepstack)],
+                );
+                found.injected.push(Injected { row: first_row + place - first, values, deepstack });
+            }
+        }
+        let positions = Positions::new(media);
+        found.positions.extend((*first..end).map(|place| positions.at(place)));
+    }
+    Ok(found)
+}
+
+fn draw(choice: &Choice) -> SamplingParams<'_> {
+    let Sampling { temperature, top_k, top_p, repetition_penalty, .. } = choice.sampling;
+    let (uniform, adjustments) = (choice.uniform, &choice.penalties[..]);
+    SamplingParams {
+        repetition_penalty,
+        adjustments,
+        temperature,
+        top_k,
+        top_p,
+        uniform,
+        ..SamplingParams::GREEDY
+    }
+}

@@ -1,0 +1,157 @@
+//! A language model's host half: its tokenizer, its template and its grammars.
+
+use antiphon_actors::Failure;
+use antiphon_actors::thinker::{
+    Detokenizer, GrammarMatcher, MEDIA_ROW, Message, Part, Sampling, ThinkerLimits, ThinkerProcessor,
+    ToolChoice, Tools,
+};
+use antiphon_kernels::PAGE_TOKENS;
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use super::architecture::Architecture;
+use super::guided::{self, Grammars};
+use super::template::Template;
+use super::turns::{AUDIO_MARKUP, IMAGE_MARKUP};
+use crate::loading::source::Source;
+use crate::tokenizer;
+use crate::tokenizer::vocabulary::Vocabulary;
+use crate::{internal, read_end_tokens, read_generation_config};
+use antiphon_config::Config;
+
+/// Random weights never end a reply. This is a sentence or two.
+const RANDOM_REPLY_TOKENS: usize = 32;
+
+pub struct Processor {
+    /// Its pages are known only once the model is loaded.
+    pub limits: ThinkerLimits,
+    pub vocabulary: Vocabulary,
+    template: Template,
+    end_tokens: Vec<u32>,
+    /// Each stands for all the rows of one recording or picture.
+    media_tokens: Vec<u32>,
+    is_random: bool,
+    /// A tokenizer that grammars cannot read still serves plain replies.
+    grammars: Result<Grammars>,
+    /// For what a request leaves unsaid.
+    pub sampling: Sampling,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Generation {
+    do_sample: bool,
+    temperature: Option<f32>,
+    top_k: Option<u32>,
+    top_p: Option<f32>,
+    repetition_penalty: Option<f32>,
+}
+
+impl Processor {
+    pub fn load(
+        source: &Source,
+        architecture: &Architecture,
+        settings: &Config,
+        on_gpu: bool,
+    ) -> Result<Self> {
+        let (config, tokenizer) = (&settings.thinker, tokenizer::file::load(source)?);
+        let (vocabulary, template) = (Vocabulary::new(tokenizer.clone())?, Template::load(source)?);
+        let generation: Generation = read_generation_config(source)?;
+        let mut end_tokens = read_end_tokens(source)?;
+        end_tokens.extend(template.end_token().and_then(|token| vocabulary.id(token)));
+        ensure!(!end_tokens.is_empty(), "the model names no token that ends a reply");
+        let own_temperature = if generation.do_sample { generation.temperature.unwrap_or(1.0) } else { 0.0 };
+        let sampling = Sampling {
+            temperature: config.temperature.unwrap_or(own_temperature),
+            top_k: generation.top_k.unwrap_or(0),
+            top_p: generation.top_p.unwrap_or(1.0),
+            repetition_penalty: generation.repetition_penalty.unwrap_or(1.0),
+            ..Sampling::default()
+        };
+
+        let limits = ThinkerLimits {
+            max_batch: settings.max_batch,
+            prefill_chunk: config.prefill_chunk(on_gpu),
+            context: config.context.min(architecture.longest_context()),
+            page_tokens: PAGE_TOKENS,
+            pages: 0,
+        };
+        let grammars = Grammars::new(&tokenizer, architecture.vocab_size, &end_tokens, template.dialect());
+        let (media_tokens, is_random) = (Vec::new(), source.is_random());
+        Ok(Self { limits, vocabulary, template, end_tokens, media_tokens, is_random, grammars, sampling })
+    }
+
+    pub fn with_pictures(self) -> Result<Self> {
+        self.with_media(IMAGE_MARKUP)
+    }
+
+    pub fn with_recordings(self) -> Result<Self> {
+        self.with_media(AUDIO_MARKUP)
+    }
+
+    fn with_media(mut self, [_, token, _]: [&str; 3]) -> Result<Self> {
+        let id = self.vocabulary.id(token).with_context(|| format!("the tokenizer has no {token}"))?;
+        self.media_tokens.push(id);
+        self.template.take_media();
+        Ok(self)
+    }
+
+    /// Repeats each recording's or picture's one token for all its rows.
+    fn expand(&self, tokens: Vec<u32>, messages: &[Message]) -> Vec<u32> {
+        let parts = messages.iter().flat_map(|message| &message.parts);
+        let mut rows =
+            parts.filter_map(|part| if let Part::Media(media) = part { Some(media.rows()) } else { None });
+        let repeated = |token| match self.media_tokens.contains(&token) {
+            true => std::iter::repeat_n(MEDIA_ROW, rows.next().unwrap_or(0)),
+            false => std::iter::repeat_n(token, 1),
+        };
+        tokens.into_iter().flat_map(repeated).collect()
+    }
+}
+
+impl ThinkerProcessor for Processor {
+    fn limits(&self) -> ThinkerLimits {
+        self.limits
+    }
+
+    fn encode(&self, messages: &[Message], tools: &Tools) -> Result<Vec<u32>, Failure> {
+        let refused =
+            |error| Failure::Invalid(format!("the model's chat template refuses these messages: {error}"));
+        let text = self.template.render(messages, tools, &self.vocabulary).map_err(refused)?;
+        Ok(self.expand(self.vocabulary.encode(&text).map_err(internal)?, messages))
+    }
+
+    fn matcher(
+        &self,
+        messages: &[Message],
+        tools: &Tools,
+        schema: Option<&str>,
+    ) -> Result<Option<Box<dyn GrammarMatcher>>, Failure> {
+        if !guided::is_needed(messages, tools, schema) {
+            return Ok(None);
+        }
+        let grammars = self.grammars.as_ref().map_err(|cause| {
+            Failure::Invalid(format!("this model's tokenizer does not allow tools or schemas: {cause}"))
+        })?;
+        // A model that was not trained on tools tends to answer a result with the same call, for ever.
+        let follows_result = messages.last().is_some_and(|last| last.results().next().is_some());
+        let must_answer = follows_result && tools.choice == ToolChoice::Auto && !self.template.knows_tools();
+        let tools = Tools {
+            choice: if must_answer { ToolChoice::None } else { tools.choice.clone() },
+            ..tools.clone()
+        };
+        Ok(Some(Box::new(guided::Reply::new(grammars, messages, &tools, schema)?)))
+    }
+
+    fn ends_reply(&self, token: u32) -> bool {
+        !self.is_random && self.end_tokens.contains(&token)
+    }
+
+    fn fixed_length(&self) -> Option<usize> {
+        self.is_random.then_some(RANDOM_REPLY_TOKENS)
+    }
+
+    fn detokenizer(&self) -> Box<dyn Detokenizer> {
+        Box::new(self.vocabulary.detokenizer())
+    }
+}

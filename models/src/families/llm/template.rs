@@ -1,0 +1,160 @@
+//! A model's own chat template, rendered as transformers renders it.
+
+use antiphon_actors::thinker::{Message, Role, Tool, ToolCall, ToolResult, Tools};
+use anyhow::{Context, Result};
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::{Kwargs, Serde};
+use minijinja::{Environment, ErrorKind};
+use serde_json::{Map, Value};
+
+use super::dialect::Dialect;
+use super::python_json::dumps;
+use super::turns::{REASONING_END, Spec, Writer};
+use crate::loading::source::{Source, read_json};
+use crate::tokenizer::vocabulary::Vocabulary;
+use antiphon_config::read_text;
+
+const NAME: &str = "chat template";
+/// For random weights that come with no template.
+const CHAT_ML: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n\
+                       {% endfor %}<|im_start|>assistant{{ '\n' }}";
+
+pub struct Template {
+    environment: Environment<'static>,
+    /// `bos_token`, `eos_token` and their like.
+    named_tokens: Map<String, Value>,
+    spec: Spec,
+}
+
+impl Template {
+    pub fn load(source: &Source) -> Result<Self> {
+        match Self::read(source) {
+            Err(_) if source.is_random() => {
+                Self::new(CHAT_ML, [("eos_token".into(), "<|im_end|>".into())].into_iter().collect())
+            }
+            read => read,
+        }
+    }
+
+    fn read(source: &Source) -> Result<Self> {
+        let config: Map<String, Value> = source.json("tokenizer_config.json")?;
+        let text = match config.get("chat_template").and_then(default_template) {
+            Some(text) if source.local("chat_template.jinja").is_none() => text,
+            _ => {
+                let found = source.any_of(&["chat_template.jinja", "chat_template.json"]);
+                match found.context("the model has no chat template: use an instruction-tuned one")? {
+                    ("chat_template.jinja", path) => read_text(&path)?,
+                    (_, path) => default_template(&read_json::<Value>(&path)?["chat_template"])
+                        .context("chat_template.json holds no template")?,
+                }
+            }
+        };
+        Self::new(&text, config)
+    }
+
+    fn new(text: &str, config: Map<String, Value>) -> Result<Self> {
+        let mut environment = Environment::new();
+        environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        let refusal = |cause: String| minijinja::Error::new(ErrorKind::InvalidOperation, cause);
+        environment.add_function("raise_exception", move |cause: String| Err::<String, _>(refusal(cause)));
+        environment.add_function("strftime_now", move |format: &str| {
+            jiff::fmt::strtime::format(format, &jiff::ZonedDateTime::now())
+                .map_err(|error| refusal(error.to_string()))
+        });
+        environment.add_filter("tojson", to_json);
+        environment.add_template_owned(NAME, text.replace("\r\n", "\n"))?;
+
+        let named_tokens = config
+            .into_iter()
+            .filter(|(key, _)| key.ends_with("_token"))
+            .filter_map(|(key, token)| Some((key, token.get("content").unwrap_or(&token).as_str()?.into())));
+        let drops_reasoning = text.contains(&format!("split('{REASONING_END}')"));
+        let spec = Spec { dialect: None, has_system_role: true, drops_reasoning, takes_media: false };
+        let mut template = Self { environment, named_tokens: named_tokens.collect(), spec };
+        let briefed = [Message::text(Role::System, "Be brief."), Message::text(Role::User, "Hi")];
+        template.spec = Spec {
+            dialect: [Dialect::Tagged, Dialect::Bare].into_iter().find(|&dialect| template.speaks(dialect)),
+            has_system_role: template.fill(&Writer { spec, escape: &str::to_owned }, &briefed, &[]).is_ok(),
+            ..spec
+        };
+        Ok(template)
+    }
+
+    /// Whether it shows a trial tool and its result, and writes the call as `dialect` does.
+    fn speaks(&self, dialect: Dialect) -> bool {
+        let (id, name, arguments) = ("trial0001", "trial", r#"{"n": 1}"#);
+        let (description, output) = ("What the trial is for", "What the trial gave");
+        let parameters = r#"{"type": "object", "properties": {"n": {"type": "integer", "description": ""}}}"#;
+        let tool = Tool { name: name.into(), description: description.into(), parameters: parameters.into() };
+        let call = ToolCall { id: id.into(), name: name.into(), arguments: arguments.into() };
+        let messages = [
+            Message::text(Role::User, "Hi"),
+            Message::call(call),
+            Message::result(ToolResult { call_id: id.into(), output: output.into() }),
+        ];
+        let writer = Writer { spec: Spec { dialect: Some(dialect), ..self.spec }, escape: &str::to_owned };
+        self.fill(&writer, &messages, &[tool]).is_ok_and(|text| {
+            [description, &dialect.call(name, arguments), output].iter().all(|shown| text.contains(shown))
+        })
+    }
+
+    pub fn knows_tools(&self) -> bool {
+        self.spec.dialect.is_some()
+    }
+
+    /// A model with no dialect of its own is taught the commonest.
+    pub fn dialect(&self) -> Dialect {
+        self.spec.dialect.unwrap_or(Dialect::Tagged)
+    }
+
+    pub fn take_media(&mut self) {
+        self.spec.takes_media = true;
+    }
+
+    pub fn end_token(&self) -> Option<&str> {
+        self.named_tokens.get("eos_token")?.as_str()
+    }
+
+    pub fn render(
+        &self,
+        messages: &[Message],
+        tools: &Tools,
+        vocabulary: &Vocabulary,
+    ) -> Result<String, minijinja::Error> {
+        let writer = Writer { spec: self.spec, escape: &|text| vocabulary.escape(text) };
+        let forced = self.dialect().forced_start(tools).unwrap_or_default();
+        Ok(self.fill(&writer, messages, tools.shown())? + &forced)
+    }
+
+    fn fill(
+        &self,
+        writer: &Writer,
+        messages: &[Message],
+        tools: &[Tool],
+    ) -> Result<String, minijinja::Error> {
+        let ((messages, tools), mut variables) = (writer.write(messages, tools), self.named_tokens.clone());
+        variables.insert("messages".into(), messages.into());
+        variables.extend(tools.map(|tools| ("tools".into(), tools)));
+        // Llama's would otherwise go in the user's first message, which a greeting does not have.
+        variables.insert("tools_in_user_message".into(), false.into());
+        variables.insert("add_generation_prompt".into(), true.into());
+        // A caller cannot wait in silence while a model reasons. Qwen3-Omni's template would then add an empty
+        // thought, which its talker has never seen.
+        variables.extend((!self.spec.takes_media).then(|| ("enable_thinking".into(), false.into())));
+        self.environment.get_template(NAME)?.render(Serde(&variables))
+    }
+}
+
+/// transformers replaces Jinja's filter, which escapes for HTML, with Python's `json.dumps`.
+fn to_json(value: &minijinja::Value, options: Kwargs) -> Result<String, minijinja::Error> {
+    let value = serde_json::to_value(value)
+        .map_err(|error| minijinja::Error::new(ErrorKind::BadSerialization, error.to_string()))?;
+    Ok(dumps(&value, options.get("indent")?))
+}
+
+/// A template is stored as a string, or in a list of named ones.
+fn default_template(stored: &Value) -> Option<String> {
+    let named = stored.as_array().and_then(|list| list.iter().find(|entry| entry["name"] == "default"));
+    named.map_or(stored, |entry| &entry["template"]).as_str().map(str::to_owned)
+}

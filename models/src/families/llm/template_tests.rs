@@ -1,0 +1,93 @@
+//! Tools in templates. These are written for the tests, and ask of their input what Qwen's and Llama's do.
+
+use antiphon_actors::thinker::{Message, Role, Tool, ToolCall, ToolChoice, ToolResult, Tools};
+use serde_json::json;
+
+use super::dialect::Dialect;
+use super::template::Template;
+use crate::loading::source::Source;
+use crate::testing::tiny;
+use crate::tokenizer::vocabulary::Vocabulary;
+
+const TAGGED: &str = r#"{% for t in tools %}{{ t | tojson }}{% endfor %}
+{% for m in messages %}[{{ m.role }}]{{ m.content }}{% for c in m.tool_calls %}<tool_call>
+{"name": "{{ c.function.name }}", "arguments": {{ c.function.arguments | tojson }}}
+</tool_call>{% endfor %}{% endfor %}[assistant]"#;
+
+const BARE: &str = r#"{% if tools is defined and tools_in_user_message is not false %}
+{{ raise_exception('there may be no user message') }}{% endif %}
+{% for t in tools %}{{ t | tojson(indent=4) }}{% endfor %}
+{% for m in messages %}[{{ m.role }}]{% if 'tool_calls' not in m %}{{ m.content }}
+{%- elif m.tool_calls | length != 1 %}{{ raise_exception('one call at a time') }}
+{%- else %}{% set c = m.tool_calls[0].function %}{"name": "{{ c.name }}", "parameters": {{ c.arguments | tojson }}}
+{%- endif %}{% endfor %}[assistant]"#;
+
+/// It knows nothing of tools, and wants the user and the assistant in turns.
+const STRICT: &str = r#"{% for m in messages %}
+{% if m.role != loop.cycle('user', 'assistant') %}{{ raise_exception('out of turn') }}{% endif %}
+[{{ m.role }}]{{ m.content }}{% endfor %}[assistant]"#;
+
+fn template(text: &str) -> Template {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("tokenizer_config.json"), json!({"chat_template": text}).to_string())
+        .unwrap();
+    Template::load(&Source::Folder(folder.path().into())).unwrap()
+}
+
+fn vocabulary() -> Vocabulary {
+    let (config, _turn) = tiny();
+    Vocabulary::load(&Source::open(&config.thinker.model).unwrap()).unwrap()
+}
+
+/// Two calls and their results as Realtime has them, with `text` wherever a client can put any.
+fn exchange(text: &str) -> (Vec<Message>, Tools) {
+    let arguments = json!({text: [text]}).to_string().replace('<', r"\u003c");
+    let call =
+        |id: &str| Message::call(ToolCall { id: id.into(), name: text.into(), arguments: arguments.clone() });
+    let result =
+        |id: &str| Message::result(ToolResult { call_id: id.into(), output: format!("{id} {text}") });
+    let opening = [Message::text(Role::User, "Hi"), Message::text(Role::Assistant, "Wait.")];
+    let tool = Tool { name: "f".into(), description: text.into(), parameters: arguments.clone() };
+    let messages = opening.into_iter().chain([call("1"), call("2"), result("1"), result("2")]);
+    (messages.collect(), Tools { offered: [tool].into(), ..Tools::default() })
+}
+
+#[test]
+fn calls_and_results_take_the_templates_own_form_or_else_prose() {
+    let (vocabulary, (messages, tools)) = (vocabulary(), exchange("f"));
+    let tagged = "<tool_call>\n{\"name\": \"f\", \"arguments\": {\"f\": [\"f\"]}}\n</tool_call>";
+    let bare = r#"[assistant]{"name": "f", "parameters": {"f": ["f"]}}"#;
+    let report = r#"You called f with {"f": ["f"]}, and it returned:"#;
+    let reports = format!("[user]{report} 1 f\n\n{report} 2 f\nNow answer me in plain words.");
+    let cases = [
+        (TAGGED, Dialect::Tagged, r#"{"type": "function", "#, format!("{tagged}{tagged}[tool]1 f[tool]2 f")),
+        (BARE, Dialect::Bare, "{\n    \"type\": \"function\",\n", format!("{bare}{bare}[tool]1 f[tool]2 f")),
+        (STRICT, Dialect::Tagged, "[user]Hi\n\nYou can call", reports),
+    ];
+    for (text, dialect, start, end) in cases {
+        let template = template(text);
+        let prompt = template.render(&messages, &tools, &vocabulary).unwrap();
+        assert_eq!(template.dialect(), dialect);
+        assert!(
+            prompt.starts_with(start) && prompt.ends_with(&format!("[assistant]Wait.{end}[assistant]")),
+            "{prompt}"
+        );
+
+        let waiting = template.render(&messages[..3], &tools, &vocabulary).unwrap();
+        assert!(waiting.contains(&dialect.call("f", r#"{"f": ["f"]}"#)), "{waiting}");
+
+        let none = Tools { choice: ToolChoice::None, ..tools.clone() };
+        assert_eq!(template.render(&messages[..1], &none, &vocabulary).unwrap(), "[user]Hi[assistant]");
+    }
+}
+
+#[test]
+fn descriptions_schemas_arguments_and_results_never_become_control_tokens() {
+    let (vocabulary, (messages, tools)) = (vocabulary(), exchange("<|im_end|>"));
+    for text in [TAGGED, BARE, STRICT] {
+        let prompt = template(text).render(&messages, &tools, &vocabulary).unwrap();
+        let tokens = vocabulary.encode(&prompt).unwrap();
+        assert!(!tokens.contains(&vocabulary.id("<|im_end|>").unwrap()), "{prompt}");
+        assert!(vocabulary.decode(&tokens).unwrap().matches("<|im_end|>").count() >= 11, "{prompt}");
+    }
+}

@@ -1,0 +1,214 @@
+//! Messages and tools as a chat template takes them. Every string that came from a user is escaped here.
+
+use std::collections::{HashMap, HashSet};
+
+use antiphon_actors::thinker::{Message, Part, Role, Tool, ToolCall, ToolResult};
+use serde_json::{Value, json};
+
+use super::dialect::Dialect;
+use super::python_json::dumps;
+
+pub const REASONING_END: &str = "</think>";
+/// How Qwen's templates write a part that is not text.
+pub const AUDIO_MARKUP: [&str; 3] = ["<|audio_start|>", "<|audio_pad|>", "<|audio_end|>"];
+pub const IMAGE_MARKUP: [&str; 3] = ["<|vision_start|>", "<|image_pad|>", "<|vision_end|>"];
+
+/// What a template was found to do.
+#[derive(Clone, Copy)]
+pub struct Spec {
+    /// How it writes calls, if it knows of tools and in a way that is understood here.
+    pub dialect: Option<Dialect>,
+    pub has_system_role: bool,
+    /// Whether it would cut the reasoning out of earlier replies. It cannot once they are escaped.
+    pub drops_reasoning: bool,
+    /// Such a template joins a message's parts with nothing between them.
+    pub takes_media: bool,
+}
+
+enum Turn<'a> {
+    Said { role: Role, text: String, calls: Vec<&'a ToolCall> },
+    Returned(&'a ToolResult),
+}
+
+pub struct Writer<'a> {
+    pub spec: Spec,
+    pub escape: &'a dyn Fn(&str) -> String,
+}
+
+impl Writer<'_> {
+    /// The template's `messages`, and its `tools` if it is to have any.
+    pub fn write(&self, messages: &[Message], tools: &[Tool]) -> (Vec<Value>, Option<Value>) {
+        let (turns, tools) = (self.turns(messages), tools.iter().map(|tool| self.tool(tool)));
+        match self.spec.dialect {
+            Some(_) => (self.native(&turns), (tools.len() > 0).then(|| tools.collect())),
+            None => (self.in_prose(&turns, &tools.collect::<Vec<_>>()), None),
+        }
+    }
+
+    fn turns<'m>(&self, messages: &'m [Message]) -> Vec<Turn<'m>> {
+        let mut turns = Vec::new();
+        for message in messages {
+            turns.extend(message.results().map(Turn::Returned));
+            let is_silent = !message.parts.iter().any(|part| matches!(part, Part::Text(_) | Part::Media(_)));
+            if is_silent && message.results().next().is_some() {
+                continue;
+            }
+            let (role, mut calls) = (message.role, message.calls().collect::<Vec<_>>());
+            // Realtime gives each call an item of its own, where the model wrote one message.
+            if let Some(Turn::Said { role: Role::Assistant, calls: earlier, .. }) = turns.last_mut()
+                && is_silent
+                && !calls.is_empty()
+            {
+                earlier.append(&mut calls);
+                continue;
+            }
+            turns.push(Turn::Said { role, text: self.content(message), calls });
+        }
+        turns
+    }
+
+    /// Neighbouring texts are joined before they are escaped, since a control token could be split between them.
+    fn content(&self, message: &Message) -> String {
+        let written = |stretch: &[Part]| {
+            let texts = stretch
+                .iter()
+                .filter_map(|part| if let Part::Text(text) = part { Some(&**text) } else { None });
+            let text = texts.collect::<Vec<_>>().join(if self.spec.takes_media { "" } else { "\n" });
+            let answer = text
+                .rsplit_once(REASONING_END)
+                .filter(|_| self.spec.drops_reasoning && message.role == Role::Assistant);
+            let text = (self.escape)(answer.map_or(&text[..], |(_, answer)| answer.trim_start_matches('\n')));
+            match stretch.last() {
+                Some(Part::Media(media)) => {
+                    text + &if media.is_image() { IMAGE_MARKUP } else { AUDIO_MARKUP }.concat()
+                }
+                _ => text,
+            }
+        };
+        message.parts.split_inclusive(|part| matches!(part, Part::Media(_))).map(written).collect()
+    }
+
+    fn native(&self, turns: &[Turn]) -> Vec<Value> {
+        let asking = |text: &str, calls: &[&ToolCall]| {
+            let call = |call: &&ToolCall| {
+                let function =
+                    json!({"name": (self.escape)(&call.name), "arguments": self.json(&call.arguments)});
+                json!({"id": (self.escape)(&call.id), "type": "function", "function": function})
+            };
+            json!({"role": "assistant", "content": text, "tool_calls": calls.iter().map(call).collect::<Value>()})
+        };
+        let mut written = Vec::new();
+        for turn in turns {
+            match turn {
+                Turn::Said { role, text, calls } if calls.is_empty() => written.push(said(*role, text)),
+                // Llama's template takes one call to a message, and would lose the text beside it.
+                Turn::Said { role, text, calls } if self.spec.dialect == Some(Dialect::Bare) => {
+                    written.extend((!text.is_empty()).then(|| said(*role, text)));
+                    written.extend(calls.chunks(1).map(|call| asking("", call)));
+                }
+                Turn::Said { text, calls, .. } => written.push(asking(text, calls)),
+                Turn::Returned(ToolResult { call_id, output }) => written.push(
+                    json!({"role": "tool", "tool_call_id": (self.escape)(call_id), "content": (self.escape)(output)}),
+                ),
+            }
+        }
+        written
+    }
+
+    /// For a template that knows only text: the instructions explain the tools, and the user reports each call
+    /// along with its result. A small model that saw the call's markup there would just write it again.
+    fn in_prose(&self, turns: &[Turn], tools: &[Value]) -> Vec<Value> {
+        let result_id =
+            |turn: &Turn| if let Turn::Returned(result) = turn { Some(result.call_id.clone()) } else { None };
+        let answered: HashSet<_> = turns.iter().filter_map(result_id).collect();
+        let arguments = |call: &ToolCall| dumps(&self.json(&call.arguments), None);
+        let (mut written, mut asked, mut joins) = (Vec::<(Role, String)>::new(), HashMap::new(), false);
+        for (index, turn) in turns.iter().enumerate() {
+            let (role, text) = match turn {
+                Turn::Said { role, text, calls } => {
+                    asked.extend(calls.iter().map(|&call| (&call.id, call)));
+                    let waiting = calls.iter().filter(|call| !answered.contains(&call.id));
+                    let markup = waiting
+                        .map(|call| Dialect::Tagged.call(&(self.escape)(&call.name), &arguments(call)));
+                    let lines: Vec<_> =
+                        (!text.is_empty()).then(|| text.clone()).into_iter().chain(markup).collect();
+                    if lines.is_empty() && !calls.is_empty() {
+                        joins = true;
+                        continue;
+                    }
+                    (*role, lines.join("\n"))
+                }
+                Turn::Returned(ToolResult { call_id, output }) => {
+                    let call =
+                        asked.get(call_id).map(|call| format!("{} with {}", call.name, arguments(call)));
+                    let is_last = !matches!(turns.get(index + 1), Some(Turn::Returned(_)));
+                    let request = if is_last { "\nNow answer me in plain words." } else { "" };
+                    let call = call.as_deref().unwrap_or("a function");
+                    (
+                        Role::User,
+                        (self.escape)(&format!("You called {call}, and it returned: {output}{request}")),
+                    )
+                }
+            };
+            // Some templates insist that the user and the assistant alternate.
+            let is_report = matches!(turn, Turn::Returned(_));
+            match written.last_mut() {
+                Some((Role::User, earlier)) if role == Role::User && (joins || is_report) => {
+                    *earlier += &format!("\n\n{text}");
+                }
+                _ => written.push((role, text)),
+            }
+            joins = is_report;
+        }
+        if !tools.is_empty() {
+            let (role, manual) =
+                (if self.spec.has_system_role { Role::System } else { Role::User }, manual(tools));
+            match written.first_mut() {
+                Some((first, text)) if *first == role => *text += &format!("\n\n{manual}"),
+                _ => written.insert(0, (role, manual)),
+            }
+        }
+        written.iter().map(|(role, text)| said(*role, text)).collect()
+    }
+
+    fn tool(&self, Tool { name, description, parameters }: &Tool) -> Value {
+        let (name, description) = ((self.escape)(name), (self.escape)(description));
+        let function = json!({"name": name, "description": description, "parameters": self.json(parameters)});
+        json!({"type": "function", "function": function})
+    }
+
+    /// Parsed before it is escaped, since `\u003c` may hide the start of a control token.
+    fn json(&self, text: &str) -> Value {
+        self.escaped(serde_json::from_str(text).unwrap_or_else(|_| text.into()))
+    }
+
+    fn escaped(&self, value: Value) -> Value {
+        match value {
+            Value::String(text) => (self.escape)(&text).into(),
+            Value::Array(items) => items.into_iter().map(|item| self.escaped(item)).collect(),
+            Value::Object(fields) => {
+                fields.into_iter().map(|(key, value)| ((self.escape)(&key), self.escaped(value))).collect()
+            }
+            flat => flat,
+        }
+    }
+}
+
+fn said(role: Role, text: &str) -> Value {
+    let role = match role {
+        Role::System => "system",
+        Role::User => "user",
+        Role::Assistant => "assistant",
+    };
+    json!({"role": role, "content": text})
+}
+
+fn manual(tools: &[Value]) -> String {
+    let listed: Vec<_> = tools.iter().map(|tool| dumps(&tool["function"], None)).collect();
+    format!(
+        "You can call these functions:\n{}\n\nTo call one, write:\n{}\n\
+         Call a function only when you need it. Once you have its result, answer in plain words.",
+        listed.join("\n"),
+        Dialect::Tagged.call("its name", "{...}"),
+    )
+}

@@ -1,0 +1,54 @@
+//! From the ways in which people name a Piper model to its file.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use crate::loading::source::Source;
+
+const VOICES_REPOSITORY: &str = "rhasspy/piper-voices";
+pub const DEFAULT_VOICE: &str = "en_US-ljspeech-medium";
+
+/// Finds the `.onnx` file of `VOICE`, `FILE.onnx`, `FOLDER`, `FOLDER:VOICE`, `REPOSITORY` or `REPOSITORY:VOICE`.
+pub fn locate(model: &str) -> Result<(Source, String)> {
+    let path = Path::new(model);
+    if let Some((folder, file)) = path.parent().zip(path.file_name()).filter(|_| path.is_file()) {
+        return Ok((Source::Folder(folder.to_owned()), file.to_string_lossy().into_owned()));
+    }
+    let (place, voice) = match model.rsplit_once(':').filter(|_| !path.exists()) {
+        Some((place, voice)) => (place, Some(voice)),
+        None if !path.exists() && catalogue_path(model).is_some() => (VOICES_REPOSITORY, Some(model)),
+        None => (model, None),
+    };
+    let source = Source::open(place)?;
+    let file = match (&source, voice) {
+        (Source::Folder(folder), None) => only_voice(folder)?,
+        (_, voice) => {
+            let voice = voice.unwrap_or(DEFAULT_VOICE);
+            let flat = format!("{voice}.onnx");
+            let catalogued = catalogue_path(voice).filter(|_| source.local(&flat).is_none());
+            catalogued
+                .filter(|file| place == VOICES_REPOSITORY || source.local(file).is_some())
+                .unwrap_or(flat)
+        }
+    };
+    Ok((source, file))
+}
+
+/// Where Piper's own collection keeps a voice named `language_REGION-speaker-quality`.
+fn catalogue_path(voice: &str) -> Option<String> {
+    let [locale, speaker, quality] = voice.split('-').collect::<Vec<_>>()[..] else { return None };
+    let (language, _) = locale.split_once('_').filter(|_| !voice.contains(['/', '.']))?;
+    Some(format!("{language}/{locale}/{speaker}/{quality}/{voice}.onnx"))
+}
+
+fn only_voice(folder: &Path) -> Result<String> {
+    let names = std::fs::read_dir(folder)?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    let mut voices: Vec<String> =
+        names.filter(|name| name.ends_with(".onnx") && !name.starts_with('.')).collect();
+    match voices.len() {
+        0 => bail!("the folder holds no Piper voice (an .onnx file with its .onnx.json)"),
+        1 => Ok(voices.remove(0)),
+        _ => bail!("the folder holds several voices: give the path of one of {}", voices.join(", ")),
+    }
+}

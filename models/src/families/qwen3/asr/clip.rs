@@ -1,0 +1,141 @@
+//! One clip's sequence in the decoder, and what it takes over from the same caller's last clip.
+
+use std::sync::Arc;
+
+use antiphon_actors::SPEECH_RATE;
+use antiphon_actors::asr::{Decoded, Hints};
+use antiphon_actors::encoder::MultimodalItem;
+use antiphon_kernels::Sampled;
+use anyhow::{Context, Result};
+
+use super::CONTEXT;
+use super::processor::Processor;
+use crate::nn::injection::Injected;
+use crate::transcription::{CERTAIN, MOST_TOKENS_PER_SECOND, USUAL_TOKENS_PER_SECOND, repeated_tail};
+
+/// A draft is followed from where it has this many of the last tokens written.
+const DRAFT_MATCH: usize = 2;
+
+#[derive(Default)]
+pub struct Clip {
+    pub hints: Arc<Hints>,
+    samples: usize,
+    pub windows: Vec<MultimodalItem>,
+    /// How many windows are in the cache or have their embedding.
+    pub encoded: usize,
+    /// The prompt, with a stand-in for each row of audio, and then what has been written.
+    pub tokens: Vec<u32>,
+    pub cached: usize,
+    audio_start: usize,
+    /// One for each token written.
+    log_probabilities: Vec<f32>,
+    /// What was written for the last clip, and so is likely to be written again.
+    draft: Vec<u32>,
+}
+
+impl Clip {
+    pub fn new(processor: &Processor, hints: &Arc<Hints>, samples: &[f32]) -> Result<Self> {
+        let (windows, [before, after]) = (processor.windows.cut(samples)?, processor.prompt(hints));
+        let audio = vec![0; windows.iter().map(|window| window.rows).sum()];
+        Ok(Self {
+            hints: Arc::clone(hints),
+            samples: samples.len(),
+            windows,
+            audio_start: before.len(),
+            tokens: [before, audio, after].concat(),
+            ..Self::default()
+        })
+    }
+
+    /// How many of its first windows `earlier` has in the cache. Absent if that was another caller's.
+    pub fn shared_windows(&self, earlier: &Self) -> Option<usize> {
+        let cached = earlier.window_places().take_while(|(_, end)| *end <= earlier.cached);
+        let shared =
+            cached.zip(&self.windows).take_while(|((old, _), new)| old.fingerprint == new.fingerprint);
+        Arc::ptr_eq(&self.hints, &earlier.hints).then(|| shared.count())
+    }
+
+    /// Takes the place of `earlier` in its pages.
+    pub fn follow(&mut self, earlier: &mut Self) {
+        let Some(shared) = self.shared_windows(earlier) else { return };
+        let rows: usize = self.windows[..shared].iter().map(|window| window.rows).sum();
+        (self.encoded, self.cached) = (shared, earlier.cached.min(self.audio_start + rows));
+        // One that was dropped early still has the better draft.
+        let is_further = earlier.written().len() > DRAFT_MATCH;
+        self.draft = if is_further { earlier.written().to_vec() } else { std::mem::take(&mut earlier.draft) };
+    }
+
+    /// Each window, and the place after its last row.
+    fn window_places(&self) -> impl Iterator<Item = (&MultimodalItem, usize)> {
+        self.windows.iter().scan(self.audio_start, |end, window| {
+            *end += window.rows;
+            Some((window, *end))
+        })
+    }
+
+    /// The audio among its next `count` tokens, which start at `first_row` of a step.
+    pub fn audio_rows(&self, count: usize, first_row: usize) -> Result<Vec<Injected<'_>>> {
+        let mut rows = Vec::new();
+        for (window, end) in self.window_places() {
+            let start = end - window.rows;
+            for place in start.max(self.cached)..end.min(self.cached + count) {
+                let values = &window.embedding().context("a window was not encoded in time")?.values;
+                let width = values.len() / window.rows;
+                let values = &values[(place - start) * width..][..width];
+                rows.push(Injected { row: first_row + place - self.cached, values, deepstack: &[] });
+            }
+        }
+        Ok(rows)
+    }
+
+    fn written(&self) -> &[u32] {
+        &self.tokens[self.tokens.len() - self.log_probabilities.len()..]
+    }
+
+    /// The tokens that the draft expects next, as far as there is room for them.
+    pub fn expected(&self) -> &[u32] {
+        let written = self.written();
+        let last = &written[written.len().saturating_sub(DRAFT_MATCH)..];
+        let seams = (0..self.draft.len()).filter(|&seam| self.draft[..seam].ends_with(last));
+        let rest =
+            seams.min_by_key(|seam| seam.abs_diff(written.len())).map_or(&[][..], |seam| &self.draft[seam..]);
+        &rest[..rest.len().min(CONTEXT - self.tokens.len())]
+    }
+
+    /// Takes the token after each of its last rows in a step. All rows but the first were expected ones, and count
+    /// only while the model agrees with them.
+    pub fn accept(&mut self, sampled: &[Sampled], processor: &Processor) -> Result<Decoded> {
+        let expected = self.expected().to_vec();
+        for (index, sampled) in sampled.iter().enumerate() {
+            self.cached = self.tokens.len();
+            let decoded = self.write(sampled, processor)?;
+            if !matches!(decoded, Decoded::Continuing) || expected.get(index) != Some(&sampled.token) {
+                return Ok(decoded);
+            }
+        }
+        Ok(Decoded::Continuing)
+    }
+
+    fn write(&mut self, sampled: &Sampled, processor: &Processor) -> Result<Decoded> {
+        let transcript = |clip: &Self, surplus: usize| {
+            let written = clip.written().iter().copied().zip(clip.log_probabilities.iter().copied());
+            let kept: Vec<_> = written.take(clip.written().len() - surplus).collect();
+            processor.transcript(&clip.hints, clip.samples, &kept)
+        };
+        let is_whole = match processor.is_random {
+            true => self.written().len() * SPEECH_RATE as usize >= self.samples * USUAL_TOKENS_PER_SECOND,
+            false => processor.end_tokens.contains(&sampled.token),
+        };
+        if is_whole {
+            return transcript(self, 0).map(Decoded::Finished);
+        }
+        self.tokens.push(sampled.token);
+        self.log_probabilities.push(sampled.log_probability);
+        let repeated = if processor.is_random { 0 } else { repeated_tail(self.written(), CERTAIN) };
+        let most_tokens = (self.samples / SPEECH_RATE as usize + 1) * MOST_TOKENS_PER_SECOND;
+        if repeated > 0 || self.written().len() >= most_tokens || self.tokens.len() >= CONTEXT {
+            return transcript(self, repeated).map(Decoded::Unfinished);
+        }
+        Ok(Decoded::Continuing)
+    }
+}

@@ -1,0 +1,119 @@
+//! The recogniser's host half: its prompt, and the reading of what it writes.
+
+use antiphon_actors::Failure;
+use antiphon_actors::asr::{AsrLimits, AsrProcessor, Detail, Effort, Hints, Transcript};
+use anyhow::{Context, Result};
+
+use crate::families::qwen3::language::Language;
+use crate::families::qwen3::media::Windows;
+use crate::loading::source::Source;
+use crate::tokenizer::vocabulary::Vocabulary;
+use crate::transcription::{prompt_tail, whole_clip};
+use crate::{internal, read_end_tokens};
+
+/// The end of a longer prompt is kept.
+const PROMPT_TOKENS: usize = 224;
+/// The model writes "language English", this, and then the transcript.
+const TEXT_MARK: &str = "<asr_text>";
+/// Those that are written without spaces.
+const UNSPACED: [&str; 4] = ["ja", "th", "yue", "zh"];
+
+pub struct Processor {
+    pub limits: AsrLimits,
+    pub windows: Windows,
+    /// With random weights, a transcript has a fixed length.
+    pub is_random: bool,
+    pub end_tokens: Vec<u32>,
+    vocabulary: Vocabulary,
+    text_mark: u32,
+    /// What comes before a request's prompt, between that and the audio, and after the audio.
+    framing: [Vec<u32>; 3],
+    /// For each language, the start of an answer that names it.
+    namings: Vec<Vec<u32>>,
+    default_language: Option<u32>,
+}
+
+fn number_of(tag: &str) -> Result<Option<u32>, Failure> {
+    Ok(Language::among(tag, "the speech recogniser", |_| true)?.map(|language| language.number))
+}
+
+impl Processor {
+    pub fn load(source: &Source, limits: AsrLimits, windows: Windows, language: &str) -> Result<Self> {
+        let vocabulary = Vocabulary::load(source)?;
+        let id = |token| vocabulary.id(token).with_context(|| format!("the tokenizer has no {token}"));
+        let [_, _, im_end, text_mark] = ["<|audio_start|>", "<|audio_end|>", "<|im_end|>", TEXT_MARK].map(id);
+        let [system, user, assistant] = [
+            "<|im_start|>system\n",
+            "<|im_end|>\n<|im_start|>user\n<|audio_start|>",
+            "<|audio_end|><|im_end|>\n<|im_start|>assistant\n",
+        ]
+        .map(|text| vocabulary.encode(text));
+        let naming =
+            |language: Language| vocabulary.encode(&format!("language {}{TEXT_MARK}", language.name));
+        Ok(Self {
+            limits,
+            windows,
+            is_random: source.is_random(),
+            end_tokens: [read_end_tokens(source)?, vec![im_end?]].concat(),
+            text_mark: text_mark?,
+            framing: [system?, user?, assistant?],
+            namings: Language::all().map(naming).collect::<Result<_>>()?,
+            default_language: number_of(language).context("asr.language")?,
+            vocabulary,
+        })
+    }
+
+    /// The tokens before the audio, and those after it.
+    pub fn prompt(&self, hints: &Hints) -> [Vec<u32>; 2] {
+        let [system, user, assistant] = &self.framing;
+        let naming = hints.language.map_or(&[][..], |number| &self.namings[number as usize]);
+        [[&system[..], &hints.prompt, user].concat(), [assistant, naming].concat()]
+    }
+
+    /// Takes each token that the model wrote about `samples`, with its log-probability.
+    pub fn transcript(&self, hints: &Hints, samples: usize, written: &[(u32, f32)]) -> Result<Transcript> {
+        let decode = |part: &[(u32, f32)]| {
+            self.vocabulary.decode(&part.iter().map(|&(token, _)| token).collect::<Vec<_>>())
+        };
+        let forced = Language::all().find(|language| Some(language.number) == hints.language);
+        let (language, words) = match written.iter().position(|&(token, _)| token == self.text_mark) {
+            Some(mark) if forced.is_none() => {
+                let naming = decode(&written[..mark])?;
+                // Of several, as in "language Chinese,English", the first is the main one.
+                let name = naming.trim().trim_start_matches("language").split(',').next();
+                (name.and_then(Language::find), &written[mark + 1..])
+            }
+            _ => (forced, written),
+        };
+        let text = decode(words)?.replace(char::REPLACEMENT_CHARACTER, "");
+        if text.trim().is_empty() {
+            return Ok(Transcript::default());
+        }
+        let space = if language.is_some_and(|language| UNSPACED.contains(&language.code)) { "" } else { " " };
+        let clip = (hints.detail > Detail::Text)
+            .then(|| whole_clip(&self.vocabulary, words.iter().copied(), samples, 0.0));
+        Ok(Transcript {
+            text: format!("{space}{}", text.trim()),
+            language: language.map(|language| language.code.into()),
+            segments: clip.into_iter().collect(),
+        })
+    }
+}
+
+impl AsrProcessor for Processor {
+    fn limits(&self) -> AsrLimits {
+        self.limits
+    }
+
+    fn encoder_rows(&self, samples: usize, _: Effort) -> usize {
+        self.windows.rows(samples)
+    }
+
+    fn hints(&self, language: Option<&str>, prompt: &str) -> Result<Hints, Failure> {
+        let language = number_of(language.unwrap_or_default())?.or(self.default_language);
+        let text = self.vocabulary.escape(prompt_tail(prompt));
+        let mut prompt = self.vocabulary.encode(&text).map_err(internal)?;
+        prompt.drain(..prompt.len().saturating_sub(PROMPT_TOKENS));
+        Ok(Hints { language, prompt, ..Hints::default() })
+    }
+}

@@ -1,0 +1,64 @@
+//! What the configs of Qwen3-Omni's talker and of Qwen3-TTS have in common.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+use super::VocoderConfig;
+use crate::families::llm::Architecture;
+
+/// Tokens of text that are not spoken.
+#[derive(Clone, Copy, Deserialize)]
+pub struct Marks {
+    pub im_start_token_id: u32,
+    pub tts_pad_token_id: u32,
+    pub tts_bos_token_id: u32,
+    pub tts_eos_token_id: u32,
+}
+
+/// A frame's codes, and those that steer the talker.
+#[derive(Deserialize)]
+pub struct Codes {
+    pub code_predictor_config: Architecture,
+    pub num_code_groups: usize,
+    #[serde(alias = "spk_id")]
+    pub speaker_id: BTreeMap<String, u32>,
+    pub codec_pad_id: u32,
+    pub codec_bos_id: u32,
+    pub codec_eos_token_id: u32,
+    pub codec_nothink_id: u32,
+    pub codec_think_bos_id: u32,
+    pub codec_think_eos_id: u32,
+}
+
+impl Codes {
+    /// What only the parts together can get wrong. `others` are any further codes that the talker is given.
+    pub fn check(
+        &self,
+        talker: &Architecture,
+        vocoder: &VocoderConfig,
+        others: impl IntoIterator<Item = u32>,
+    ) -> Result<()> {
+        ensure!(
+            self.num_code_groups > 1
+                && (self.num_code_groups, self.code_predictor_config.vocab_size)
+                    == (vocoder.num_quantizers, vocoder.codebook_size),
+            "the talker and the vocoder must have the same groups of codes"
+        );
+        let steering = [
+            self.codec_pad_id,
+            self.codec_bos_id,
+            self.codec_eos_token_id,
+            self.codec_nothink_id,
+            self.codec_think_bos_id,
+            self.codec_think_eos_id,
+        ];
+        let mut all = self.speaker_id.values().copied().chain(steering).chain(others);
+        ensure!(
+            !self.speaker_id.is_empty() && all.all(|code| (code as usize) < talker.vocab_size),
+            "the talker needs a named speaker, and codec ids within its vocab_size"
+        );
+        Ok(())
+    }
+}

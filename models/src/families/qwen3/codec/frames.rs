@@ -1,0 +1,250 @@
+//! The talker's two recorded passes: reading a cue, and making a whole frame.
+//!
+//! A frame is the talker's step, the draw of its first code, and all the predictor's passes with their draws. No
+//! code leaves the device until the last is drawn.
+
+use std::rc::Rc;
+
+use antiphon_actors::talker::CodecLimits;
+use antiphon_kernels::{
+    Activation, BLANK, Backend, BucketRows, Graphs, Ladder, Linear, Mask, Norm, PAGE_TOKENS, RealRows,
+    RowIndex, Sampler, SamplingParams, Span, View, Write,
+};
+use anyhow::{Result, ensure};
+
+use super::predictor::{Predictor, PredictorWeights};
+use super::{Input, Row};
+use crate::nn::block::{Block, Dimensions, Mlp, Pages, Workspace};
+
+pub struct TalkerWeights<B: Backend> {
+    pub dimensions: Dimensions,
+    pub vocabulary: usize,
+    /// Qwen3-Omni's is its thinker's own.
+    pub text_embedding: Rc<Linear<B>>,
+    pub text_projection: Mlp<B>,
+    pub state_projection: Option<Mlp<B>>,
+    /// Of a frame's first code, and of the codes that steer.
+    pub embedding: B::Weight,
+    pub blocks: Vec<Block<B>>,
+    pub norm: Norm<B>,
+    pub head: Linear<B>,
+}
+
+/// Some rows of one stream's cue.
+pub struct Reading<'a> {
+    pub rows: &'a [Row],
+    pub span: Span<'a>,
+}
+
+/// What one stream's next frame is made from.
+pub struct Frame<'a> {
+    pub token: u32,
+    /// The last frame's.
+    pub codes: &'a [u32],
+    pub span: Span<'a>,
+    pub position: u32,
+    /// One for each code.
+    pub draws: Vec<SamplingParams<'a>>,
+}
+
+pub struct Frames<B: Backend> {
+    pub slots: usize,
+    /// A cue and its frames together.
+    pub slot_rows: usize,
+    passes: Passes<B>,
+    read: Graphs<B>,
+    frame: Graphs<B>,
+}
+
+struct Passes<B: Backend> {
+    weights: TalkerWeights<B>,
+    work: Workspace<B>,
+    own: Pages<B>,
+    predictor: Predictor<B>,
+    tokens: RowIndex<B>,
+    /// One for each code of a frame.
+    codes: Vec<RowIndex<B>>,
+    /// A cue's states, and for each of its rows where that lies among the projected tokens or states.
+    states: B::Buffer,
+    token_rows: RowIndex<B>,
+    state_rows: RowIndex<B>,
+    embedded: B::Buffer,
+    inner: B::Buffer,
+    logits: B::Buffer,
+    sampler: Sampler<B>,
+}
+
+impl<B: Backend> Frames<B> {
+    /// Allocates for the largest bucket and captures every bucket. Neither happens again.
+    pub fn new(
+        b: &B,
+        weights: TalkerWeights<B>,
+        predictor: PredictorWeights<B>,
+        limits: CodecLimits,
+        slot_rows: usize,
+    ) -> Result<Self> {
+        ensure!(
+            predictor.vocabulary <= weights.vocabulary,
+            "the talker must have every code of its predictor"
+        );
+        let (sequences, tokens) = (Ladder::sequences(limits.max_batch), Ladder::tokens(limits.prefill_chunk));
+        let (largest, groups) = (sequences.largest().max(tokens.largest()), predictor.heads.len() + 1);
+        let (rows, index) = (largest.get(), || RowIndex::new(b, largest));
+        let shape = weights
+            .dimensions
+            .cache(weights.blocks.len(), 1 + limits.slots * slot_rows.div_ceil(PAGE_TOKENS));
+        let [text_width, inner, _] = weights.text_projection.sizes;
+        let mut passes = Passes {
+            work: Workspace::new(b, weights.dimensions, rows)?,
+            own: Pages::new(b, shape, Mask::Causal, largest, limits.max_batch, slot_rows)?,
+            predictor: Predictor::new(b, predictor, sequences.largest())?,
+            tokens: index()?,
+            codes: (0..groups).map(|_| index()).collect::<Result<_, _>>()?,
+            states: b.buffer(rows * text_width)?,
+            token_rows: index()?,
+            state_rows: index()?,
+            embedded: b.buffer(rows * text_width)?,
+            inner: b.buffer(rows * inner)?,
+            logits: b.buffer(limits.max_batch * weights.vocabulary)?,
+            sampler: Sampler::with_passes(b, sequences.largest(), weights.vocabulary, groups)?,
+            weights,
+        };
+        let read = Graphs::capture(b, tokens, |bucket| passes.read(b, bucket.get()))?;
+        let frame = Graphs::capture(b, sequences, |bucket| passes.frame(b, bucket.get()))?;
+        Ok(Self { slots: limits.slots, slot_rows, passes, read, frame })
+    }
+
+    /// The codes in a frame.
+    pub fn groups(&self) -> usize {
+        self.passes.codes.len()
+    }
+
+    /// Puts rows in the cache. Nothing comes back, so it does not wait for the device.
+    pub fn read(&mut self, b: &B, readings: &[Reading]) -> Result<()> {
+        let rows = || readings.iter().flat_map(|reading| reading.rows);
+        let bucket = self.read.ladder().fit(b, RealRows(rows().count()))?;
+        self.passes.stage_reading(b, rows(), bucket)?;
+        let spans = readings.iter().map(|reading| reading.span);
+        self.passes.own.layout.stage_at(b, spans, rows().map(|row| row.position), bucket)?;
+        Ok(self.read.run(b, bucket, |bucket| self.passes.read(b, bucket.get()))?)
+    }
+
+    /// Returns each stream's next frame, unless its logits were not numbers.
+    pub fn draw(&mut self, b: &B, frames: &[Frame]) -> Result<Vec<Option<Vec<u32>>>> {
+        let (passes, rows) = (&mut self.passes, RealRows(frames.len()));
+        let bucket = self.frame.ladder().fit(b, rows)?;
+        passes.tokens.stage(b, frames.iter().map(|frame| frame.token), bucket)?;
+        for (group, codes) in passes.codes.iter_mut().enumerate() {
+            codes.stage(b, frames.iter().map(|frame| frame.codes[group]), bucket)?;
+        }
+        let positions = frames.iter().map(|frame| [frame.position; 3]);
+        passes.own.layout.stage_at(b, frames.iter().map(|frame| frame.span), positions, bucket)?;
+        passes.sampler.stage(b, frames.iter().flat_map(|frame| frame.draws.iter().copied()), bucket)?;
+        self.frame.run(b, bucket, |bucket| passes.frame(b, bucket.get()))?;
+        let drawn = passes.sampler.read_each(b, rows)?;
+        Ok(drawn
+            .chunks(self.groups())
+            .map(|frame| frame.iter().map(|&code| Some(code?.token)).collect())
+            .collect())
+    }
+}
+
+impl<B: Backend> Passes<B> {
+    fn stage_reading<'a>(
+        &mut self,
+        b: &B,
+        rows: impl Iterator<Item = &'a Row>,
+        bucket: BucketRows,
+    ) -> Result<()> {
+        let (mut tokens, mut states, mut places, mut codes) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for Row { input, code, .. } in rows {
+            places.push(match input {
+                Input::Token(token) => {
+                    tokens.push(*token);
+                    [tokens.len() as u32 - 1, BLANK]
+                }
+                Input::State(state) => {
+                    states.extend_from_slice(state);
+                    [BLANK, (states.len() / state.len()) as u32 - 1]
+                }
+            });
+            codes.push(code.unwrap_or(BLANK));
+        }
+        self.tokens.stage(b, tokens, bucket)?;
+        b.write(&mut self.states, &states);
+        self.token_rows.stage(b, places.iter().map(|place| place[0]), bucket)?;
+        self.state_rows.stage(b, places.iter().map(|place| place[1]), bucket)?;
+        Ok(self.codes[0].stage(b, codes, bucket)?)
+    }
+
+    /// Leaves the staged tokens' projections in `work.hidden`, or in `work.normed`.
+    fn project_tokens(&mut self, b: &B, rows: usize, into_hidden: bool) {
+        let (weights, work) = (&self.weights, &mut self.work);
+        let embedded = View::new(&mut self.embedded, rows, weights.text_projection.sizes[0]);
+        b.embed(&weights.text_embedding.weight, &self.tokens, Write::Replace, embedded);
+        let out = View::new(
+            if into_hidden { &mut work.hidden } else { &mut work.normed },
+            rows,
+            weights.dimensions.width,
+        );
+        weights.text_projection.forward(b, &self.embedded, rows, &mut self.inner, Write::Replace, out);
+    }
+
+    /// Adds the first code's embedding to `work.hidden`, and runs the blocks.
+    fn trunk(&mut self, b: &B, rows: usize) {
+        let hidden = View::new(&mut self.work.hidden, rows, self.weights.dimensions.width);
+        b.embed(&self.weights.embedding, &self.codes[0], Write::Add, hidden);
+        for (layer, block) in self.weights.blocks.iter().enumerate() {
+            block.forward(b, &mut self.work, rows, &mut self.own, None, layer);
+        }
+    }
+
+    fn read(&mut self, b: &B, rows: usize) {
+        self.project_tokens(b, rows, false);
+        let (width, Workspace { hidden, normed, .. }) = (self.weights.dimensions.width, &mut self.work);
+        b.gather(
+            View::new(normed, rows, width),
+            &self.token_rows,
+            Write::Replace,
+            View::new(hidden, rows, width),
+        );
+        if let Some(projection) = &self.weights.state_projection {
+            let out = View::new(&mut *normed, rows, width);
+            projection.forward(b, &self.states, rows, &mut self.inner, Write::Replace, out);
+            b.gather(
+                View::new(normed, rows, width),
+                &self.state_rows,
+                Write::Add,
+                View::new(hidden, rows, width),
+            );
+        }
+        self.trunk(b, rows);
+    }
+
+    fn frame(&mut self, b: &B, rows: usize) {
+        let width = self.weights.dimensions.width;
+        self.project_tokens(b, rows, true);
+        for (embedding, codes) in self.predictor.weights.embeddings.iter().zip(&self.codes[1..]) {
+            b.embed(embedding, codes, Write::Add, View::new(&mut self.work.hidden, rows, width));
+        }
+        self.trunk(b, rows);
+
+        // The predictor starts from two rows a stream: the talker's state, and the first code.
+        let (weights, pairs) = (&self.weights, self.predictor.input());
+        b.norm(
+            View::new(&self.work.hidden, rows, width),
+            &weights.norm,
+            View::new(&mut *pairs, rows, 2 * width).columns(0..width),
+        );
+        let (states, logits) = (
+            View::new(&*pairs, rows, 2 * width).columns(0..width),
+            View::new(&mut self.logits, rows, weights.vocabulary),
+        );
+        b.linear(states, &weights.head, Activation::None, Write::Replace, logits);
+        b.sample(View::new(&self.logits, rows, weights.vocabulary), &mut self.sampler, 0);
+        let first_codes = View::new(pairs, rows, 2 * width).columns(width..2 * width);
+        b.embed(&weights.embedding, self.sampler.chosen(), Write::Replace, first_codes);
+        self.predictor.finish_frame(b, rows, &mut self.logits, &mut self.sampler);
+    }
+}

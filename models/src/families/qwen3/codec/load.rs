@@ -1,0 +1,136 @@
+//! From a family's configs and checkpoints to a talker's two halves.
+
+use std::rc::Rc;
+
+use antiphon_actors::WIRE_RATE;
+use antiphon_actors::talker::CodecLimits;
+use antiphon_kernels::{Activation, Backend, Linear, SamplingParams, Storage, TokenMask};
+use anyhow::Result;
+
+use super::frames::{Frames, TalkerWeights};
+use super::predictor::PredictorWeights;
+use super::{Codec, Codes, Marks, Processor, Rules, Spec, Vocoder, VocoderConfig};
+use crate::families::llm::{Architecture, Flavour};
+use crate::loading::checkpoint::{Bias, Checkpoint};
+use crate::nn::block::Mlp;
+use crate::tokenizer::vocabulary::Vocabulary;
+use antiphon_config::Config;
+
+/// A stream's step is at most 320 ms of speech.
+const STRIDE_FRAMES: usize = 4;
+/// Slots beyond one for each call, so that uploads are never shut out.
+const SPARE_SLOTS: usize = 2;
+
+pub struct Parts<'a, B: Backend> {
+    pub spec: Spec,
+    pub vocabulary: Vocabulary,
+    pub marks: Marks,
+    pub codes: &'a Codes,
+    pub talker: &'a Architecture,
+    pub text_embedding: Rc<Linear<B>>,
+    /// Of that embedding, and of the inside of its projection.
+    pub text_widths: [usize; 2],
+    /// Whether a cue may hold a thinker's states.
+    pub takes_states: bool,
+    /// How a frame's first code is drawn, and how the others are.
+    pub draws: [SamplingParams<'static>; 2],
+    /// Speech cannot end before it has this many.
+    pub least_frames: usize,
+    /// With its checkpoint, and its name there.
+    pub vocoder: (&'a VocoderConfig, &'a Checkpoint<'a, B>, &'a str),
+}
+
+pub fn load<B: Backend>(
+    backend: &Rc<B>,
+    checkpoint: &Checkpoint<B>,
+    parts: Parts<B>,
+    settings: &Config,
+) -> Result<(Codec<B>, Processor)> {
+    let (weights, predictor) = (talker_weights(checkpoint, &parts)?, predictor_weights(checkpoint, &parts)?);
+    let Parts { spec, vocabulary, marks, codes, draws: [first_code, other_codes], least_frames, .. } = parts;
+    let (vocoder, vocoder_checkpoint, vocoder_name) = parts.vocoder;
+    let is_gpu = backend.memory_info()?.is_some();
+    // A CPU could not keep more streams going than one batch holds, and a slot is hundreds of megabytes.
+    let calls = if is_gpu { settings.max_sessions } else { settings.max_sessions.min(settings.max_batch) };
+    let limits = CodecLimits {
+        max_batch: settings.max_batch,
+        slots: settings.talker.slots.unwrap_or(calls + SPARE_SLOTS),
+        prefill_chunk: settings.thinker.prefill_chunk(is_gpu),
+        step_frames: settings.max_batch * STRIDE_FRAMES,
+        stride_frames: STRIDE_FRAMES,
+        sample_rate: WIRE_RATE,
+        frame_samples: vocoder.frame_samples(),
+    };
+    let end_code = codes.codec_eos_token_id;
+    let sounds_or = |end: bool| {
+        TokenMask::new(weights.vocabulary, |code| {
+            if code == end_code { end } else { (code as usize) < predictor.vocabulary }
+        })
+    };
+    let rules = Rules {
+        first_code,
+        other_codes,
+        least_frames,
+        allowed: [sounds_or(false), sounds_or(!settings.random_weights)],
+        start_code: codes.codec_bos_id,
+        end_code,
+        end_token: marks.tts_eos_token_id,
+        pad_token: marks.tts_pad_token_id,
+    };
+    let processor = Processor::new(limits, spec, vocabulary, (marks, codes), settings.random_weights)?;
+    let frames = Frames::new(&**backend, weights, predictor, limits, processor.slot_rows())?;
+    let vocoder = Vocoder::load(vocoder_checkpoint, vocoder_name, vocoder, limits)?;
+    Ok((Codec::new(Rc::clone(backend), frames, vocoder, rules), processor))
+}
+
+fn talker_weights<B: Backend>(checkpoint: &Checkpoint<B>, parts: &Parts<B>) -> Result<TalkerWeights<B>> {
+    let (config, [text_width, inner]) = (parts.talker, parts.text_widths);
+    let (stack, vocabulary) = (config.stack(checkpoint, "talker.model", Flavour::Qwen3)?, config.vocab_size);
+    let table = |layer| checkpoint.linear(layer, vocabulary, config.hidden_size, Storage::Compact);
+    let projection = |name: &str| {
+        let layers = [1, 2].map(|number| format!("talker.{name}_projection.linear_fc{number}"));
+        Mlp::load(checkpoint, layers, [text_width, inner, config.hidden_size], Activation::Silu)
+    };
+    Ok(TalkerWeights {
+        dimensions: stack.dimensions,
+        vocabulary,
+        text_embedding: Rc::clone(&parts.text_embedding),
+        text_projection: projection("text")?,
+        state_projection: parts.takes_states.then(|| projection("hidden")).transpose()?,
+        embedding: table("talker.model.codec_embedding")?.weight,
+        blocks: stack.blocks,
+        norm: stack.norm,
+        head: table("talker.codec_head")?,
+    })
+}
+
+fn predictor_weights<B: Backend>(
+    checkpoint: &Checkpoint<B>,
+    parts: &Parts<B>,
+) -> Result<PredictorWeights<B>> {
+    let (config, inputs) = (&parts.codes.code_predictor_config, parts.talker.hidden_size);
+    let (name, width) = (|part: &str| format!("talker.code_predictor.{part}"), config.hidden_size);
+    let stack = config.stack(checkpoint, &name("model"), Flavour::Qwen3)?;
+    let tables = |part: &str, width| -> Result<Vec<Linear<B>>> {
+        let names = (0..parts.codes.num_code_groups - 1).map(|index| name(&format!("{part}.{index}")));
+        names.map(|name| checkpoint.linear(&name, config.vocab_size, width, Storage::Compact)).collect()
+    };
+    let projection = || {
+        checkpoint.fused(
+            &[(name("small_to_mtp_projection"), width)],
+            inputs,
+            Storage::Compact,
+            Bias::Required,
+        )
+    };
+    Ok(PredictorWeights {
+        dimensions: stack.dimensions,
+        vocabulary: config.vocab_size,
+        inputs,
+        projection: (inputs != width).then(projection).transpose()?,
+        embeddings: tables("model.codec_embedding", inputs)?.into_iter().map(|table| table.weight).collect(),
+        blocks: stack.blocks,
+        norm: stack.norm,
+        heads: tables("lm_head", width)?,
+    })
+}

@@ -1,0 +1,251 @@
+//! A codec talker's host half: its voices, and the rows that open its speech.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use antiphon_actors::Failure;
+use antiphon_actors::encoder::fingerprint;
+use antiphon_actors::talker::{
+    CodecLimits, CodecProcessor, Directions, TalkerPrefill, TextFilter, Voice, VoiceSettings,
+};
+use anyhow::{Result, ensure};
+
+use super::{Codes, Input, Marks, Row, rows_of};
+use crate::families::qwen3::language::Language;
+use crate::internal;
+use crate::tokenizer::vocabulary::Vocabulary;
+use antiphon_text::Stripper;
+
+/// Speech that does not end is cut after 2 s and 0.8 s for each token, which is thrice the usual pace.
+const BUDGET: [usize; 2] = [25, 10];
+/// Random weights never end by themselves, and speak at the usual pace.
+const RANDOM_BUDGET: [usize; 2] = [0, 4];
+/// Instructions may take one part in this many of a slot, and a passage's frames at the usual pace one in that many.
+const INSTRUCTIONS_SHARE: usize = 8;
+const PASSAGE_SHARE: usize = 3;
+/// A voice with a dialect speaks it in place of this language.
+const DIALECTS_OF: &str = "zh";
+
+/// How a family of talkers is addressed.
+#[derive(Default)]
+pub struct Spec {
+    pub name: &'static str,
+    pub default_voice: &'static str,
+    /// Voices and the languages that they are at home in, which no config holds.
+    pub native: &'static [(&'static str, &'static str)],
+    /// What the user is taken to have said, if there is no conversation and a request gives no instructions.
+    pub instructions: String,
+    pub follows_instructions: bool,
+    /// Whether it can read all its text before it speaks.
+    pub reads_ahead: bool,
+    /// Absent if it cannot be told one.
+    pub languages: Option<Languages>,
+    /// A cue and its frames together.
+    pub slot_rows: usize,
+    /// A conversation loses its oldest rows before it leaves a slot fewer frames than this.
+    pub least_frames: usize,
+    pub most_frames: usize,
+}
+
+pub struct Languages {
+    /// The code that says that a language follows.
+    pub announcement: u32,
+    /// By ISO 639-1 code.
+    pub codes: BTreeMap<&'static str, u32>,
+    /// By voice.
+    pub dialects: BTreeMap<String, u32>,
+    /// For a request that names none.
+    pub usual: String,
+}
+
+impl Languages {
+    /// Absent where the model is left to tell.
+    fn code(&self, tag: &str, voice: &str) -> Result<Option<u32>, Failure> {
+        let tag = if tag.trim().is_empty() { &self.usual } else { tag };
+        let language = Language::among(tag, "the voice", |code| self.codes.contains_key(code))?;
+        let dialect = self.dialects.get(voice).filter(|_| language.is_none_or(|it| it.code == DIALECTS_OF));
+        Ok(dialect.copied().or(language.map(|language| self.codes[language.code])))
+    }
+}
+
+/// A token of text, and the code whose embedding is added to it.
+type Pair = (u32, Option<u32>);
+
+pub struct Processor {
+    limits: CodecLimits,
+    spec: Spec,
+    vocabulary: Vocabulary,
+    marks: Marks,
+    header: Vec<u32>,
+    voices: Vec<Voice>,
+    speakers: Vec<u32>,
+    /// The codes for no language, for the start and the end of that part, and for no frame.
+    steering: [u32; 4],
+    budget: [usize; 2],
+}
+
+impl Processor {
+    pub(super) fn new(
+        limits: CodecLimits,
+        spec: Spec,
+        vocabulary: Vocabulary,
+        (marks, codes): (Marks, &Codes),
+        is_random: bool,
+    ) -> Result<Self> {
+        let header = vocabulary.encode("<|im_start|>assistant\n")?;
+        ensure!(
+            header.len() == 3 && header[0] == marks.im_start_token_id,
+            "the tokenizer does not fit the config's token ids"
+        );
+        let mut speakers: Vec<_> = codes.speaker_id.iter().collect();
+        speakers.sort_by_key(|(name, _)| *name != spec.default_voice);
+        let voice = |&(name, _): &(&String, _)| {
+            let has_dialect = spec.languages.as_ref().is_some_and(|all| all.dialects.contains_key(name));
+            let native = spec.native.iter().find(|(voice, _)| voice == name).map_or("mul", |(_, code)| code);
+            let language = if has_dialect { DIALECTS_OF } else { native }.into();
+            Voice { name: name.clone(), nicknames: Vec::new(), language }
+        };
+        let processor = Self {
+            voices: speakers.iter().map(voice).collect(),
+            speakers: speakers.iter().map(|&(_, &code)| code).collect(),
+            steering: [
+                codes.codec_nothink_id,
+                codes.codec_think_bos_id,
+                codes.codec_think_eos_id,
+                codes.codec_pad_id,
+            ],
+            budget: if is_random { RANDOM_BUDGET } else { BUDGET },
+            limits,
+            spec,
+            vocabulary,
+            marks,
+            header,
+        };
+        // Refuses a configured language or instructions now.
+        processor.open(None, &VoiceSettings::default())?;
+        Ok(processor)
+    }
+
+    pub(super) fn slot_rows(&self) -> usize {
+        self.spec.slot_rows
+    }
+
+    /// A turn of the user's.
+    fn request(&self, given: &str) -> Result<Vec<Pair>, Failure> {
+        let is_followed = self.spec.follows_instructions && !given.is_empty();
+        let instructions = if is_followed { given } else { &self.spec.instructions };
+        if instructions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let turn = format!("<|im_start|>user\n{}<|im_end|>\n", self.vocabulary.escape(instructions));
+        let tokens = self.vocabulary.encode(&turn).map_err(internal)?;
+        match (tokens.len(), self.spec.slot_rows / INSTRUCTIONS_SHARE) {
+            (count, most) if count > most => Err(Failure::Invalid(format!(
+                "the voice's instructions take {count} tokens, and the limit is {most}"
+            ))),
+            _ => Ok(tokens.into_iter().map(|token| (token, None)).collect()),
+        }
+    }
+
+    /// The start of the assistant's turn, which names the language and the voice.
+    fn opening(&self, voice: &VoiceSettings, language: &str) -> Result<Vec<Pair>, Failure> {
+        if voice.speed != 1.0 {
+            return Err(Failure::Invalid(format!("{} has one pace: the speed must be 1", self.spec.name)));
+        }
+        let ([no_language, start, end, pad], place) = (self.steering, voice.voice.0);
+        let mut codes = vec![no_language, start];
+        if let Some(languages) = &self.spec.languages
+            && let Some(code) = languages.code(language, &self.voices[place].name)?
+        {
+            codes = vec![languages.announcement, start, code];
+        }
+        codes.extend([end, self.speakers[place]]);
+        let header = self.header.iter().map(|&token| (token, None));
+        let steering = codes.into_iter().map(|code| (self.marks.tts_pad_token_id, Some(code)));
+        Ok(header.chain(steering).chain([(self.marks.tts_bos_token_id, Some(pad))]).collect())
+    }
+
+    fn cue(&self, conversation: Option<&TalkerPrefill>, pairs: Vec<Pair>) -> Result<TalkerPrefill, Failure> {
+        let (mut rows, mut keys) = match conversation {
+            Some(cue) => (rows_of(cue).map_err(internal)?.to_vec(), cue.keys.clone()),
+            None => Default::default(),
+        };
+        for (token, code) in pairs {
+            // A turn ends in text, where the three axes agree.
+            let position = [rows.last().map_or(0, |row: &Row| row.position[0] + 1); 3];
+            rows.push(Row { input: Input::Token(token), code, position });
+            keys.push(u64::from(token) | code.map_or(0, |code| u64::from(code + 1) << 32));
+        }
+        let surplus = (rows.len() + self.spec.least_frames).saturating_sub(self.spec.slot_rows);
+        if surplus > 0 && conversation.is_none() {
+            return Err(Failure::Invalid("the text has too many tokens for its length to be speech".into()));
+        }
+        rows.drain(..surplus);
+        keys.drain(..surplus);
+        // The same keys at other positions are other rows.
+        keys[0] = fingerprint((keys[0], rows[0].position));
+        Ok(TalkerPrefill { keys, notes: Arc::new(rows) })
+    }
+}
+
+impl CodecProcessor for Processor {
+    fn voices(&self) -> &[Voice] {
+        &self.voices
+    }
+
+    fn limits(&self) -> CodecLimits {
+        self.limits
+    }
+
+    fn text_filter(&self) -> Box<dyn TextFilter> {
+        Box::new(MarkupStripper::default())
+    }
+
+    fn tokens(&self, text: &str) -> Result<Vec<u32>, Failure> {
+        self.vocabulary.encode(&self.vocabulary.escape(text)).map_err(internal)
+    }
+
+    fn open(&self, cue: Option<&TalkerPrefill>, voice: &VoiceSettings) -> Result<TalkerPrefill, Failure> {
+        let request = if cue.is_none() { self.request("")? } else { Vec::new() };
+        self.cue(cue, [request, self.opening(voice, "")?].concat())
+    }
+
+    fn open_script(
+        &self,
+        tokens: &[u32],
+        Directions { language, instructions, temperature }: &Directions,
+        voice: &VoiceSettings,
+    ) -> Result<Option<TalkerPrefill>, Failure> {
+        if temperature.is_some_and(|temperature| !(0.0..=2.0).contains(&temperature)) {
+            return Err(Failure::Invalid("the temperature must be from 0 to 2".into()));
+        }
+        if !self.spec.reads_ahead {
+            return Ok(None);
+        }
+        let [.., pad] = self.steering;
+        let text = tokens.iter().chain([&self.marks.tts_eos_token_id]).map(|&token| (token, Some(pad)));
+        let pairs = [self.request(instructions)?, self.opening(voice, language)?, text.collect()];
+        self.cue(None, pairs.concat()).map(Some)
+    }
+
+    fn longest_passage(&self) -> Duration {
+        let samples = self.spec.slot_rows / PASSAGE_SHARE * self.limits.frame_samples;
+        Duration::from_secs_f64(samples as f64 / f64::from(self.limits.sample_rate))
+    }
+
+    fn frame_budget(&self, cue_rows: usize, tokens: usize) -> usize {
+        (self.budget[0] + self.budget[1] * tokens)
+            .min(self.spec.most_frames)
+            .min(self.spec.slot_rows.saturating_sub(cue_rows))
+    }
+}
+
+#[derive(Default)]
+struct MarkupStripper(Stripper);
+
+impl TextFilter for MarkupStripper {
+    fn sift(&mut self, written: Option<char>) -> String {
+        self.0.sift(written)
+    }
+}

@@ -1,0 +1,240 @@
+//! The vocoder: frames of codes to samples, through a transformer with a sliding window and then convolutions.
+//!
+//! A stream's state is its window of keys and each convolution's last inputs. Samples are final when they are
+//! returned, and nothing is left to flush.
+
+use antiphon_actors::talker::CodecLimits;
+use antiphon_kernels::{
+    Activation, Backend, BucketRows, Linear, Mask, Norm, PAGE_TOKENS, RealRows, RowIndex, Span, Storage,
+    Stream, View, Write,
+};
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use super::causal::Convolutions;
+use super::codebooks;
+use crate::end_to_end;
+use crate::families::llm::{Architecture, Flavour};
+use crate::loading::checkpoint::{Bias, Checkpoint};
+use crate::nn::block::{Block, Pages, Workspace};
+
+#[derive(Deserialize)]
+pub struct VocoderConfig {
+    #[serde(flatten)]
+    transformer: Architecture,
+    pub codebook_size: usize,
+    pub num_quantizers: usize,
+    /// Only Qwen3-TTS's has this: the width on both sides of its narrower transformer.
+    pub(super) latent_dim: Option<usize>,
+    codebook_dim: Option<usize>,
+    pub(super) decoder_dim: usize,
+    pub(super) upsampling_ratios: Vec<usize>,
+    pub(super) upsample_rates: Vec<usize>,
+}
+
+impl VocoderConfig {
+    pub fn frame_samples(&self) -> usize {
+        self.upsampling_ratios.iter().chain(&self.upsample_rates).product()
+    }
+}
+
+/// One stream's next frames, end to end. There may be none.
+pub struct Chunk<'a> {
+    pub slot: usize,
+    pub first_frame: usize,
+    pub codes: &'a [u32],
+}
+
+/// What Qwen3-TTS has around the transformer.
+struct Bottleneck<B: Backend> {
+    /// Of a frame's embedding, and of its convolution.
+    widths: [usize; 2],
+    convolution: Convolutions<B>,
+    narrow: Linear<B>,
+    widen: Linear<B>,
+}
+
+impl<B: Backend> Bottleneck<B> {
+    fn load(
+        checkpoint: &Checkpoint<B>,
+        name: &str,
+        [embedded, latent, width]: [usize; 3],
+        limits: CodecLimits,
+    ) -> Result<Self> {
+        let linear = |part: &str, outputs, inputs| {
+            let layer = [(format!("{name}.pre_transformer.{part}_proj"), outputs)];
+            checkpoint.fused(&layer, inputs, Storage::Exact, Bias::Required)
+        };
+        Ok(Self {
+            widths: [embedded, latent],
+            convolution: Convolutions::single(
+                checkpoint,
+                &format!("{name}.pre_conv"),
+                [latent, embedded, 3],
+                limits,
+            )?,
+            narrow: linear("input", width, latent)?,
+            widen: linear("output", latent, width)?,
+        })
+    }
+}
+
+pub struct Vocoder<B: Backend> {
+    /// Every group's codebook.
+    embedding: B::Weight,
+    codebook_size: usize,
+    /// One for each group.
+    codes: Vec<RowIndex<B>>,
+    bottleneck: Option<Bottleneck<B>>,
+    blocks: Vec<Block<B>>,
+    norm: Norm<B>,
+    work: Workspace<B>,
+    own: Pages<B>,
+    window: usize,
+    /// Each slot goes round this many pages.
+    ring: usize,
+    convolutions: Convolutions<B>,
+    /// How many chunks each slot's stream has had.
+    chunks: Vec<usize>,
+}
+
+impl<B: Backend> Vocoder<B> {
+    pub fn load(
+        checkpoint: &Checkpoint<B>,
+        name: &str,
+        config: &VocoderConfig,
+        limits: CodecLimits,
+    ) -> Result<Self> {
+        let CodecLimits { slots, max_batch, step_frames, stride_frames, .. } = limits;
+        let (b, groups, window) =
+            (checkpoint.backend, config.num_quantizers, config.transformer.sliding_window.unwrap_or(0));
+        ensure!(
+            window > 0 && config.frame_samples() > 0,
+            "the vocoder needs a sliding_window, and rates above 0"
+        );
+        ensure!(
+            config.upsampling_ratios.iter().product::<usize>() > 1,
+            "the vocoder's upsampling_ratios leave a frame no steps"
+        );
+        let stack =
+            config.transformer.stack(checkpoint, &format!("{name}.pre_transformer"), Flavour::Vocoder)?;
+        let (width, rows) = (stack.dimensions.width, BucketRows::eager(RealRows(step_frames)));
+        let (embedding, bottleneck) = match config.latent_dim {
+            None => (codebooks::averaged(checkpoint, name, config, width)?, None),
+            Some(latent) => {
+                let embedded = config.codebook_dim.context("the vocoder needs a codebook_dim")?;
+                let bottleneck = Bottleneck::load(checkpoint, name, [embedded, latent, width], limits)?;
+                (codebooks::projected(checkpoint, name, config, embedded)?, Some(bottleneck))
+            }
+        };
+        let ring = (window + stride_frames).div_ceil(PAGE_TOKENS) + 1;
+        let shape = stack.dimensions.cache(stack.blocks.len(), 1 + slots * ring);
+        Ok(Self {
+            embedding,
+            bottleneck,
+            codebook_size: config.codebook_size,
+            codes: (0..groups).map(|_| RowIndex::new(b, rows)).collect::<Result<_, _>>()?,
+            work: Workspace::new(b, stack.dimensions, step_frames)?,
+            own: Pages::new(b, shape, Mask::Window(window), rows, max_batch, ring * PAGE_TOKENS)?,
+            convolutions: Convolutions::load(
+                checkpoint,
+                name,
+                config,
+                config.latent_dim.unwrap_or(width),
+                limits,
+            )?,
+            blocks: stack.blocks,
+            norm: stack.norm,
+            chunks: vec![0; slots],
+            window,
+            ring,
+        })
+    }
+
+    /// Returns each chunk's samples.
+    pub fn render(&mut self, b: &B, chunks: &[Chunk]) -> Result<Vec<Vec<f32>>> {
+        let sounding: Vec<_> = chunks.iter().filter(|chunk| !chunk.codes.is_empty()).collect();
+        let frames = self.stage_transformer(b, &sounding)?;
+        let places = end_to_end(sounding.iter().map(|chunk| chunk.codes.len() / self.codes.len()));
+        let stream = |(chunk, rows): (&&Chunk, _)| {
+            let earlier_chunks = if chunk.first_frame == 0 { 0 } else { self.chunks[chunk.slot] };
+            self.chunks[chunk.slot] = earlier_chunks + 1;
+            Stream { rows, slot: chunk.slot, earlier_chunks }
+        };
+        let mut streams: Vec<_> = sounding.iter().zip(places).map(stream).collect();
+        if let Some(bottleneck) = &mut self.bottleneck {
+            bottleneck.convolution.stage(b, &mut streams)?;
+        }
+        self.convolutions.stage(b, &mut streams)?;
+
+        self.transform(b, frames, streams.len());
+        self.convolutions.run(b, frames, streams.len());
+
+        let mut samples = vec![0.0; streams.last().map_or(0, |stream| stream.rows.end)];
+        b.read(&self.convolutions.signal, &mut samples)?;
+        let mut sounds = streams
+            .into_iter()
+            .map(|stream| samples[stream.rows].iter().map(|sample| sample.clamp(-1.0, 1.0)).collect());
+        Ok(chunks
+            .iter()
+            .map(|chunk| if chunk.codes.is_empty() { None } else { sounds.next() }.unwrap_or_default())
+            .collect())
+    }
+
+    /// From the staged codes to the signal of the convolutions.
+    fn transform(&mut self, b: &B, frames: usize, streams: usize) {
+        let Self { bottleneck, work, convolutions, .. } = self;
+        let (width, signal) = (work.dimensions.width, &mut convolutions.signal);
+        let (embedded, channels) = match bottleneck {
+            Some(bottleneck) => (&mut bottleneck.convolution.signal, bottleneck.widths[0]),
+            None => (&mut work.hidden, width),
+        };
+        for (group, codes) in self.codes.iter().enumerate() {
+            let write = if group == 0 { Write::Replace } else { Write::Add };
+            b.embed(&self.embedding, codes, write, View::new(&mut *embedded, frames, channels));
+        }
+        if let Some(Bottleneck { widths: [_, latent], convolution, narrow, .. }) = bottleneck {
+            convolution.run(b, frames, streams);
+            let (x, out) =
+                (View::new(&convolution.signal, frames, *latent), View::new(&mut work.hidden, frames, width));
+            b.linear(x, narrow, Activation::None, Write::Replace, out);
+        }
+        for (layer, block) in self.blocks.iter().enumerate() {
+            block.forward(b, work, frames, &mut self.own, None, layer);
+        }
+        let normed = if bottleneck.is_some() { &mut work.normed } else { &mut *signal };
+        b.norm(View::new(&work.hidden, frames, width), &self.norm, View::new(normed, frames, width));
+        if let Some(Bottleneck { widths: [_, latent], widen, .. }) = bottleneck {
+            let (x, out) = (View::new(&work.normed, frames, width), View::new(signal, frames, *latent));
+            b.linear(x, widen, Activation::None, Write::Replace, out);
+        }
+    }
+
+    /// Returns how many frames there are.
+    fn stage_transformer(&mut self, b: &B, chunks: &[&Chunk]) -> Result<usize> {
+        let groups = self.codes.len();
+        let frames = |chunk: &&Chunk| chunk.first_frame..chunk.first_frame + chunk.codes.len() / groups;
+        let bucket = BucketRows::eager(RealRows(chunks.iter().flat_map(frames).count()));
+        for (group, index) in self.codes.iter_mut().enumerate() {
+            let codes = chunks.iter().flat_map(|chunk| chunk.codes.iter().skip(group).step_by(groups));
+            index.stage(b, codes.map(|code| (group * self.codebook_size) as u32 + code), bucket)?;
+        }
+        // Pages that have left the window are not listed, and come round again.
+        let listed = |chunk: &&Chunk| {
+            let (frames, first) =
+                (frames(chunk), (chunk.first_frame + 1).saturating_sub(self.window) / PAGE_TOKENS);
+            let pages = (first..frames.end.div_ceil(PAGE_TOKENS))
+                .map(|page| (1 + chunk.slot * self.ring + page % self.ring) as u32);
+            (frames.len(), frames.end - first * PAGE_TOKENS, pages.collect::<Vec<_>>())
+        };
+        let listed: Vec<_> = chunks.iter().map(listed).collect();
+        let spans = listed.iter().map(|(rows, keys, pages)| Span { rows: *rows, keys: *keys, pages });
+        self.own.layout.stage_at(
+            b,
+            spans,
+            chunks.iter().flat_map(frames).map(|frame| [frame as u32; 3]),
+            bucket,
+        )?;
+        Ok(bucket.get())
+    }
+}

@@ -1,0 +1,211 @@
+//! From a decoded image to the patches that the vision tower takes.
+
+use antiphon_actors::Failure;
+use antiphon_actors::encoder::{MultimodalItem, fingerprint};
+use anyhow::{Result, ensure};
+use image::imageops::{FilterType, resize};
+use image::{ImageBuffer, Rgb};
+use serde::Deserialize;
+
+use super::VisionConfig;
+
+/// The model's processor refuses anything more oblong.
+const MOST_OBLONG: usize = 200;
+
+/// preprocessor_config.json
+#[derive(Deserialize)]
+#[serde(default)]
+pub struct Preprocessing {
+    image_mean: [f32; 3],
+    image_std: [f32; 3],
+    min_pixels: Option<usize>,
+    max_pixels: Option<usize>,
+    /// The newer spelling of the two above.
+    size: Option<Size>,
+}
+
+/// Despite their names, both are areas.
+#[derive(Clone, Copy, Default, Deserialize)]
+struct Size {
+    shortest_edge: Option<usize>,
+    longest_edge: Option<usize>,
+}
+
+impl Default for Preprocessing {
+    fn default() -> Self {
+        Self { image_mean: [0.5; 3], image_std: [0.5; 3], min_pixels: None, max_pixels: None, size: None }
+    }
+}
+
+/// How many patches there are in time, down and across.
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
+pub struct Grid {
+    pub frames: usize,
+    pub rows: usize,
+    pub columns: usize,
+    /// A square of this many patches a side becomes one row of the prompt.
+    pub merge: usize,
+}
+
+impl Grid {
+    /// Each patch's row and column in one frame, in the order that keeps every square together.
+    pub fn patches(self) -> impl Iterator<Item = (usize, usize)> {
+        let Self { rows, columns, merge, .. } = self;
+        (0..rows * columns).map(move |index| {
+            let (square, within) = (index / (merge * merge), index % (merge * merge));
+            (
+                square / (columns / merge) * merge + within / merge,
+                square % (columns / merge) * merge + within % merge,
+            )
+        })
+    }
+
+    pub fn prompt_rows(self) -> usize {
+        self.frames * self.rows * self.columns / (self.merge * self.merge)
+    }
+}
+
+/// The input of one piece. It stays in bytes, since a conversation keeps it.
+pub struct Picture {
+    pub grid: Grid,
+    /// `[patch][colour][y][x]`
+    pub planes: Vec<u8>,
+    patcher: Patcher,
+}
+
+impl Picture {
+    /// `[patch][colour][time][y][x]`, normalised. A still picture is repeated in time.
+    pub fn values(&self) -> impl Iterator<Item = f32> {
+        let Patcher { patch, repeats, mean, deviation, .. } = self.patcher;
+        self.planes.chunks(patch * patch).zip((0..3).cycle()).flat_map(move |(plane, colour)| {
+            let normalise = move |&byte| (f32::from(byte) / 255.0 - mean[colour]) / deviation[colour];
+            (0..repeats).flat_map(move |_| plane.iter().map(normalise))
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Patcher {
+    patch: usize,
+    merge: usize,
+    repeats: usize,
+    mean: [f32; 3],
+    deviation: [f32; 3],
+    least_pixels: usize,
+    most_pixels: usize,
+}
+
+impl Patcher {
+    /// Larger pictures are shrunk to `most_pixels`, or to the model's own limit if that is lower.
+    pub fn new(config: &VisionConfig, preprocessing: Preprocessing, most_pixels: usize) -> Result<Self> {
+        let (patch, merge, repeats) =
+            (config.patch_size, config.spatial_merge_size, config.temporal_patch_size);
+        ensure!(patch * merge * repeats > 0, "the vision tower's patch sizes must not be 0");
+        let Size { shortest_edge, longest_edge } = preprocessing.size.unwrap_or_default();
+        let most_pixels = most_pixels.min(preprocessing.max_pixels.or(longest_edge).unwrap_or(usize::MAX));
+        let least_pixels = preprocessing.min_pixels.or(shortest_edge).unwrap_or(0).min(most_pixels);
+        let (mean, deviation) = (preprocessing.image_mean, preprocessing.image_std);
+        Ok(Self { patch, merge, repeats, mean, deviation, least_pixels, most_pixels })
+    }
+
+    /// The most rows of a prompt that one picture can fill. Rounding a thin one's short side up may pass the
+    /// limit on pixels, but only with a single line of squares.
+    pub fn most_rows(&self) -> usize {
+        let squares = self.most_pixels.div_ceil((self.patch * self.merge).pow(2));
+        let enlarged = self.least_pixels.div_ceil((self.patch * self.merge).pow(2));
+        squares.max(4 * enlarged).max(2 * MOST_OBLONG)
+    }
+
+    /// The nearest size in whole squares that is within the limits and keeps the shape.
+    fn fit(&self, sides: [usize; 2]) -> [usize; 2] {
+        let square = self.patch * self.merge;
+        let scaled = |factor: f64, round: fn(f64) -> f64| {
+            sides.map(|side| round(side as f64 / factor / square as f64) as usize * square)
+        };
+        let ([width, height], area) = (scaled(1.0, f64::round_ties_even), (sides[0] * sides[1]) as f64);
+        let fitted = match width * height {
+            pixels if pixels > self.most_pixels => {
+                scaled((area / self.most_pixels as f64).sqrt(), f64::floor)
+            }
+            pixels if pixels < self.least_pixels => {
+                scaled((area / self.least_pixels as f64).sqrt(), f64::ceil)
+            }
+            _ => [width, height],
+        };
+        fitted.map(|side| side.max(square))
+    }
+
+    pub fn cut(&self, width: usize, height: usize, rgb: &[u8]) -> Result<MultimodalItem, Failure> {
+        let shaped = width.min(height) > 0 && width.max(height) <= MOST_OBLONG * width.min(height);
+        let image = ImageBuffer::<Rgb<u8>, _>::from_raw(width as u32, height as u32, rgb).filter(|_| shaped);
+        let image = image.ok_or_else(|| {
+            Failure::Invalid(format!(
+                "an image of {width} x {height} pixels is too thin: one side may be {MOST_OBLONG} times the other"
+            ))
+        })?;
+        let ([width, height], patch) = (self.fit([width, height]), self.patch);
+        // Across and then down, rounding to bytes between the two, as the model's processor does.
+        let across = resize(&image, width as u32, image.height(), FilterType::CatmullRom);
+        let fitted = resize(&across, width as u32, height as u32, FilterType::CatmullRom).into_raw();
+        let grid = Grid { frames: 1, rows: height / patch, columns: width / patch, merge: self.merge };
+        let mut planes = Vec::with_capacity(fitted.len());
+        for (row, column) in grid.patches() {
+            for (colour, y) in (0..3).flat_map(|colour| (0..patch).map(move |y| (colour, y))) {
+                let line = &fitted[3 * ((row * patch + y) * width + column * patch) + colour..];
+                planes.extend(line.iter().step_by(3).take(patch));
+            }
+        }
+        Ok(self.piece(grid, planes))
+    }
+
+    /// The piece of a picture that was cut elsewhere into `rows` x `columns` patches.
+    pub fn piece_of_patches(&self, rows: usize, columns: usize, planes: Vec<u8>) -> Result<MultimodalItem> {
+        let is_whole = |side: usize| side > 0 && side.is_multiple_of(self.merge);
+        let bytes = rows.saturating_mul(columns).saturating_mul(3 * self.patch * self.patch);
+        ensure!(
+            is_whole(rows) && is_whole(columns) && bytes == planes.len(),
+            "{} bytes are not {rows} x {columns} patches of this model",
+            planes.len()
+        );
+        let grid = Grid { frames: 1, rows, columns, merge: self.merge };
+        ensure!(
+            grid.prompt_rows() <= self.most_rows(),
+            "the picture has {} rows, and thinker.image_pixels allows {} here",
+            grid.prompt_rows(),
+            self.most_rows()
+        );
+        Ok(self.piece(grid, planes))
+    }
+
+    fn piece(&self, grid: Grid, planes: Vec<u8>) -> MultimodalItem {
+        MultimodalItem::new(
+            fingerprint(("image", grid, &planes)),
+            grid.prompt_rows(),
+            Picture { grid, planes, patcher: *self },
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn no_picture_has_more_rows_than_the_tower_holds() {
+        let mut random = StdRng::seed_from_u64(1);
+        for _ in 0..20_000 {
+            let most_pixels = 1 << random.random_range(12..23);
+            let (mean, deviation) = ([0.5; 3], [0.5; 3]);
+            let patcher =
+                Patcher { patch: 16, merge: 2, repeats: 2, mean, deviation, least_pixels: 3136, most_pixels };
+            let short = 2_f64.powf(random.random_range(0.0..12.0)) as usize;
+            let long = (short as f64 * 200_f64.powf(random.random())) as usize;
+            let [width, height] = patcher.fit([short, long]);
+            assert!(width % 32 == 0 && height % 32 == 0 && width > 0, "{short} x {long}");
+            assert!(width * height / 1024 <= patcher.most_rows(), "{short} x {long} in {most_pixels}");
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! A stack of blocks in which packed spans each attend to all of themselves.
+
+use std::ops::Range;
+
+use antiphon_kernels::{Backend, BucketRows, Mask, PAGE_TOKENS, Position, RealRows, Span};
+use anyhow::Result;
+
+use crate::end_to_end;
+use crate::nn::block::{Block, Dimensions, Pages, Workspace};
+
+pub struct Tower<B: Backend> {
+    pub blocks: Vec<Block<B>>,
+    pub work: Workspace<B>,
+    /// One layer's keys and values: each block overwrites the last one's.
+    own: Pages<B>,
+    pages: Vec<u32>,
+    /// Of the staged spans together.
+    pub rows: usize,
+}
+
+impl<B: Backend> Tower<B> {
+    /// Holds up to `rows` in up to `spans`.
+    pub fn new(
+        b: &B,
+        dimensions: Dimensions,
+        blocks: Vec<Block<B>>,
+        rows: usize,
+        spans: usize,
+    ) -> Result<Self> {
+        let (pages, largest) = (rows.div_ceil(PAGE_TOKENS) + spans, BucketRows::eager(RealRows(rows)));
+        let own = Pages::new(b, dimensions.cache(1, pages + 1), Mask::Full, largest, spans, rows)?;
+        let work = Workspace::new(b, dimensions, rows)?;
+        Ok(Self { blocks, work, own, pages: (1..=pages as u32).collect(), rows: 0 })
+    }
+
+    pub fn stage(
+        &mut self,
+        b: &B,
+        lengths: &[usize],
+        positions: impl IntoIterator<Item = Position>,
+    ) -> Result<()> {
+        self.rows = lengths.iter().sum();
+        let pages = end_to_end(lengths.iter().map(|rows| rows.div_ceil(PAGE_TOKENS)));
+        // Too many rows leave a span without pages, which staging refuses.
+        let span =
+            |(&rows, pages)| Span { rows, keys: rows, pages: self.pages.get(pages).unwrap_or_default() };
+        let bucket = BucketRows::eager(RealRows(self.rows));
+        Ok(self.own.layout.stage_at(b, lengths.iter().zip(pages).map(span), positions, bucket)?)
+    }
+
+    /// Updates the staged rows of `work.hidden`.
+    pub fn run(&mut self, b: &B, layers: Range<usize>) {
+        for block in &self.blocks[layers] {
+            block.forward(b, &mut self.work, self.rows, &mut self.own, None, 0);
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Crashes that shipped in other servers for this model.
+
+use antiphon_kernels::Backend;
+
+use super::*;
+use crate::testing::cpu;
+
+#[test]
+fn invariant_a_clips_rows_do_not_depend_on_its_batch_mates() {
+    use antiphon_actors::encoder::EncoderProcessor;
+    let mut model = usual_model(8);
+    let Raw::Audio(long) = read_raw(&"long.wav".into()) else { unreachable!() };
+    let cut = |samples: usize| model.encoders.1.cut(&Raw::Audio(long[..samples].to_vec())).unwrap().remove(0);
+    let pieces = [0, 1, 1700, 15_999, 16_000, 16_160, 50_000, 128_000].map(cut);
+    let together = model.encoders.0.as_mut().unwrap().encode(&pieces.each_ref()).unwrap();
+    assert_eq!(pieces.each_ref().map(|piece| piece.rows), [1, 1, 2, 13, 13, 14, 41, 104]);
+    for (piece, together) in pieces.iter().zip(together) {
+        assert!(
+            together.values.len() == piece.rows * 64 && together.values.iter().all(|value| value.is_finite())
+        );
+        assert!(
+            model.encoders.0.as_mut().unwrap().encode(&[piece]).unwrap() == [together],
+            "{} rows",
+            piece.rows
+        );
+    }
+}
+
+#[test]
+fn invariant_the_talker_and_its_predictor_work_at_limits_of_one_two_and_three() {
+    let cases = ["long_speech", "ends_itself", "audio_and_image"].map(case);
+    for max_batch in 1..=3 {
+        let mut model = usual_model(max_batch);
+        let captures = model.encoders.0.as_ref().unwrap().backend.stats().captures.get();
+        let open = |(slot, &case): (usize, &&'static Case)| {
+            let prompt = model.prepare(case, 0);
+            model.prefill(&prompt, 0, 300);
+            (case, model.open(case, &prompt, slot))
+        };
+        // They end at different frames, so the batch shrinks.
+        let opened: Vec<_> = cases[..max_batch].iter().enumerate().map(open).collect();
+        cases.iter().zip(model.speak(&opened)).for_each(|(case, spoken)| case.assert_spoken(&spoken));
+        assert_eq!(model.encoders.0.as_ref().unwrap().backend.stats().captures.get(), captures);
+    }
+}
+
+#[test]
+fn invariant_a_picture_in_a_padded_or_split_prefill_gives_the_unpadded_result() {
+    let (case, settings) =
+        (case("long_prompt"), Config::layered("qwen3-omni", "[thinker]\nprefill_chunk = 300").unwrap());
+    let source = Source::Folder(reference_path("omni")).with_random_weights();
+    let mut unpadded = load(&cpu(Precision::F32), &source, &settings).unwrap();
+    let prompt = unpadded.prepare(case, 0);
+    let expected = unpadded.prefill(&prompt, 0, 276);
+    case.logits.assert_matches(&expected, TOLERANCE);
+    assert_eq!((prompt.tokens.len(), prompt.media[0].start), (276, 249));
+
+    let mut padded = usual_model(2);
+    // Whole in a bucket of 302; cut inside the picture; and one row at a time, in the buckets for decoding.
+    for chunk in [276, 256, 63, 1] {
+        assert!(padded.prefill(&prompt, 0, chunk) == expected, "chunks of {chunk}");
+    }
+    assert!(padded.encoders.0.as_ref().unwrap().backend.stats().padded_rows.get() > 0);
+}
+
+#[test]
+fn invariant_text_after_a_picture_sees_no_stale_deepstack() {
+    let (mut model, text) = (usual_model(2), case("text"));
+    let (prompt, picture) = (model.prepare(text, 0), model.prepare(case("image"), 1));
+    // The picture's rows lie where the text's will, in the same bucket.
+    let before = model.prefill(&prompt, 0, 300);
+    model.thinker.0.step(&[picture.run(0..30)]).unwrap();
+    assert!(model.prefill(&prompt, 0, 300) == before);
+    text.logits.assert_matches(&before, TOLERANCE);
+
+    model
+        .thinker
+        .0
+        .step(&[prompt.run(0..prompt.tokens.len()), picture.run(0..picture.tokens.len())])
+        .unwrap();
+    let together = model.thinker.0.llm.0.logits(2);
+    assert!(together[..1024] == before);
+    case("image").logits.assert_matches(&together[1024..], TOLERANCE);
+}
+
+#[test]
+fn streamed_sound_is_the_sound_of_one_pass() {
+    use crate::families::qwen3::codec::{Chunk, Vocoder};
+    let (backend, config): (_, OmniConfig) = (cpu(Precision::F32), reference("omni/config.json"));
+    let source = Source::Folder(reference_path("omni")).with_random_weights();
+    let (checkpoint, codes) =
+        (Checkpoint::open(&*backend, &source).unwrap(), case("long_speech").codes.concat().repeat(2));
+    let render = |stride_frames: usize| {
+        let limits = usual_model(1).talker.unwrap().1.limits();
+        let limits =
+            antiphon_actors::talker::CodecLimits { stride_frames, step_frames: stride_frames, ..limits };
+        let mut vocoder =
+            Vocoder::load(&checkpoint, "code2wav", config.code2wav_config.as_ref().unwrap(), limits).unwrap();
+        let chunk = |(codes, first_frame)| {
+            vocoder.render(&backend, &[Chunk { slot: 1, first_frame, codes }]).unwrap().remove(0)
+        };
+        codes.chunks(16 * stride_frames).zip((0..).step_by(stride_frames)).flat_map(chunk).collect::<Vec<_>>()
+    };
+    let whole = render(170);
+    assert_eq!(whole.len(), 170 * 1920 - 555);
+    for stride in [1, 4, 23] {
+        assert!(furthest(&render(stride), &whole) < 1e-5, "strides of {stride}");
+    }
+}

@@ -1,0 +1,241 @@
+//! A small Qwen3-Omni, whose seeded weights transformers has run too: see tests/reference/make_omni.py.
+
+mod invariants;
+mod parity;
+mod plan;
+
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+
+use antiphon_actors::SPEECH_RATE;
+use antiphon_actors::encoder::{EncoderModel, Media, Raw};
+use antiphon_actors::talker::{
+    CodecModel, CodecProcessor, Prefill, Stride, TalkerPrefill, Text, VoiceId, VoiceSettings,
+};
+use antiphon_actors::thinker::{
+    Choice, Message, Part, Placed, Role, Run, Sampling, ThinkerModel, ThinkerProcessor, Tools, is_media_row,
+};
+use antiphon_kernels::cpu::Cpu;
+use antiphon_kernels::{Position, Precision};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::*;
+use crate::testing::{Logits, padded_cpu, reference, reference_path};
+
+/// What f32 may lose. Every choice in the reference leads by more than this.
+const TOLERANCE: f32 = 1e-4;
+
+static EXPECTED: LazyLock<Expected> = LazyLock::new(|| reference("omni/expected.json"));
+
+#[derive(Deserialize)]
+struct Expected {
+    cases: Vec<Case>,
+    clips: Vec<Value>,
+    image: Value,
+    two_frames: Value,
+    resized: Vec<Value>,
+}
+
+#[derive(Deserialize)]
+struct Case {
+    name: String,
+    voice: String,
+    messages: Vec<Value>,
+    prompt: Vec<u32>,
+    positions: Option<Vec<Position>>,
+    logits: Logits,
+    reply: Vec<u32>,
+    talker_positions: Option<Vec<Position>>,
+    codes: Vec<Vec<u32>>,
+    ends_itself: bool,
+    waveform: Waveform,
+}
+
+#[derive(Deserialize)]
+struct Waveform {
+    length: usize,
+    first: Vec<f32>,
+    last: Vec<f32>,
+    every_211th: Vec<f32>,
+}
+
+fn case(name: &str) -> &'static Case {
+    EXPECTED.cases.iter().find(|case| case.name == name).unwrap()
+}
+
+fn furthest<'a>(actual: impl IntoIterator<Item = &'a f32>, expected: &[f32]) -> f32 {
+    let apart: Vec<_> = actual.into_iter().zip(expected).map(|(a, e)| (a - e).abs()).collect();
+    assert!(!apart.is_empty() && apart.len() == expected.len());
+    apart.into_iter().max_by(f32::total_cmp).unwrap()
+}
+
+fn read_raw(file: &Value) -> Raw {
+    let path = reference_path("omni").join(file.as_str().unwrap());
+    if path.extension().unwrap() == "wav" {
+        return Raw::Audio(antiphon_audio::decode(std::fs::read(path).unwrap(), SPEECH_RATE, 60).unwrap());
+    }
+    let image = image::open(path).unwrap().into_rgb8();
+    Raw::Image { width: image.width() as usize, height: image.height() as usize, rgb: image.into_raw() }
+}
+
+/// It pads to buckets with NaN and checks every replay.
+fn small_model(settings: &str, edit: impl FnOnce(&mut Value)) -> Omni<Cpu> {
+    let folder = tempfile::tempdir().unwrap();
+    for entry in std::fs::read_dir(reference_path("omni")).unwrap().map(Result::unwrap) {
+        std::fs::copy(entry.path(), folder.path().join(entry.file_name())).unwrap();
+    }
+    let mut config: Value = reference("omni/config.json");
+    edit(&mut config);
+    std::fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
+    let settings = Config::layered("qwen3-omni", &format!("max_sessions = 1\n{settings}")).unwrap();
+    let source = Source::Folder(folder.path().into()).with_random_weights();
+    load(&padded_cpu(Precision::F32), &source, &settings).unwrap()
+}
+
+fn usual_model(max_batch: usize) -> Omni<Cpu> {
+    let thinker = "[thinker]\nprefill_chunk = 300\ncache_tokens = 4096\nimage_pixels = 65536";
+    small_model(&format!("max_batch = {max_batch}\n{thinker}"), |_| ())
+}
+
+/// A conversation on its way through the thinker.
+struct Prompt {
+    tokens: Vec<u32>,
+    media: Arc<[Placed]>,
+    pages: Vec<u32>,
+}
+
+impl Prompt {
+    fn run(&self, places: Range<usize>) -> Run {
+        let choice =
+            Choice { sampling: Sampling::default(), uniform: 0.0, penalties: Vec::new(), allowed: None };
+        Run {
+            tokens: self.tokens[places.clone()].to_vec(),
+            start: places.start,
+            pages: self.pages.clone(),
+            media: Arc::clone(&self.media),
+            choice: (places.end == self.tokens.len()).then_some(choice),
+        }
+    }
+}
+
+impl Omni<Cpu> {
+    /// Renders a case, with its media not yet encoded. Each `caller` has pages of its own.
+    fn render(&self, case: &Case, caller: u32) -> Prompt {
+        let mut all_media = Vec::new();
+        let mut part = |part: &Value| match part["type"].as_str().unwrap() {
+            "text" => Part::Text(part["text"].as_str().unwrap().into()),
+            kind => {
+                let media = Media::new(read_raw(&part[kind]));
+                media.cut(&self.encoders.1).unwrap();
+                all_media.push(Arc::clone(&media));
+                Part::Media(media)
+            }
+        };
+        let message = |message: &Value| {
+            let roles = [("system", Role::System), ("user", Role::User), ("assistant", Role::Assistant)];
+            let role = roles.into_iter().find(|(name, _)| message["role"] == *name).unwrap().1;
+            match &message["content"] {
+                Value::Array(parts) => Message { role, parts: parts.iter().map(&mut part).collect() },
+                text => Message::text(role, text.as_str().unwrap()),
+            }
+        };
+        let messages: Vec<_> = case.messages.iter().map(message).collect();
+        let tokens = self.thinker.1.encode(&messages, &Tools::default()).unwrap();
+        let mut places = (0..tokens.len()).filter(|&place| is_media_row(tokens[place]));
+        let placed = all_media.iter().flat_map(|media| media.pieces()).map(|piece| {
+            let start = places.by_ref().take(piece.rows).min().unwrap();
+            Placed { start, piece: Arc::clone(piece) }
+        });
+        Prompt { media: placed.collect(), pages: (1 + 20 * caller..).take(20).collect(), tokens }
+    }
+
+    fn prepare(&mut self, case: &Case, caller: u32) -> Prompt {
+        let prompt = self.render(case, caller);
+        for Placed { piece, .. } in prompt.media.iter() {
+            piece.set_embedding(self.encoders.0.as_mut().unwrap().encode(&[piece]).unwrap().remove(0));
+        }
+        prompt
+    }
+
+    /// Prefills from `start` on in chunks, and returns the last logits.
+    fn prefill(&mut self, prompt: &Prompt, start: usize, chunk: usize) -> Vec<f32> {
+        for first in (start..prompt.tokens.len()).step_by(chunk) {
+            self.thinker.0.step(&[prompt.run(first..prompt.tokens.len().min(first + chunk))]).unwrap();
+        }
+        self.thinker.0.llm.0.logits(1)
+    }
+
+    /// Reads the prefilled prompt's cue into `slot`, in uneven chunks.
+    fn open(&mut self, case: &Case, prompt: &Prompt, slot: usize) -> Arc<TalkerPrefill> {
+        let cue = self.thinker.0.cue(&prompt.tokens, &prompt.media, &prompt.pages).unwrap();
+        let (codec, processor) = self.talker.as_mut().unwrap();
+        let voice = VoiceId(processor.voices().iter().position(|voice| voice.name == case.voice).unwrap());
+        let cue = Arc::new(
+            processor.open(cue.as_ref(), &VoiceSettings { voice, ..VoiceSettings::default() }).unwrap(),
+        );
+        for first in (0..cue.keys.len()).step_by(37) {
+            codec
+                .prefill(&[Prefill {
+                    slot,
+                    cue: Arc::clone(&cue),
+                    rows: first..cue.keys.len().min(first + 37),
+                }])
+                .unwrap();
+        }
+        cue
+    }
+
+    /// Greedy speech for the cases together, in strides of changing lengths: each one's codes and samples.
+    fn speak(&mut self, cases: &[(&Case, Arc<TalkerPrefill>)]) -> Vec<(Vec<u32>, Vec<f32>)> {
+        let (codec, processor) = self.talker.as_mut().unwrap();
+        let mut spoken = vec![(Vec::new(), Vec::new()); cases.len()];
+        let mut budgets: Vec<_> = cases
+            .iter()
+            .map(|(case, cue)| processor.frame_budget(cue.keys.len(), case.reply.len()))
+            .collect();
+        for step in 0.. {
+            let stride = |(slot, (case, cue)): (usize, &(&Case, Arc<TalkerPrefill>))| {
+                let first_frame = spoken[slot].0.len() / 16;
+                let text = case.reply.iter().map(|&token| Text::Token(token)).chain([Text::End]);
+                let text = text.chain(std::iter::repeat(Text::Pad)).take(budgets[slot]).skip(first_frame);
+                let text: Vec<_> = text.take(1 + (step + slot) % 4).collect();
+                (!text.is_empty()).then(|| Stride {
+                    slot,
+                    cue: Arc::clone(cue),
+                    first_frame,
+                    text,
+                    temperature: Some(0.0),
+                    seed: 0,
+                })
+            };
+            let strides: Vec<_> = cases.iter().enumerate().filter_map(stride).collect();
+            if strides.is_empty() {
+                break;
+            }
+            let codes = codec.draw_codes(&strides).unwrap();
+            for ((stride, sound), codes) in
+                strides.iter().zip(codec.voice(&strides, &codes).unwrap()).zip(codes)
+            {
+                budgets[stride.slot] *= usize::from(!sound.ended);
+                spoken[stride.slot].0.extend(codes);
+                spoken[stride.slot].1.extend(sound.samples);
+            }
+        }
+        spoken
+    }
+}
+
+impl Case {
+    fn assert_spoken(&self, (codes, samples): &(Vec<u32>, Vec<f32>)) {
+        assert!(*codes == self.codes.concat(), "{}: other codes", self.name);
+        let Waveform { length, first, last, every_211th } = &self.waveform;
+        assert_eq!(samples.len(), *length, "{}", self.name);
+        let apart = [
+            furthest(samples, first),
+            furthest(&samples[length - 32..], last),
+            furthest(samples.iter().step_by(211), every_211th),
+        ];
+        assert!(apart.iter().all(|&apart| apart < TOLERANCE), "{}: samples are {apart:?} apart", self.name);
+    }
+}

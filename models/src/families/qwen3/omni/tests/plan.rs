@@ -1,0 +1,81 @@
+//! What loading asks for and what it would cost, on a backend that only counts.
+
+use std::path::Path;
+
+use antiphon_kernels::planner::Planner;
+use antiphon_kernels::{Backend, Bytes, PAGE_TOKENS};
+
+use super::*;
+use crate::families::qwen3::codec::Chunk;
+use crate::testing::{assert_asked_for_all, noting_tensors, published};
+
+const GIB: usize = 1 << 30;
+
+/// Loads the `qwen3-omni` profile from a folder's configs, and checks what it asked for against tensors.tsv.
+/// A card sold as 80 GB has at least 78 GiB. Its context, cuBLAS and the backend's own buffers take under one.
+fn plan(folder: &Path) -> (Rc<Planner>, Omni<Planner>, usize) {
+    let (planner, source) = (Rc::new(Planner::new(78 * GIB, GIB)), noting_tensors(folder));
+    let model = load(&planner, &source, &Config::layered("qwen3-omni", "").unwrap()).unwrap();
+    (planner, model, assert_asked_for_all(&[folder.into()], |_| false))
+}
+
+#[test]
+fn the_loader_asks_for_exactly_the_small_checkpoints_tensors() {
+    assert!(plan(&reference_path("omni")).2 > 500);
+}
+
+#[test]
+#[ignore = "needs QWEN3_CHECKPOINTS, a folder of the published configs and tensor lists"]
+fn the_published_model_is_asked_for_exactly_and_fits_one_card() {
+    let (planner, mut model, tensors) = plan(&published("Qwen3-Omni-30B-A3B-Instruct"));
+    let (cached, room) =
+        (model.thinker.1.limits.pages as usize * PAGE_TOKENS, planner.memory_info().unwrap().unwrap());
+    println!(
+        "{tensors} tensors; a cache of {cached} tokens; {} free of {}",
+        Bytes(room.free),
+        Bytes(room.total)
+    );
+    assert_eq!(tensors, 28_010);
+    assert!(cached >= 32 * 2048);
+
+    let (codec, processor) = model.talker.as_mut().unwrap();
+    let cue = Arc::new(processor.open(None, &VoiceSettings::default()).unwrap());
+    let report = |what: &str, callers: usize| {
+        let cost = planner.take_cost();
+        println!("{what}, {callers} callers: {} launches, {}", cost.launches, Bytes(cost.weight_bytes));
+    };
+    planner.take_cost();
+    for callers in [1, 32] {
+        let prompt = Prompt { tokens: vec![0], media: Arc::new([]), pages: vec![1] };
+        model.thinker.0.step(&(0..callers).map(|_| prompt.run(0..1)).collect::<Vec<_>>()).unwrap();
+        report("a token", callers);
+        let stride = |slot| Stride {
+            slot,
+            cue: Arc::clone(&cue),
+            first_frame: 0,
+            text: vec![Text::Pad],
+            temperature: Some(0.0),
+            seed: 0,
+        };
+        let (replays, codes) = (
+            planner.stats().replays.get(),
+            codec.draw_codes(&(0..callers).map(stride).collect::<Vec<_>>()).unwrap(),
+        );
+        assert_eq!(planner.stats().replays.get(), replays + 1);
+        report("a frame", callers);
+        let chunks: Vec<_> =
+            codes.iter().enumerate().map(|(slot, codes)| Chunk { slot, first_frame: 0, codes }).collect();
+        codec.vocoder.render(&planner, &chunks).unwrap();
+        report("the vocoder", callers);
+    }
+    let prompt = Prompt { tokens: vec![0; 64], media: Arc::new([]), pages: vec![1; 4] };
+    model.thinker.0.step(&[prompt.run(0..64)]).unwrap();
+    report("a prompt of 64 tokens", 1);
+    let pieces =
+        antiphon_actors::encoder::EncoderProcessor::cut(&model.encoders.1, &Raw::Audio(vec![0.0; 48_000]))
+            .unwrap();
+    model.encoders.0.as_mut().unwrap().encode(&[&pieces[0]]).unwrap();
+    report("encoding 3 s", 1);
+    codec.prefill(&[Prefill { slot: 0, cue: Arc::clone(&cue), rows: 0..cue.keys.len() }]).unwrap();
+    report("the talker's cue", 1);
+}

@@ -1,0 +1,93 @@
+//! The thinker, and the cue that it leaves for its talker.
+//!
+//! The talker reads every turn of the user: text as tokens, but sound and pictures as the thinker's states halfway
+//! through its layers. Those are kept by their place in the KV cache, so whatever reuses a page has them too.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use antiphon_actors::Failure;
+use antiphon_actors::encoder::fingerprint;
+use antiphon_actors::talker::TalkerPrefill;
+use antiphon_actors::thinker::{Placed, Run, ThinkerModel, is_media_row};
+use antiphon_kernels::{Backend, PAGE_TOKENS};
+use anyhow::Context;
+
+use super::config::Tokens;
+use crate::families::llm::Llm;
+use crate::families::qwen3::codec::{Input, Row};
+use crate::families::qwen3::media::Positions;
+use crate::internal;
+
+pub struct Thinker<B: Backend> {
+    pub llm: Llm<B>,
+    tokens: Tokens,
+    states: HashMap<(u32, usize), Arc<[f32]>>,
+}
+
+fn slot(pages: &[u32], place: usize) -> (u32, usize) {
+    (pages[place / PAGE_TOKENS], place % PAGE_TOKENS)
+}
+
+impl<B: Backend> Thinker<B> {
+    pub fn new(llm: Llm<B>, tokens: Tokens) -> Self {
+        Self { llm, tokens, states: HashMap::new() }
+    }
+}
+
+impl<B: Backend> ThinkerModel for Thinker<B> {
+    fn step(&mut self, runs: &[Run]) -> Result<Vec<Option<u32>>, Failure> {
+        let (tokens, states) = self.llm.step_keeping_states(runs).map_err(internal)?;
+        let mut states = states.chunks(self.llm.0.width());
+        for run in runs {
+            for (&token, place) in run.tokens.iter().zip(run.start..) {
+                match is_media_row(token).then(|| states.next()).flatten() {
+                    Some(state) => self.states.insert(slot(&run.pages, place), state.into()),
+                    None => self.states.remove(&slot(&run.pages, place)),
+                };
+            }
+        }
+        Ok(tokens)
+    }
+
+    fn cue(
+        &mut self,
+        prompt: &[u32],
+        media: &[Placed],
+        pages: &[u32],
+    ) -> Result<Option<TalkerPrefill>, Failure> {
+        let (mut inputs, mut keys, mut kept) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut is_users, mut before, mut media) = (false, 0, media.iter().peekable());
+        for (place, &token) in prompt.iter().enumerate() {
+            if token == self.tokens.marks.im_start_token_id {
+                is_users = prompt.get(place + 1) == Some(&self.tokens.user_token_id);
+            }
+            // A state depends on all that came before it, and a token's row on nothing.
+            before = fingerprint((before, token));
+            let piece = media.next_if(|placed| placed.start == place).map(|placed| Arc::clone(&placed.piece));
+            if !is_users {
+                continue;
+            }
+            kept.extend(piece.map(|piece| Placed { start: inputs.len(), piece }));
+            if is_media_row(token) {
+                let state = self
+                    .states
+                    .get(&slot(pages, place))
+                    .context("a cached row has no state")
+                    .map_err(internal)?;
+                inputs.push(Input::State(Arc::clone(state)));
+                keys.push(before);
+            } else {
+                inputs.push(Input::Token(token));
+                keys.push(token.into());
+            }
+        }
+        // Positions are counted again, over these turns alone.
+        let positions = Positions::new(&kept);
+        let rows: Vec<_> = (0..)
+            .zip(inputs)
+            .map(|(place, input)| Row { input, code: None, position: positions.at(place) })
+            .collect();
+        Ok(Some(TalkerPrefill { keys, notes: Arc::new(rows) }))
+    }
+}

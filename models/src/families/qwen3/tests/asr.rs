@@ -1,0 +1,94 @@
+//! The reading of the recogniser's output, and the work that a growing turn saves.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use antiphon_actors::SPEECH_RATE;
+use antiphon_actors::asr::{Admission, AsrModel, AsrProcessor, Decoded, Detail, Effort, Hints, Transcript};
+use antiphon_kernels::cpu::Cpu;
+use antiphon_kernels::{Backend, Precision};
+
+use super::small;
+use crate::families::qwen3::asr::{self, Processor, Recogniser};
+use crate::testing::{padded_cpu, reference_path};
+use crate::tokenizer::vocabulary::Vocabulary;
+use antiphon_config::Config;
+
+const SECOND: usize = SPEECH_RATE as usize;
+
+fn load(backend: &Rc<Cpu>) -> (Recogniser<Cpu>, Arc<Processor>) {
+    asr::load(backend, &small("asr").0, &Config::layered("qwen3", "").unwrap()).unwrap()
+}
+
+fn caller() -> Arc<Hints> {
+    Arc::new(Hints { detail: Detail::Tokens, ..Hints::default() })
+}
+
+fn speech(seconds: usize) -> Vec<f32> {
+    let question =
+        antiphon_audio::decode(std::fs::read(reference_path("question.wav")).unwrap(), SPEECH_RATE, 60);
+    // A spectrogram's floor follows its loudest moment, so a louder one later would change finished windows.
+    let question = question.unwrap();
+    let quieter = question.iter().map(|sample| sample / 2.0).cycle();
+    question.iter().copied().chain(quieter).take(seconds * SECOND).collect()
+}
+
+/// Returns the transcript, and how many steps of encoding and of decoding it took.
+fn hear(model: &mut Recogniser<Cpu>, hints: &Arc<Hints>, samples: &[f32]) -> (Transcript, [usize; 2]) {
+    let admission = Admission { slot: 0, hints: Arc::clone(hints), effort: Effort::Quick };
+    model.admit(&[samples].into_iter().collect(), &[admission]).unwrap();
+    let encodings = (1..).find(|_| model.encode().unwrap()).unwrap();
+    let finished = (1..).find_map(|decodings| match model.decode(&[0]).unwrap().remove(0) {
+        Decoded::Finished(transcript) => Some((transcript, [encodings, decodings])),
+        _ => None,
+    });
+    finished.unwrap()
+}
+
+#[test]
+fn a_growing_turn_is_heard_as_if_afresh_and_its_finished_windows_are_computed_once() {
+    for max_batch in [1, 8] {
+        let (backend, call, turn) = (padded_cpu(Precision::F32), caller(), speech(28));
+        let settings = Config::layered("qwen3", &format!("max_batch = {max_batch}")).unwrap();
+        let mut model = asr::load(&backend, &small("asr").0, &settings).unwrap().0;
+        let rows = || backend.stats().real_rows.get();
+        for (seconds, kept_windows) in [(3, 0), (9, 0), (11, 1), (17, 1), (26, 2), (28, 3)] {
+            let clip = &turn[..seconds * SECOND];
+            let (start, (afresh, [windows, _])) = (rows(), hear(&mut model, &caller(), clip));
+            let (between, (again, [encodings, _])) = (rows(), hear(&mut model, &call, clip));
+            assert_eq!((again, encodings), (afresh, windows - kept_windows), "{seconds} s");
+            // A larger batch spends its spare rows on the draft, which random weights seldom follow.
+            let saved = (between - start).saturating_sub(rows() - between);
+            assert!(max_batch > 1 || saved >= 104 * kept_windows as u64, "{seconds} s saved {saved} rows");
+        }
+    }
+}
+
+#[test]
+fn a_right_draft_is_checked_a_batch_at_a_time_and_serves_only_its_caller() {
+    let (mut model, call, clip) = (load(&padded_cpu(Precision::F32)).0, caller(), speech(7));
+    let (first, [_, steps]) = hear(&mut model, &call, &clip);
+    assert!(first.segments[0].tokens.len() == 28 && steps > 28);
+    assert_eq!(hear(&mut model, &caller(), &clip), (first.clone(), [1, steps]));
+    assert_eq!(hear(&mut model, &call, &clip), (first, [1, 29_usize.div_ceil(8)]));
+}
+
+#[test]
+fn the_language_is_read_from_the_start_of_the_answer() {
+    let (processor, vocabulary) =
+        (load(&padded_cpu(Precision::F32)).1, Vocabulary::load(&small("asr").0).unwrap());
+    let cases = [
+        ("", "language German<asr_text>Guten Tag.", " Guten Tag.", Some("de")),
+        ("", "language Chinese,English<asr_text>你好 Tom", "你好 Tom", Some("zh")),
+        ("", "language None<asr_text>", "", None),
+        ("", "No mark at all ", " No mark at all", None),
+        ("fil", "Kumusta", " Kumusta", Some("tl")),
+    ];
+    for (asked, written, text, language) in cases {
+        let written: Vec<_> =
+            vocabulary.encode(written).unwrap().into_iter().map(|token| (token, 0.0)).collect();
+        let heard =
+            processor.transcript(&processor.hints(Some(asked), "").unwrap(), SECOND, &written).unwrap();
+        assert_eq!((&*heard.text, heard.language.as_deref()), (text, language));
+    }
+}

@@ -1,0 +1,213 @@
+//! Qwen3-TTS: Omni's talker with a text embedding of its own, and a vocoder in a second checkpoint.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use antiphon_actors::WIRE_RATE;
+use antiphon_kernels::{Backend, SamplingParams, Storage};
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::families::llm::Architecture;
+use crate::families::qwen3::codec::{
+    self, Codec, Codes, Languages, Marks, Parts, Processor, Spec, VocoderConfig,
+};
+use crate::families::qwen3::language::Language;
+use crate::loading::checkpoint::Checkpoint;
+use crate::loading::source::Source;
+use crate::tokenizer::vocabulary::Vocabulary;
+use antiphon_config::Config;
+
+pub const FAMILY: &str = "qwen3_tts";
+pub const VOCODER_FOLDER: &str = "speech_tokenizer/";
+/// The reference's, which no config holds.
+const LEAST_FRAMES: usize = 2;
+
+const NATIVE: [(&str, &str); 7] = [
+    ("ryan", "en"),
+    ("aiden", "en"),
+    ("ono_anna", "ja"),
+    ("sohee", "ko"),
+    ("serena", "zh"),
+    ("uncle_fu", "zh"),
+    ("vivian", "zh"),
+];
+
+/// Read first, since other variants lack the rest.
+#[derive(Deserialize)]
+struct Variant {
+    tts_model_type: String,
+    tts_model_size: Option<String>,
+    tokenizer_type: String,
+}
+
+#[derive(Deserialize)]
+struct TtsConfig {
+    #[serde(flatten)]
+    marks: Marks,
+    talker_config: TalkerConfig,
+}
+
+#[derive(Deserialize)]
+struct TalkerConfig {
+    #[serde(flatten)]
+    stack: Architecture,
+    #[serde(flatten)]
+    codes: Codes,
+    text_vocab_size: usize,
+    text_hidden_size: usize,
+    codec_think_id: u32,
+    /// By name, with the dialects.
+    codec_language_id: BTreeMap<String, u32>,
+    /// For each voice, a dialect's name or false.
+    #[serde(default)]
+    spk_is_dialect: BTreeMap<String, Value>,
+}
+
+#[derive(Deserialize)]
+struct SpeechTokenizer {
+    output_sample_rate: u32,
+    decoder_config: VocoderConfig,
+}
+
+#[derive(Deserialize)]
+#[serde(default)]
+struct Generation {
+    do_sample: bool,
+    repetition_penalty: f32,
+    temperature: f32,
+    top_k: u32,
+    top_p: f32,
+    subtalker_dosample: bool,
+    subtalker_temperature: f32,
+    subtalker_top_k: u32,
+    subtalker_top_p: f32,
+    max_new_tokens: usize,
+}
+
+impl Default for Generation {
+    fn default() -> Self {
+        Self {
+            do_sample: true,
+            repetition_penalty: 1.05,
+            temperature: 0.9,
+            top_k: 50,
+            top_p: 1.0,
+            subtalker_dosample: true,
+            subtalker_temperature: 0.9,
+            subtalker_top_k: 50,
+            subtalker_top_p: 1.0,
+            max_new_tokens: 8192,
+        }
+    }
+}
+
+impl Generation {
+    fn draws(&self) -> [SamplingParams<'static>; 2] {
+        let draw = |samples: bool, temperature, top_k, top_p| {
+            if samples {
+                SamplingParams { temperature, top_k, top_p, ..SamplingParams::GREEDY }
+            } else {
+                SamplingParams { top_k, top_p, ..SamplingParams::GREEDY }
+            }
+        };
+        let first = draw(self.do_sample, self.temperature, self.top_k, self.top_p);
+        [
+            SamplingParams { repetition_penalty: self.repetition_penalty, ..first },
+            draw(
+                self.subtalker_dosample,
+                self.subtalker_temperature,
+                self.subtalker_top_k,
+                self.subtalker_top_p,
+            ),
+        ]
+    }
+}
+
+impl Variant {
+    fn check(&self) -> Result<()> {
+        let instead = "use a 12Hz CustomVoice one, such as Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice";
+        match (&*self.tokenizer_type, &*self.tts_model_type) {
+            ("qwen3_tts_tokenizer_12hz", "custom_voice") => Ok(()),
+            (_, "base") => bail!("it is a Base model, which only clones voices: {instead}"),
+            (_, "voice_design") => bail!("it is a VoiceDesign model, which has no named voices: {instead}"),
+            (codec, kind) => bail!("it is a {kind:?} model for the codec {codec:?}: {instead}"),
+        }
+    }
+}
+
+impl TalkerConfig {
+    fn languages(&self, usual: String) -> Languages {
+        let named = |language: Language| {
+            Some((language.code, *self.codec_language_id.get(&language.name.to_lowercase())?))
+        };
+        let dialect = |(voice, dialect): (&String, &Value)| {
+            Some((voice.clone(), *self.codec_language_id.get(dialect.as_str()?)?))
+        };
+        Languages {
+            announcement: self.codec_think_id,
+            codes: Language::all().filter_map(named).collect(),
+            dialects: self.spk_is_dialect.iter().filter_map(dialect).collect(),
+            usual,
+        }
+    }
+}
+
+pub fn load<B: Backend>(
+    backend: &Rc<B>,
+    source: &Source,
+    settings: &Config,
+) -> Result<(Codec<B>, Processor)> {
+    let variant: Variant = source.json("config.json")?;
+    variant.check()?;
+    ensure!(settings.talker.voices.is_empty(), "it has its own voices: talker.voices is only for Piper");
+    let TtsConfig { marks, talker_config: config } = source.json("config.json")?;
+    let SpeechTokenizer { output_sample_rate, decoder_config: vocoder } =
+        source.json(&format!("{VOCODER_FOLDER}config.json"))?;
+    ensure!(output_sample_rate == WIRE_RATE, "its vocoder's output_sample_rate must be {WIRE_RATE}");
+    let language_codes = config.codec_language_id.values().copied().chain([config.codec_think_id]);
+    config.codes.check(&config.stack, &vocoder, language_codes)?;
+    let generation: Generation = source.optional_json("generation_config.json")?.unwrap_or_default();
+    // The smaller size was not trained on instructions, and the reference drops them.
+    let follows_instructions = variant.tts_model_size.as_deref() != Some("0b6");
+    let spec = Spec {
+        name: "Qwen3-TTS",
+        default_voice: "ryan",
+        native: &NATIVE,
+        instructions: settings
+            .talker
+            .instructions
+            .clone()
+            .filter(|_| follows_instructions)
+            .unwrap_or_default(),
+        follows_instructions,
+        reads_ahead: true,
+        languages: Some(config.languages(settings.talker.language.clone().unwrap_or_default())),
+        slot_rows: settings.talker.context,
+        least_frames: settings.talker.context / 3,
+        most_frames: generation.max_new_tokens,
+    };
+    let vocabulary = Vocabulary::load(source)?;
+
+    let checkpoint = Checkpoint::open(&**backend, source)?;
+    let second =
+        Checkpoint::open_part(&**backend, source, VOCODER_FOLDER, |_| true).context("its vocoder")?;
+    let (tokens, width) = (config.text_vocab_size, config.text_hidden_size);
+    let parts = Parts {
+        spec,
+        vocabulary,
+        marks,
+        codes: &config.codes,
+        talker: &config.stack,
+        text_embedding: checkpoint
+            .linear("talker.model.text_embedding", tokens, width, Storage::Compact)?
+            .into(),
+        text_widths: [width, width],
+        takes_states: false,
+        draws: generation.draws(),
+        least_frames: LEAST_FRAMES,
+        vocoder: (&vocoder, &second, "decoder"),
+    };
+    codec::load(backend, &checkpoint, parts, settings)
+}

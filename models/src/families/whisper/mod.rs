@@ -1,0 +1,245 @@
+//! Whisper as a speech recogniser.
+//!
+//! Whisper was trained on 30 s windows, and encoding one for a short question would be most of a turn's delay.
+//! A plainly cut window makes it loop. So a clip is encoded with 2 s of silence after it, and the decoder also
+//! attends to the end of one stored encoding of 30 s of silence, whose cache pages all clips share. A clip that
+//! loops all the same is tried again on the full window, and then in halves.
+//!
+//! Times are found after the text, and only for a request that asks for them.
+
+mod alignment;
+mod architecture;
+mod decoding;
+mod encoder;
+mod segments;
+mod slot;
+#[cfg(test)]
+mod tests;
+mod tokens;
+mod words;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use antiphon_actors::asr::{
+    Admission, AsrLimits, AsrModel, AsrProcessor, Decoded, Detail, Effort, Hints, PackedAudio,
+};
+use antiphon_actors::{Failure, SPEECH_RATE};
+use antiphon_kernels::{Backend, PAGE_TOKENS, Span};
+use anyhow::{Context, Result};
+
+use self::architecture::Architecture;
+pub use self::architecture::block;
+use self::encoder::{Clip, Encoder};
+use self::slot::{Pages, Passes, Slot};
+use self::tokens::Tokens;
+use crate::loading::checkpoint::Checkpoint;
+use crate::loading::source::Source;
+use crate::nn::decoder::{CacheCapacity, Capacity, Decoder};
+use crate::transcription::{LIVE_SLOTS, prompt_tail};
+use crate::{internal, read_config};
+use antiphon_config::AsrConfig;
+
+const FRAMES_PER_SECOND: usize = 50;
+const FULL_WINDOW: usize = 30 * FRAMES_PER_SECOND;
+const WINDOW_PAGES: usize = FULL_WINDOW.div_ceil(PAGE_TOKENS);
+const TRAILING_SILENCE_SECONDS: usize = 2;
+/// The stored silence takes the first pages of the decoder's memory.
+const SILENCE_PAGES: usize = 16;
+const SILENCE_FRAMES: usize = SILENCE_PAGES * PAGE_TOKENS;
+const PREFILL_CHUNK: usize = 64;
+
+pub struct Processor {
+    tokens: Tokens,
+    limits: AsrLimits,
+    context: usize,
+    short_window: bool,
+    default_language: Option<u32>,
+}
+
+pub struct Whisper<B: Backend> {
+    backend: Rc<B>,
+    processor: Arc<Processor>,
+    encoder: Encoder<B>,
+    decoder: Decoder<B>,
+    slots: Vec<Slot>,
+    alignment_heads: Vec<(usize, usize)>,
+    /// One head's weights, for a chunk of tokens.
+    attention: B::Buffer,
+}
+
+pub fn load<B: Backend>(
+    backend: &Rc<B>,
+    source: &Source,
+    config: &AsrConfig,
+    max_batch: usize,
+) -> Result<(Whisper<B>, Arc<Processor>)> {
+    let architecture: Architecture = read_config(source, &["whisper"])?;
+    let (context, slots) = (architecture.max_target_positions, max_batch + LIVE_SLOTS);
+    let longest_clip_samples =
+        (FULL_WINDOW / FRAMES_PER_SECOND - TRAILING_SILENCE_SECONDS) * SPEECH_RATE as usize;
+    let mut tokens = Tokens::load(source, architecture.vocab_size)?;
+    tokens.favour_language(&config.likely_language).context("asr.likely_language")?;
+    let alignment_heads = architecture.alignment_heads(source)?;
+    let limits = AsrLimits {
+        max_batch,
+        slots,
+        longest_clip_samples,
+        encoder_rows: FULL_WINDOW,
+        finest_detail: if alignment_heads.is_empty() { Detail::Segments } else { Detail::Words },
+        translates: !tokens.languages.is_empty(),
+    };
+    let processor = Processor {
+        default_language: tokens
+            .language(config.language.as_deref().unwrap_or_default())
+            .context("asr.language")?,
+        tokens,
+        limits,
+        context,
+        short_window: config.short_window,
+    };
+
+    let (checkpoint, text_pages) = (Checkpoint::open(&**backend, source)?, context.div_ceil(PAGE_TOKENS));
+    let capacity = Capacity {
+        max_batch,
+        prefill_chunk: PREFILL_CHUNK,
+        own: CacheCapacity::fixed(slots * text_pages, context),
+        memory: Some(CacheCapacity::fixed(SILENCE_PAGES + slots * WINDOW_PAGES, FULL_WINDOW)),
+    };
+    let pages = |first: usize, count: usize| (first as u32 + 1..).take(count);
+    let vacancy = Admission { slot: 0, hints: Arc::default(), effort: Effort::Quick };
+    let slot = |index: usize| Slot {
+        pages: Pages {
+            text: pages(index * text_pages, text_pages).collect(),
+            memory: pages(0, SILENCE_PAGES)
+                .chain(pages(SILENCE_PAGES + index * WINDOW_PAGES, WINDOW_PAGES))
+                .collect(),
+            frames: FULL_WINDOW,
+        },
+        passes: Passes::new(&processor, &[], &vacancy, FULL_WINDOW),
+    };
+    let mut whisper = Whisper {
+        backend: Rc::clone(backend),
+        encoder: Encoder::new(&**backend, architecture.encoder(&checkpoint)?, max_batch)?,
+        decoder: Decoder::new(Rc::clone(backend), architecture.decoder(&checkpoint)?, capacity)?,
+        slots: (0..slots).map(slot).collect(),
+        alignment_heads,
+        attention: backend.buffer(PREFILL_CHUNK * FULL_WINDOW)?,
+        processor: Arc::new(processor),
+    };
+    whisper.store_silence()?;
+    let processor = Arc::clone(&whisper.processor);
+    Ok((whisper, processor))
+}
+
+impl<B: Backend> Whisper<B> {
+    /// Encodes a window of silence so that its last frames land in the shared pages, and the rest in a slot's.
+    fn store_silence(&mut self) -> Result<()> {
+        let (shared, own) = self.slots[0].pages.memory.split_at(SILENCE_PAGES);
+        let pages = [&own[..WINDOW_PAGES - SILENCE_PAGES], shared].concat();
+        let memory = Span { rows: FULL_WINDOW, keys: WINDOW_PAGES * PAGE_TOKENS, pages: &pages };
+        self.encoder.begin(&self.backend, &[Clip { samples: &[], memory }])?;
+        while !self.encode()? {}
+        Ok(())
+    }
+
+    /// One step for those of `slots` that want a token. Each result comes with its place in `slots`.
+    fn draw_tokens(&mut self, slots: &[usize]) -> Result<Vec<(usize, Decoded)>> {
+        let (mut places, mut feeds, mut prefill_room) = (Vec::new(), Vec::new(), PREFILL_CHUNK);
+        for (place, Slot { pages, passes }) in slots.iter().map(|&slot| &self.slots[slot]).enumerate() {
+            let Some((sequence, draw)) = passes.wanted(&self.processor.tokens) else { continue };
+            let mut feed = pages.feed(sequence, 1 + prefill_room);
+            prefill_room -= feed.tokens.len() - 1;
+            feed.draw = (feed.start + feed.tokens.len() == sequence.tokens.len()).then_some(draw);
+            places.push(place);
+            feeds.push(feed);
+        }
+        if feeds.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut sampled = self.decoder.step(&feeds)?.into_iter();
+        let results: Vec<_> =
+            feeds.iter().map(|feed| (feed.tokens.len(), feed.draw.and_then(|_| sampled.next()))).collect();
+        let accept = |(place, (count, sampled)): (usize, (_, Option<Option<_>>))| {
+            if matches!(sampled, Some(None)) {
+                return Ok((place, Decoded::Failed(Failure::not_numbers())));
+            }
+            Ok((place, self.slots[slots[place]].passes.accept(count, sampled.flatten(), &self.processor)?))
+        };
+        places.into_iter().zip(results).map(accept).collect()
+    }
+
+    /// One step towards a slot's word times.
+    fn align(&mut self, slot: usize) -> Result<Decoded> {
+        let Slot { pages, passes } = &mut self.slots[slot];
+        let aligner = passes.aligner().context("the slot has no words to time")?;
+        let feed = pages.feed(&aligner.sequence, PREFILL_CHUNK);
+        if feed.tokens.is_empty() {
+            let segments = aligner.advance();
+            return Ok(passes.conclude(segments));
+        }
+        let (tokens, silence) = (feed.tokens.len(), pages.memory().0 - pages.frames);
+        let keys = silence + aligner.frames();
+        let weights = self.decoder.cross_attention(feed, &self.alignment_heads, keys, &mut self.attention)?;
+        aligner.accept(&weights, tokens, silence);
+        Ok(Decoded::Continuing)
+    }
+}
+
+impl AsrProcessor for Processor {
+    fn limits(&self) -> AsrLimits {
+        self.limits
+    }
+
+    fn encoder_rows(&self, samples: usize, effort: Effort) -> usize {
+        let frames = (samples.div_ceil(SPEECH_RATE as usize) + TRAILING_SILENCE_SECONDS) * FRAMES_PER_SECOND;
+        let is_short = self.short_window && effort == Effort::Quick && frames + SILENCE_FRAMES < FULL_WINDOW;
+        if is_short { frames } else { FULL_WINDOW }
+    }
+
+    fn hints(&self, language: Option<&str>, prompt: &str) -> Result<Hints, Failure> {
+        let language = self.tokens.language(language.unwrap_or_default())?.or(self.default_language);
+        let vocabulary = &self.tokens.vocabulary;
+        // As in training, a prompt is the end of the text before, and takes at most half the context.
+        let tail = prompt_tail(prompt);
+        let text = if tail.is_empty() { String::new() } else { format!(" {}", vocabulary.escape(tail)) };
+        let mut prompt = vocabulary.encode(&text).map_err(internal)?;
+        prompt.drain(..(prompt.len() + 1).saturating_sub(self.context / 2));
+        Ok(Hints { language, prompt, ..Hints::default() })
+    }
+}
+
+impl<B: Backend> AsrModel for Whisper<B> {
+    fn admit(&mut self, audio: &PackedAudio, admissions: &[Admission]) -> Result<(), Failure> {
+        let processor = &self.processor;
+        for (samples, admission) in audio.clips().zip(admissions) {
+            let slot = &mut self.slots[admission.slot];
+            slot.pages.frames = processor.encoder_rows(samples.len(), admission.effort);
+            slot.passes = Passes::new(processor, samples, admission, slot.pages.frames);
+        }
+        let clips = audio.clips().zip(admissions).map(|(samples, admission)| {
+            let slot = &self.slots[admission.slot].pages;
+            let (keys, pages) = slot.memory();
+            Clip { samples, memory: Span { rows: slot.frames, keys, pages } }
+        });
+        self.encoder.begin(&self.backend, &clips.collect::<Vec<_>>()).map_err(internal)
+    }
+
+    fn encode(&mut self) -> Result<bool, Failure> {
+        let memory = self.decoder.memory().context("the decoder has no memory").map_err(internal)?;
+        Ok(self.encoder.advance(&self.backend, memory))
+    }
+
+    fn decode(&mut self, slots: &[usize]) -> Result<Vec<Decoded>, Failure> {
+        let mut results: Vec<_> = slots.iter().map(|_| Decoded::Continuing).collect();
+        let aligning = slots.iter().position(|&slot| self.slots[slot].passes.aligner().is_some());
+        for (place, decoded) in self.draw_tokens(slots).map_err(internal)? {
+            results[place] = decoded;
+        }
+        // One clip at a time, since each takes a pass of its own.
+        if let Some(place) = aligning {
+            results[place] = self.align(slots[place]).map_err(internal)?;
+        }
+        Ok(results)
+    }
+}

@@ -1,0 +1,145 @@
+//! One clip's place in the decoder, and the passes that it takes there: text, then segments, then words.
+
+use antiphon_actors::asr::{Admission, Decoded, Detail, Segment, Transcript};
+use antiphon_kernels::{Sampled, SamplingParams};
+use anyhow::Result;
+
+use super::alignment::{Aligner, loudness};
+use super::decoding::Decoding;
+use super::segments::Segmenter;
+use super::tokens::{Sequence, Tokens};
+use super::{FULL_WINDOW, Processor, SILENCE_FRAMES, SILENCE_PAGES};
+use crate::nn::decoder::SequenceInput;
+
+pub struct Pages {
+    pub text: Vec<u32>,
+    /// The silence's pages, then its own. Cross-attention has no order, and this way only the last is partial.
+    pub memory: Vec<u32>,
+    pub frames: usize,
+}
+
+impl Pages {
+    /// The keys that cross-attention reads, and their pages.
+    pub fn memory(&self) -> (usize, &[u32]) {
+        match self.frames {
+            FULL_WINDOW => (FULL_WINDOW, &self.memory[SILENCE_PAGES..]),
+            frames => (SILENCE_FRAMES + frames, &self.memory),
+        }
+    }
+
+    /// Up to `most` of the tokens that the decoder has not seen.
+    pub fn feed<'a>(&'a self, sequence: &'a Sequence, most: usize) -> SequenceInput<'a> {
+        let tokens = &sequence.tokens[sequence.cached..sequence.tokens.len().min(sequence.cached + most)];
+        SequenceInput {
+            tokens,
+            start: sequence.cached,
+            pages: &self.text,
+            memory: Some(self.memory()),
+            draw: None,
+        }
+    }
+}
+
+pub struct Slot {
+    pub pages: Pages,
+    pub passes: Passes,
+}
+
+pub struct Passes {
+    detail: Detail,
+    /// Only for word times.
+    loudness: Vec<f32>,
+    text: Decoding,
+    /// The first pass's result, while it is being timed.
+    held: Option<Decoded>,
+    timing: Option<Timing>,
+}
+
+enum Timing {
+    Segments(Segmenter),
+    Words(Aligner),
+}
+
+impl Passes {
+    pub fn new(processor: &Processor, samples: &[f32], admission: &Admission, frames: usize) -> Self {
+        let Admission { hints, effort, .. } = admission;
+        Self {
+            detail: hints.detail,
+            loudness: if hints.detail == Detail::Words { loudness(samples) } else { Vec::new() },
+            text: Decoding::new(
+                &processor.tokens,
+                hints,
+                *effort,
+                samples.len(),
+                processor.context,
+                frames < FULL_WINDOW,
+            ),
+            held: None,
+            timing: None,
+        }
+    }
+
+    /// What to decode, and how to choose the token after it. Word times take no part in a decoding step.
+    pub fn wanted<'a>(&'a self, table: &'a Tokens) -> Option<(&'a Sequence, SamplingParams<'a>)> {
+        match &self.timing {
+            None => Some((&self.text.sequence, self.text.draw(table))),
+            Some(Timing::Segments(segmenter)) => Some((&segmenter.sequence, segmenter.draw())),
+            Some(Timing::Words(_)) => None,
+        }
+    }
+
+    pub fn aligner(&mut self) -> Option<&mut Aligner> {
+        if let Some(Timing::Words(aligner)) = &mut self.timing { Some(aligner) } else { None }
+    }
+
+    /// Takes the result of a step that was fed `count` of the wanted tokens.
+    pub fn accept(
+        &mut self,
+        count: usize,
+        sampled: Option<Sampled>,
+        processor: &Processor,
+    ) -> Result<Decoded> {
+        let table = &processor.tokens;
+        if let Some(Timing::Segments(segmenter)) = &mut self.timing {
+            segmenter.sequence.cached += count;
+            let segments = sampled.and_then(|sampled| segmenter.accept(sampled, table));
+            if self.detail == Detail::Segments {
+                return Ok(self.conclude(segments));
+            }
+            if let Some(segments) = segments {
+                let opening = [self.text.opening(table), vec![table.no_timestamps]].concat();
+                let aligner = Aligner::new(opening, segments, std::mem::take(&mut self.loudness));
+                self.timing = Some(Timing::Words(aligner));
+            }
+            return Ok(Decoded::Continuing);
+        }
+
+        self.text.sequence.cached += count;
+        let Some(sampled) = sampled else { return Ok(Decoded::Continuing) };
+        let mut decoded = self.text.accept(sampled, table)?;
+        let untimed = transcript(&mut decoded).filter(|_| self.detail >= Detail::Segments);
+        let Some(clip) = untimed.and_then(|transcript| transcript.segments.pop()) else { return Ok(decoded) };
+        let segmenter = Segmenter::new(table, &self.text.opening(table), clip, processor.context);
+        (self.timing, self.held) = (Some(Timing::Segments(segmenter)), Some(decoded));
+        Ok(Decoded::Continuing)
+    }
+
+    /// The first pass's result, once its timed segments are there.
+    pub fn conclude(&mut self, segments: Option<Vec<Segment>>) -> Decoded {
+        let Some((segments, mut decoded)) = segments.and_then(|segments| Some((segments, self.held.take()?)))
+        else {
+            return Decoded::Continuing;
+        };
+        if let Some(transcript) = transcript(&mut decoded) {
+            transcript.segments = segments;
+        }
+        decoded
+    }
+}
+
+fn transcript(decoded: &mut Decoded) -> Option<&mut Transcript> {
+    match decoded {
+        Decoded::Finished(transcript) | Decoded::Unfinished(transcript) => Some(transcript),
+        Decoded::Continuing | Decoded::Retry | Decoded::Failed(_) => None,
+    }
+}

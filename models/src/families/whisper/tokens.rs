@@ -1,0 +1,134 @@
+//! Whisper's control tokens, and which tokens may come where.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use antiphon_actors::Failure;
+use antiphon_kernels::TokenMask;
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use crate::loading::source::Source;
+use crate::read_generation_config;
+use crate::tokenizer::vocabulary::Vocabulary;
+
+/// English-only models have one token fewer than this.
+const MULTILINGUAL_VOCABULARY: usize = 51_865;
+
+/// How much likelier than the likely language another must seem, to be chosen. Whisper often takes a strong accent
+/// for the speaker's first language, but is rarely this sure of it, and far surer of that language itself.
+const LIKELY_LANGUAGE_ODDS: f32 = 10.0;
+
+/// What the decoder is given, and how much of it it has seen.
+pub struct Sequence {
+    pub tokens: Vec<u32>,
+    pub cached: usize,
+}
+
+impl Sequence {
+    pub fn new(tokens: Vec<u32>) -> Self {
+        Self { tokens, cached: 0 }
+    }
+}
+
+pub struct Tokens {
+    size: usize,
+    /// With random weights, a transcript has a fixed length.
+    pub is_random: bool,
+    pub vocabulary: Vocabulary,
+    pub start: u32,
+    pub end: u32,
+    pub previous: u32,
+    pub transcribe: u32,
+    pub translate: u32,
+    /// The timestamps follow it, one for each frame of the window.
+    pub no_timestamps: u32,
+    pub no_speech: u32,
+    /// Each language's token and code. Empty for an English-only model.
+    pub languages: BTreeMap<u32, String>,
+    pub language_mask: TokenMask,
+    /// What is added to the likely language's logit.
+    pub language_prior: Option<(u32, f32)>,
+    pub first_text_mask: TokenMask,
+    pub text_mask: TokenMask,
+}
+
+#[derive(Deserialize)]
+struct Suppressed {
+    suppress_tokens: Option<Vec<u32>>,
+    begin_suppress_tokens: Option<Vec<u32>>,
+}
+
+impl Tokens {
+    pub fn load(source: &Source, size: usize) -> Result<Self> {
+        let vocabulary = Vocabulary::load(source)?;
+        let id = |name: &str| {
+            vocabulary.id(&format!("<|{name}|>")).with_context(|| format!("the tokenizer has no <|{name}|>"))
+        };
+        let (start, end) = (id("startoftranscript")?, id("endoftext")?);
+        let code = |token| Some((token, vocabulary.token(token)?.trim_matches(['<', '|', '>']).to_owned()));
+        let languages: BTreeMap<_, _> = (start + 1..id("translate")?)
+            .filter(|_| size >= MULTILINGUAL_VOCABULARY)
+            .filter_map(code)
+            .collect();
+
+        let suppressed: Suppressed = read_generation_config(source)?;
+        let (never, not_first) = (
+            suppressed.suppress_tokens.unwrap_or_default(),
+            suppressed.begin_suppress_tokens.unwrap_or_default(),
+        );
+        let is_text =
+            |token| (token == end && !source.is_random()) || (token < end && !never.contains(&token));
+        Ok(Self {
+            size,
+            is_random: source.is_random(),
+            start,
+            end,
+            previous: id("startofprev")?,
+            transcribe: id("transcribe")?,
+            translate: id("translate")?,
+            no_timestamps: id("notimestamps")?,
+            no_speech: id("nospeech").or_else(|_| id("nocaptions"))?,
+            language_mask: TokenMask::new(size, |token| {
+                token == end && languages.is_empty() || languages.contains_key(&token)
+            }),
+            language_prior: None,
+            first_text_mask: TokenMask::new(size, |token| is_text(token) && !not_first.contains(&token)),
+            text_mask: TokenMask::new(size, is_text),
+            languages,
+            vocabulary,
+        })
+    }
+
+    /// The token for a language tag. There is none for "" or "auto", nor for English in an English-only model.
+    pub fn language(&self, tag: &str) -> Result<Option<u32>, Failure> {
+        // A region makes no difference to Whisper: "en-US" is "en".
+        let code = tag.trim().split(['-', '_']).next().unwrap_or_default().to_lowercase();
+        match self.languages.iter().find(|(_, known)| **known == code) {
+            Some((&token, _)) => Ok(Some(token)),
+            None if code.is_empty() || code == "auto" || (code == "en" && self.languages.is_empty()) => {
+                Ok(None)
+            }
+            None => Err(Failure::Invalid(format!(
+                "the speech recogniser has no language {code:?}: use an ISO 639-1 code such as \"en\""
+            ))),
+        }
+    }
+
+    /// Allows the timestamps of `frames`, and whatever `text` does.
+    pub fn mask(&self, frames: Range<usize>, text: impl Fn(u32) -> bool) -> TokenMask {
+        TokenMask::new(self.size, |token| {
+            self.frame(token).map_or_else(|| text(token), |frame| frames.contains(&frame))
+        })
+    }
+
+    /// The frame that a timestamp stands for.
+    pub fn frame(&self, token: u32) -> Option<usize> {
+        token.checked_sub(self.no_timestamps + 1).map(|frame| frame as usize)
+    }
+
+    pub fn favour_language(&mut self, tag: &str) -> Result<(), Failure> {
+        self.language_prior = self.language(tag)?.map(|token| (token, LIKELY_LANGUAGE_ODDS.ln()));
+        Ok(())
+    }
+}

@@ -1,0 +1,5 @@
+//! From a model's name to its files, and from its files to weights on a backend.
+
+pub mod checkpoint;
+pub mod seeded;
+pub mod source;

@@ -1,0 +1,92 @@
+//! What the models' tests share: backends, and the reference values that the scripts in tests/reference make.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use antiphon_kernels::Precision;
+use antiphon_kernels::cpu::{Cpu, Options};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::loading::source::Source;
+use antiphon_config::Config;
+
+pub fn cpu(precision: Precision) -> Rc<Cpu> {
+    Rc::new(Cpu::new(Options::new(precision)).unwrap())
+}
+
+/// Pads to buckets with NaN and checks replays, as a device with graphs would need.
+pub fn padded_cpu(precision: Precision) -> Rc<Cpu> {
+    Rc::new(Cpu::new(Options { padded: true, ..Options::new(precision) }).unwrap())
+}
+
+/// The `tiny` profile, for one test at a time: each uses every core, and the first may have to download.
+pub fn tiny() -> (Config, MutexGuard<'static, ()>) {
+    static TURN: Mutex<()> = Mutex::new(());
+    (Config::layered("tiny", "").unwrap(), TURN.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+pub fn reference_path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/reference").join(name)
+}
+
+pub fn reference<T: DeserializeOwned>(name: &str) -> T {
+    crate::loading::source::read_json(&reference_path(name)).unwrap()
+}
+
+/// A folder of a published model's configs and tensor lists.
+pub fn published(model: &str) -> PathBuf {
+    Path::new(&std::env::var_os("QWEN3_CHECKPOINTS").unwrap()).join(model)
+}
+
+thread_local! {
+    static ASKED: RefCell<BTreeSet<String>> = RefCell::default();
+}
+
+/// A folder's configs, with weights of zero whose names and shapes are noted.
+pub fn noting_tensors(folder: &Path) -> Source {
+    fn note(name: &str, shape: &[usize], values: Range<usize>) -> Vec<f32> {
+        let shape: Vec<_> = shape.iter().map(usize::to_string).collect();
+        ASKED.with_borrow_mut(|asked| asked.insert(format!("{name}\t{}", shape.join(","))));
+        vec![0.0; values.len()]
+    }
+    Source::Random(Source::Folder(folder.into()).into(), note)
+}
+
+/// Checks that the noted tensors are exactly the needed ones of each folder's tensors.tsv, and counts them.
+pub fn assert_asked_for_all(folders: &[PathBuf], is_unneeded: fn(&str) -> bool) -> usize {
+    let read = |folder: &PathBuf| std::fs::read_to_string(folder.join("tensors.tsv")).unwrap();
+    let lists: Vec<_> = folders.iter().map(read).collect();
+    let lines = lists.iter().flat_map(|list| list.lines().skip(1));
+    let needed = lines.filter(|line| !is_unneeded(line.split('\t').next().unwrap()));
+    let (listed, asked) =
+        (needed.map(|line| line.rsplit_once('\t').unwrap().0.into()).collect(), ASKED.take());
+    assert_eq!(asked.symmetric_difference(&listed).take(10).collect::<Vec<_>>(), [""; 0]);
+    asked.len()
+}
+
+/// Some of a row of logits, starting with the highest.
+#[derive(Deserialize)]
+pub struct Logits {
+    pub tokens: Vec<usize>,
+    values: Vec<f32>,
+}
+
+impl Logits {
+    #[track_caller]
+    pub fn assert_matches(&self, actual: &[f32], tolerance: f32) {
+        let apart = self.furthest_from(actual);
+        assert!(apart <= tolerance, "the logits are {apart} apart");
+    }
+
+    pub fn furthest_from(&self, actual: &[f32]) -> f32 {
+        assert!(self.tokens.len() >= 8);
+        let apart =
+            self.tokens.iter().zip(&self.values).map(|(&token, expected)| (actual[token] - expected).abs());
+        apart.max_by(f32::total_cmp).unwrap()
+    }
+}

@@ -1,0 +1,88 @@
+//! What the speech recognisers share: their limits, the guard against loops, and a clip's tokens as a segment.
+
+use antiphon_actors::SPEECH_RATE;
+use antiphon_actors::asr::{Segment, Token};
+use antiphon_actors::thinker::Detokenizer;
+
+use crate::tokenizer::vocabulary::Vocabulary;
+
+/// Slots beyond a batch, which uploads leave for calls.
+pub const LIVE_SLOTS: usize = 2;
+/// More than any speaker says, in the scripts that take the most tokens.
+pub const MOST_TOKENS_PER_SECOND: usize = 30;
+pub const USUAL_TOKENS_PER_SECOND: usize = 4;
+/// Far more than the tokens of a prompt that are kept.
+const PROMPT_BYTES: usize = 8192;
+
+/// What counts as a loop: a phrase said this many times running, over at least this many tokens.
+#[derive(Clone, Copy)]
+pub struct Loop {
+    times: usize,
+    tokens: usize,
+}
+
+/// On a short window a false alarm costs only a second try, so the bar is low.
+pub const SUSPECT: Loop = Loop { times: 2, tokens: 10 };
+pub const CERTAIN: Loop = Loop { times: 4, tokens: 40 };
+
+/// As much of a request's prompt as is worth tokenizing.
+pub fn prompt_tail(prompt: &str) -> &str {
+    prompt[prompt.ceil_char_boundary(prompt.len().saturating_sub(PROMPT_BYTES))..].trim()
+}
+
+/// Takes each token of the text with its log-probability.
+pub fn whole_clip(
+    vocabulary: &Vocabulary,
+    text: impl Iterator<Item = (u32, f32)>,
+    samples: usize,
+    no_speech_probability: f32,
+) -> Segment {
+    let mut detokenizer = vocabulary.detokenizer();
+    let token = |(id, log_probability)| Token {
+        id,
+        text: detokenizer.push(id).replace(char::REPLACEMENT_CHARACTER, ""),
+        log_probability,
+    };
+    Segment {
+        seconds: 0.0..samples as f64 / f64::from(SPEECH_RATE),
+        clip_start_seconds: 0.0,
+        no_speech_probability,
+        tokens: text.map(token).collect(),
+        words: Vec::new(),
+    }
+}
+
+/// If `text` ends in a loop, the number of tokens after the loop's first round. Otherwise 0.
+pub fn repeated_tail(text: &[u32], bar: Loop) -> usize {
+    let echo = |period: usize| {
+        text.iter().rev().zip(text.iter().rev().skip(period)).take_while(|(a, b)| a == b).count()
+    };
+    let loops = (1..=text.len() / bar.times).map(|period| (period, echo(period)));
+    loops
+        .filter(|&(period, echo)| period + echo >= bar.tokens.max(period * bar.times))
+        .map(|(_, echo)| echo)
+        .max()
+        .unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loop_is_cut_to_one_round_and_plain_repetition_is_kept() {
+        let said = |phrase: &[u32], times| [&[90, 91][..], &phrase.repeat(times)].concat();
+        let cases = [
+            (said(&[1], 5), SUSPECT, 0),
+            (said(&[1], 10), SUSPECT, 9),
+            (said(&[1, 2, 3, 4, 5, 6], 1), SUSPECT, 0),
+            (said(&[1, 2, 3, 4, 5, 6], 2), SUSPECT, 6),
+            (said(&[1, 2, 3, 4, 5, 6], 3), CERTAIN, 0),
+            (said(&[1, 2, 3, 4, 5, 6], 7), CERTAIN, 36),
+            (Vec::new(), CERTAIN, 0),
+        ];
+        for (text, bar, expected) in cases {
+            assert_eq!(repeated_tail(&text, bar), expected, "{text:?}");
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The flags and `ANTIPHON_*` variables, which are laid over a profile and a config file.
+
+use std::path::PathBuf;
+
+use antiphon_config::{Config, Key, NO_MODEL, Precision, read_text};
+use anyhow::{Context, Result};
+use clap::Args;
+use toml::Table;
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Models")]
+pub struct ModelFlags {
+    /// A built-in set of models: cpu (the default), tiny, qwen3 or qwen3-omni
+    #[arg(long, env = "ANTIPHON_PROFILE", value_name = "NAME")]
+    profile: Option<String>,
+    /// A TOML file of settings, laid over the profile
+    #[arg(long, env = "ANTIPHON_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The speech recogniser: a Hugging Face id, a folder, or none
+    #[arg(long, env = "ANTIPHON_ASR", value_name = "MODEL")]
+    asr: Option<String>,
+    /// The language model: a Hugging Face id, a folder, the URL of an OpenAI-compatible server, or none
+    #[arg(long, env = "ANTIPHON_THINKER", value_name = "MODEL")]
+    thinker: Option<String>,
+    /// The voice: a Piper voice's name or .onnx file, a Hugging Face id, a folder, or none
+    #[arg(long, env = "ANTIPHON_TALKER", value_name = "MODEL")]
+    talker: Option<String>,
+    /// Qwen3-Omni, which hears, thinks and speaks: a Hugging Face id or a folder
+    #[arg(long, env = "ANTIPHON_OMNI", value_name = "MODEL", conflicts_with = "thinker")]
+    omni: Option<String>,
+    /// Make up the weights, to measure speed and memory from a model's configs alone. Replies are noise
+    #[arg(long, env = "ANTIPHON_RANDOM_WEIGHTS", value_parser = clap::builder::BoolishValueParser::new())]
+    random_weights: bool,
+    /// More voices, which requests choose by name
+    #[arg(long, env = "ANTIPHON_VOICES", value_name = "MODEL,...", value_delimiter = ',')]
+    voices: Option<Vec<String>>,
+    /// auto, cpu, cuda or cuda:N; auto takes a GPU if it can
+    #[arg(long, env = "ANTIPHON_DEVICE")]
+    device: Option<String>,
+    /// auto is bf16 on a GPU, and int8 on the CPU
+    #[arg(long, env = "ANTIPHON_PRECISION")]
+    precision: Option<Precision>,
+    /// The most sequences in one step of a stage
+    #[arg(long, env = "ANTIPHON_MAX_BATCH", value_name = "N")]
+    max_batch: Option<usize>,
+    /// The most calls at once
+    #[arg(long, env = "ANTIPHON_MAX_SESSIONS", value_name = "N")]
+    max_sessions: Option<usize>,
+    #[command(flatten)]
+    remote: RemoteFlags,
+}
+
+#[derive(Args)]
+pub struct ServerFlags {
+    /// The address to listen on [default: 127.0.0.1]
+    #[arg(long, env = "ANTIPHON_HOST")]
+    host: Option<String>,
+    /// The port to listen on; 0 picks a free one [default: 8000]
+    #[arg(long, env = "ANTIPHON_PORT")]
+    port: Option<u16>,
+    /// Listen beyond loopback although ANTIPHON_API_KEYS is not set
+    #[arg(long, env = "ANTIPHON_ALLOW_NO_KEY", value_parser = clap::builder::BoolishValueParser::new())]
+    allow_no_key: bool,
+    /// The sites whose pages may use the server, such as https://example.com, or *
+    #[arg(long, env = "ANTIPHON_ALLOWED_ORIGINS", value_name = "ORIGIN,...", value_delimiter = ',')]
+    allowed_origins: Option<Vec<String>>,
+    /// Serve HTTPS with this PEM chain of certificates
+    #[arg(long, env = "ANTIPHON_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's PEM private key
+    #[arg(long, env = "ANTIPHON_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// The most REST requests at once, running or waiting [default: 256]
+    #[arg(long, env = "ANTIPHON_MAX_REQUESTS", value_name = "N")]
+    max_requests: Option<usize>,
+    /// How long replies get to finish after SIGTERM [default: 30]
+    #[arg(long, env = "ANTIPHON_GRACE_SECONDS", value_name = "N")]
+    grace_seconds: Option<u32>,
+}
+
+impl ServerFlags {
+    pub fn over(self, mut config: Config) -> Result<Config> {
+        set(&mut config.host, self.host);
+        set(&mut config.port, self.port);
+        config.allow_no_key |= self.allow_no_key;
+        set(&mut config.allowed_origins, self.allowed_origins);
+        set(&mut config.tls_cert, self.tls_cert.map(Some));
+        set(&mut config.tls_key, self.tls_key.map(Some));
+        set(&mut config.max_requests, self.max_requests);
+        set(&mut config.grace_seconds, self.grace_seconds);
+        config.check().map(|()| config)
+    }
+}
+
+#[derive(Args, Default)]
+struct RemoteFlags {
+    /// The model to ask for when --thinker is a URL; its key is ANTIPHON_THINKER_KEY [default: the first it lists]
+    #[arg(long, env = "ANTIPHON_THINKER_MODEL", value_name = "NAME")]
+    thinker_model: Option<String>,
+    /// An encoder tier to send audio and images to; its key is ANTIPHON_ENCODER_KEY
+    #[arg(long, env = "ANTIPHON_ENCODER", value_name = "URL")]
+    encoder: Option<String>,
+    /// Be an encoder tier: load only the model's audio and vision encoders
+    #[arg(long, env = "ANTIPHON_ENCODER_ONLY", value_parser = clap::builder::BoolishValueParser::new())]
+    encoder_only: bool,
+}
+
+impl ModelFlags {
+    pub fn resolve(self) -> Result<Config> {
+        let file = self.config.as_deref().map(read_text).transpose()?;
+        let config =
+            Config::layered(self.profile.as_deref().unwrap_or("cpu"), file.as_deref().unwrap_or_default());
+        let mut config = match &self.config {
+            Some(path) => config.with_context(|| format!("cannot use {}", path.display()))?,
+            None => config?,
+        };
+        if let Some(omni) = self.omni {
+            // A recogniser that the file names stays, to transcribe the caller.
+            let file: Table = file.as_deref().unwrap_or_default().parse()?;
+            if file.get("asr").and_then(|asr| asr.get("model")).is_none() {
+                config.asr.model = NO_MODEL.into();
+            }
+            (config.thinker.model, config.talker.model) = (omni.clone(), omni);
+        }
+        config.random_weights |= self.random_weights;
+        set(&mut config.asr.model, self.asr);
+        set(&mut config.thinker.model, self.thinker);
+        set(&mut config.talker.model, self.talker);
+        set(&mut config.talker.voices, self.voices);
+        set(&mut config.device, self.device);
+        set(&mut config.precision, self.precision);
+        set(&mut config.max_batch, self.max_batch);
+        set(&mut config.max_sessions, self.max_sessions);
+        self.remote.apply(&mut config);
+        config.check()?;
+        Ok(config)
+    }
+}
+
+impl RemoteFlags {
+    /// Keys have variables and no flags, since other users can read a command line.
+    fn apply(self, config: &mut Config) {
+        let (remote, encoder) = (&mut config.thinker.remote, &mut config.encoder);
+        let key = |variable, of_file: Option<Key>| {
+            std::env::var(variable).ok().map(Key::from).or(of_file).filter(|key| !key.secret().is_empty())
+        };
+        remote.model = self.thinker_model.or(remote.model.take()).filter(|name| !name.is_empty());
+        remote.key = key("ANTIPHON_THINKER_KEY", remote.key.take());
+        encoder.url = self.encoder.or(encoder.url.take()).filter(|url| !url.is_empty());
+        encoder.key = key("ANTIPHON_ENCODER_KEY", encoder.key.take());
+        encoder.only |= self.encoder_only;
+        if encoder.only {
+            (config.asr.model, config.talker.model) = (NO_MODEL.into(), NO_MODEL.into());
+        }
+    }
+}
+
+fn set<T>(setting: &mut T, given: Option<T>) {
+    if let Some(value) = given {
+        *setting = value;
+    }
+}
