@@ -1,4 +1,7 @@
 //! What a server says of itself during a run, if it has a `/metrics` in Prometheus's text format.
+//!
+//! The few lines that parse it are ours because no crate does so without loss. prometheus-parse drops names with a
+//! colon, which all of vLLM's have, and labels that hold a brace or a comma. openmetrics-parser is under the LGPL.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;

@@ -69,7 +69,7 @@ impl Encoder {
             Container::Opus => (Some(Box::new(Opus::new(rate_hz)?)), Vec::new()),
             Container::Flac => {
                 let flac = Flac::new(rate_hz)?;
-                let header = flac.header(samples);
+                let header = flac.header(samples)?;
                 (Some(Box::new(flac)), header)
             }
         };
