@@ -44,7 +44,7 @@ pub fn run(options: Options) -> Result<()> {
 }
 
 fn compare(backend: &impl Backend, precision: Precision, config: &Config, large: bool) -> Result<()> {
-    let ladders = models::thinker_ladders(backend, config)?;
+    let ladders = models::thinker_ladders(backend, config);
     let (mut cases, mut failed) = (0, 0);
     println!("\n{:<20}{:>6}{:>10}{:>10}", "operation", "cases", "error", "allowed");
     check::check(

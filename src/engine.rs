@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use actix::{Arbiter, ArbiterHandle};
 use antiphon_actors::encoder::{EncoderProcessor, Media, Raw};
 use antiphon_actors::talker::{TalkerEvent, VoiceSettings};
 use antiphon_actors::thinker::{Message, Part, Role, Sampling, Think, ThinkerEvent};
-use antiphon_actors::{Device, Failure, OutputSink, Priority, SPEECH_RATE, Stages};
+use antiphon_actors::{
+    Device, Failure, IngestThreads, OutputSink, Priority, SPEECH_RATE, Stages, ThinkerPlacement,
+};
 use antiphon_kernels::DeviceStats;
 use anyhow::{Context, Result};
 
@@ -25,8 +26,7 @@ pub struct Engine {
     pub stats: Arc<DeviceStats>,
     pub voices: Voices,
     pub silero: Silero,
-    /// Voice detection has a thread of its own, apart from the sockets and the stages.
-    pub ingest_thread: ArbiterHandle,
+    pub ingest_threads: IngestThreads,
     /// Present where this server is an encoder tier.
     pub served_encoder: Option<Arc<Transport>>,
     remote_thinker: Option<Arc<ChatServer>>,
@@ -39,32 +39,36 @@ impl Engine {
     pub async fn start(config: Config) -> Result<Self> {
         let remote_thinker = ChatServer::of(&config.thinker).await?.map(Arc::new);
         let for_device = config.clone();
-        let (device, Loaded { mut processors, mut sampling, stats, transport }) = Device::start(move || {
-            let hardware = Hardware::open(&for_device)?;
-            tracing::info!("using {hardware}");
-            match hardware {
-                Hardware::Cpu(cpu, _) => models::load(cpu, &for_device),
-                Hardware::Cuda(cuda, _) => models::load(cuda, &for_device),
-            }
-        })
-        .await?;
+        let (device, Loaded { mut processors, budget, mut sampling, stats, transport }) =
+            Device::start(move || {
+                let hardware = Hardware::open(&for_device)?;
+                tracing::info!("using {hardware}");
+                match hardware {
+                    Hardware::Cpu(cpu, _) => models::load(cpu, &for_device),
+                    Hardware::Cuda(cuda, _) => models::load(cuda, &for_device),
+                }
+            })
+            .await?;
         if let Some(server) = &remote_thinker {
             sampling.temperature = config.thinker.temperature.unwrap_or_default();
-            processors.remote_thinker = Some(Arc::clone(server) as _);
+            processors.thinker = Some(ThinkerPlacement::Remote(Arc::clone(server) as _));
         }
         if let Some((url, transport)) = config.encoder.url.as_ref().zip(transport.clone()) {
-            processors.remote_encoder =
-                Some(Arc::new(DisaggregatedEncoder::new(url, &config.encoder, transport)?));
+            processors.disaggregate_encoder(Arc::new(DisaggregatedEncoder::new(
+                url,
+                &config.encoder,
+                transport,
+            )?));
         }
         let engine = Self {
             served_encoder: transport.filter(|_| config.encoder.only),
             remote_thinker,
             voices: Voices::new(processors.voices(), &config.talker)?,
-            stages: Stages::start(device, processors),
+            stages: Stages::start(device, processors, &budget),
             sampling,
             stats,
             silero: Silero::load()?,
-            ingest_thread: Arbiter::new().handle(),
+            ingest_threads: IngestThreads::start(&budget),
             held_bytes: Pool::new(
                 config.limits.held_bytes,
                 "too_many_bytes",
@@ -86,10 +90,10 @@ impl Engine {
         let audio = processor.takes_audio().then(|| Raw::Audio(vec![0.0; SPEECH_RATE as usize]));
         let picture = Raw::Image { width: 1, height: 1, rgb: vec![0; 3] };
         let media: Vec<_> = audio.into_iter().chain([picture]).map(Media::new).collect();
-        media.iter().try_for_each(|media| media.cut(processor))?;
-        let pieces = media.iter().flat_map(|media| media.pieces()).cloned().collect();
+        media.iter().try_for_each(|media| media.preprocess(processor))?;
+        let items = media.iter().flat_map(|media| media.items()).cloned().collect();
         let (sink, mut answer) = OutputSink::channel();
-        let _handle = self.stages.encode(pieces, Priority::Upload, sink)?;
+        let _handle = self.stages.encode(items, Priority::Upload, sink)?;
         match answer.recv().await.context("the encoder has stopped")?.event {
             Err(Failure::Unavailable(_)) => {
                 tracing::warn!("turns with audio or images will fail until the encoder tier is up");
@@ -103,10 +107,10 @@ impl Engine {
     /// recogniser has already encoded its silence.
     async fn warm_up(&self) -> Result<()> {
         let parts = match &self.stages.processors().encoder {
-            Some(processor) => self.warm_up_encoder(&**processor).await?,
+            Some(encoder) => self.warm_up_encoder(&**encoder.processor()).await?,
             None => Vec::new(),
         };
-        if self.stages.processors().thinker.is_some() {
+        if self.stages.processors().local_thinker().is_some() {
             let messages = [(Role::System, &*self.config.instructions), (Role::User, "Hello.")];
             let messages = messages.into_iter().filter(|(_, text)| !text.is_empty());
             let mut messages: Vec<_> = messages.map(|(role, text)| Message::text(role, text)).collect();

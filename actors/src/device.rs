@@ -11,28 +11,14 @@ use actix::{Message, Recipient};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use crate::asr::AsrModel;
-use crate::encoder::EncoderModel;
-use crate::faults;
 use crate::metrics::{Metrics, StageMetrics};
 use crate::schedule::Urgency;
-use crate::talker::{CodecModel, PhraseModel};
-use crate::thinker::ThinkerModel;
 use crate::turn::{Failure, contain};
+use crate::{Models, faults};
 
 /// How long after a step the device waits for a stage that is still planning. Without the wait, an urgent
 /// stage would lose every other step to an upload whose offer was already there.
 const PLANNING_GRACE: Duration = Duration::from_millis(3);
-
-/// The models need not be `Send`: they are made on the device thread and stay there.
-#[derive(Default)]
-pub struct Models {
-    pub asr: Option<Box<dyn AsrModel>>,
-    pub encoder: Option<Box<dyn EncoderModel>>,
-    pub thinker: Option<Box<dyn ThinkerModel>>,
-    pub talker: Option<Box<dyn PhraseModel>>,
-    pub codec: Option<Box<dyn CodecModel>>,
-}
 
 type Step = Box<dyn FnOnce(&mut Models) + Send>;
 

@@ -6,12 +6,16 @@
 //! model families, HTTP or JSON.
 
 pub mod asr;
+mod budget;
 mod device;
 pub mod encoder;
 pub mod faults;
 mod flow;
 pub mod ingest;
+mod ingest_threads;
 mod metrics;
+mod models;
+mod payload;
 mod player;
 mod schedule;
 pub mod session;
@@ -24,10 +28,14 @@ pub mod thinker;
 mod turn;
 
 pub use antiphon_pcm::{AudioFormat, RateError, Resampler, SPEECH_RATE, WIRE_RATE, from_pcm16, to_pcm16};
-pub use device::{Device, Models};
+pub use budget::{Budget, ComputeDevice};
+pub use device::Device;
 pub use flow::{Delivery, OutputSink, Permit, RequestHandle};
+pub use ingest_threads::IngestThreads;
 pub use metrics::MetricRegistry;
+pub use models::{EncoderPlacement, Models, Processors, TalkerModel, TalkerProcessor, ThinkerPlacement};
+pub use payload::Payload;
 pub use schedule::Priority;
 pub use session::Call;
-pub use stages::{Processors, Stages};
-pub use turn::{Awaited, Failure, TurnId};
+pub use stages::Stages;
+pub use turn::{Failure, RemoteFuture, TurnId};

@@ -7,56 +7,21 @@ use std::time::Duration;
 use actix::{Actor, Addr};
 use tokio::time::Instant;
 
-use crate::asr::{Asr, AsrProcessor, Heard, Transcribe, Transcript};
+use crate::asr::{Asr, AsrEvent, AsrProcessor, Transcribe, Transcript};
 use crate::device::Lane;
-use crate::encoder::{Encoder, EncoderProcessor, MultimodalItem, NO_ENCODER, RemoteEncoder};
+use crate::encoder::{Encoder, EncoderProcessor, MultimodalItem, NO_ENCODER};
 use crate::flow::Control;
 use crate::schedule::SchedulingState;
 use crate::supervision::{Answer, always_answered, supervise};
-use crate::talker::{
-    self, Codec, CodecProcessor, PhraseProcessor, Phrases, SpeechStream, SpeechStreamFactory, TalkerEvent,
-    Voice, VoiceSettings,
-};
-use crate::thinker::{
-    Conversation, RemoteThinker, RemoteThinkerActor, Think, Thinker, ThinkerEvent, ThinkerProcessor, Tool,
-    Tools,
-};
+use crate::talker::{self, Codec, Phrases, SpeechStream, SpeechStreamFactory, TalkerEvent, VoiceSettings};
+use crate::thinker::{Conversation, RemoteThinkerActor, Think, Thinker, ThinkerEvent, Tool, Tools};
 use crate::turn::{contain, on_host};
-use crate::{Delivery, Device, Failure, MetricRegistry, OutputSink, Priority, RequestHandle};
+use crate::{
+    Budget, Delivery, Device, EncoderPlacement, Failure, MetricRegistry, OutputSink, Priority, Processors,
+    RequestHandle, TalkerProcessor, ThinkerPlacement,
+};
 
 const NO_RECOGNISER: Failure = Failure::NoStage("speech recogniser (--asr)");
-
-/// The half of each model that works on the host: its limits, its tokenizer, its phonemes.
-#[derive(Clone, Default)]
-pub struct Processors {
-    pub asr: Option<Arc<dyn AsrProcessor>>,
-    pub encoder: Option<Arc<dyn EncoderProcessor>>,
-    /// Encodes the pieces that `encoder` cuts, in place of a model on the device.
-    pub remote_encoder: Option<Arc<dyn RemoteEncoder>>,
-    pub thinker: Option<Arc<dyn ThinkerProcessor>>,
-    /// Thinks where there is no `thinker`.
-    pub remote_thinker: Option<Arc<dyn RemoteThinker>>,
-    pub talker: Option<Arc<dyn PhraseProcessor>>,
-    /// Speaks where there is no `talker`.
-    pub codec: Option<Arc<dyn CodecProcessor>>,
-}
-
-impl Processors {
-    /// Those of whichever talker there is.
-    pub fn voices(&self) -> &[Voice] {
-        let of_codec = self.codec.as_ref().map_or(&[][..], |processor| processor.voices());
-        self.talker.as_ref().map_or(of_codec, |processor| processor.voices())
-    }
-
-    /// Whether the thinker hears speech itself, and not its transcript.
-    pub fn takes_audio(&self) -> bool {
-        self.encoder.as_ref().is_some_and(|processor| processor.takes_audio())
-    }
-
-    pub fn can_speak(&self) -> bool {
-        !self.voices().is_empty()
-    }
-}
 
 /// A request on its way to a stage.
 pub(crate) struct Submit<R, E> {
@@ -69,12 +34,18 @@ impl<R, E> actix::Message for Submit<R, E> {
     type Result = ();
 }
 
+/// The mailboxes of the Thinker, or of the actor that stands in for a remote one.
+#[derive(Clone)]
+enum ThinkerAddress {
+    Local(Addr<Thinker>),
+    Remote(Addr<RemoteThinkerActor>),
+}
+
 #[derive(Clone)]
 pub struct Stages {
     asr: Option<Addr<Asr>>,
     encoder: Option<Addr<Encoder>>,
-    thinker: Option<Addr<Thinker>>,
-    relay: Option<Addr<RemoteThinkerActor>>,
+    thinker: Option<ThinkerAddress>,
     talker: Option<SpeechStreamFactory>,
     device: Arc<Device>,
     processors: Processors,
@@ -82,36 +53,42 @@ pub struct Stages {
 }
 
 impl Stages {
-    /// Starts an actor for each front, on the current arbiter.
-    pub fn start(device: Device, processors: Processors) -> Self {
+    /// Starts an actor for each processor, on the current arbiter.
+    pub fn start(device: Device, processors: Processors, budget: &Budget) -> Self {
         let device = Arc::new(device);
         let lane = |stage| Lane::new(&device, stage);
-        let codec = processors.codec.clone().filter(|_| processors.talker.is_none());
-        let encoder = processors.encoder.as_ref().map(|processor| {
-            supervise(|_| {
-                Encoder::new(processor.limits(), lane("encoder"), processors.remote_encoder.clone())
-            })
+        let encoder = processors.encoder.as_ref().map(|placement| {
+            let (limits, remote) = (placement.processor().limits(), placement.remote().cloned());
+            supervise(|_| Encoder::new(limits, lane("encoder"), remote))
         });
-        let thinker = processors.thinker.clone().map(|processor| {
-            let encoder = processors.encoder.clone().zip(encoder.clone());
-            supervise(|_| Thinker::new(processor, lane("thinker"), encoder, codec.is_some()))
+        let thinker = processors.thinker.clone().map(|placement| match placement {
+            ThinkerPlacement::Local(processor) => {
+                let encoder_processor = processors.encoder.as_ref().map(EncoderPlacement::processor);
+                let encoder = encoder_processor.cloned().zip(encoder.clone());
+                let prefills_talker = matches!(processors.talker, Some(TalkerProcessor::Codec(_)));
+                let thinker = Thinker::new(processor, lane("thinker"), encoder, prefills_talker);
+                ThinkerAddress::Local(supervise(|_| thinker))
+            }
+            ThinkerPlacement::Remote(remote) => {
+                ThinkerAddress::Remote(supervise(|_| RemoteThinkerActor::new(remote)))
+            }
         });
-        let relay = processors
-            .remote_thinker
-            .clone()
-            .filter(|_| thinker.is_none())
-            .map(|remote| supervise(|_| RemoteThinkerActor::new(remote)));
-        let demand = thinker.clone().map(Addr::recipient);
+        let demand = match &thinker {
+            Some(ThinkerAddress::Local(thinker)) => Some(thinker.clone().recipient()),
+            Some(ThinkerAddress::Remote(_)) | None => None,
+        };
         let asr = processors.asr.clone().map(|processor| supervise(|_| Asr::new(processor, lane("asr"))));
         let overruns = Arc::default();
-        let talker = match codec {
-            Some(processor) => Some(talker::start(Codec::new(processor), lane("talker"), demand, &overruns)),
-            None => processors
-                .talker
-                .clone()
-                .map(|processor| talker::start(Phrases::new(processor), lane("talker"), demand, &overruns)),
-        };
-        Self { asr, encoder, thinker, relay, talker, device, processors, overruns }
+        let talker = processors.talker.clone().map(|processor| match processor {
+            TalkerProcessor::Phrase(processor) => {
+                let strategy = Phrases::new(processor, budget.phrases_in_preparation);
+                talker::start(strategy, lane("talker"), demand, &overruns)
+            }
+            TalkerProcessor::Codec(processor) => {
+                talker::start(Codec::new(processor), lane("talker"), demand, &overruns)
+            }
+        });
+        Self { asr, encoder, thinker, talker, device, processors, overruns }
     }
 
     pub fn processors(&self) -> &Processors {
@@ -139,18 +116,19 @@ impl Stages {
 
     /// The host half of the encoder, for refusing a recording or an image as soon as it comes.
     pub fn encoder(&self) -> Result<&Arc<dyn EncoderProcessor>, Failure> {
-        self.processors.encoder.as_ref().filter(|_| self.thinker.is_some()).ok_or(NO_ENCODER)
+        let encoder = self.processors.local_thinker().and(self.processors.encoder.as_ref());
+        encoder.map(EncoderPlacement::processor).ok_or(NO_ENCODER)
     }
 
     /// For the thinker of another server. Delivers one event, once every piece has its embedding.
     pub fn encode(
         &self,
-        pieces: Vec<Arc<MultimodalItem>>,
+        items: Vec<Arc<MultimodalItem>>,
         priority: Priority,
         sink: OutputSink<Result<(), Failure>>,
     ) -> Result<RequestHandle, Failure> {
         let encoder = self.encoder.as_ref().ok_or(NO_ENCODER)?;
-        Ok(submit(encoder, pieces, SchedulingState::new(priority, Instant::now()), sink))
+        Ok(submit(encoder, items, SchedulingState::new(priority, Instant::now()), sink))
     }
 
     /// Delivers one event: the transcript, or why there is none.
@@ -170,8 +148,8 @@ impl Stages {
         sink: OutputSink<Result<Transcript, Failure>>,
     ) -> Result<RequestHandle, Failure> {
         let whole_only = OutputSink::new(sink.turn, move |delivery: Delivery<_>| match delivery.event {
-            Ok(Heard::Part(_)) => {}
-            Ok(Heard::Whole(transcript)) => sink.send(Ok(transcript)),
+            Ok(AsrEvent::Delta(_)) => {}
+            Ok(AsrEvent::Done(transcript)) => sink.send(Ok(transcript)),
             Err(failure) => sink.send(Err(failure)),
         });
         Ok(submit(self.asr.as_ref().ok_or(NO_RECOGNISER)?, request, scheduling, whole_only))
@@ -182,7 +160,7 @@ impl Stages {
         &self,
         request: Transcribe,
         priority: Priority,
-        sink: OutputSink<Result<Heard, Failure>>,
+        sink: OutputSink<Result<AsrEvent, Failure>>,
     ) -> Result<RequestHandle, Failure> {
         let asr = self.asr.as_ref().ok_or(NO_RECOGNISER)?;
         Ok(submit(asr, request, SchedulingState::new(priority, Instant::now()), sink))
@@ -199,7 +177,7 @@ impl Stages {
 
     /// Refuses now the tools that a reply would be refused for. Without a thinker there will be no reply.
     pub async fn check_tools(&self, offered: Arc<[Tool]>) -> Result<(), Failure> {
-        let Some(processor) = self.processors.thinker.clone() else { return Ok(()) };
+        let Some(processor) = self.processors.local_thinker().cloned() else { return Ok(()) };
         on_host(move || processor.matcher(&[], &Tools { offered, ..Tools::default() }, None).map(drop)).await
     }
 
@@ -209,17 +187,16 @@ impl Stages {
         scheduling: SchedulingState,
         sink: OutputSink<ThinkerEvent>,
     ) -> Result<RequestHandle, Failure> {
-        match (&self.thinker, &self.relay) {
-            (Some(thinker), _) => Ok(submit(thinker, request, scheduling, sink)),
-            (None, Some(relay)) => Ok(submit(relay, request, scheduling, sink)),
-            (None, None) => Err(Failure::NoStage("language model (--thinker)")),
-        }
+        Ok(match self.thinker.as_ref().ok_or(Failure::NoStage("language model (--thinker)"))? {
+            ThinkerAddress::Local(thinker) => submit(thinker, request, scheduling, sink),
+            ThinkerAddress::Remote(thinker) => submit(thinker, request, scheduling, sink),
+        })
     }
 
     /// Refuses now the settings that every stream would be refused for.
     pub fn check_voice(&self, voice: &VoiceSettings) -> Result<(), Failure> {
-        let codec = self.processors.codec.as_ref().filter(|_| self.processors.talker.is_none());
-        codec.map_or(Ok(()), |processor| contain(|| processor.open(None, voice).map(drop)))
+        let Some(TalkerProcessor::Codec(processor)) = &self.processors.talker else { return Ok(()) };
+        contain(|| processor.open(None, voice).map(drop))
     }
 
     /// Opens a stream of speech. If the same turn is in the thinker, that is paced to its playback.
@@ -243,8 +220,10 @@ impl Stages {
     }
 
     pub(crate) fn conversation(&self) -> Option<Conversation> {
-        let relay = || self.relay.clone().map(Addr::recipient);
-        self.thinker.clone().map(Addr::recipient).or_else(relay).map(Conversation::new)
+        Some(Conversation::new(match self.thinker.clone()? {
+            ThinkerAddress::Local(thinker) => thinker.recipient(),
+            ThinkerAddress::Remote(thinker) => thinker.recipient(),
+        }))
     }
 }
 

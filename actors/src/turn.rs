@@ -34,7 +34,7 @@ pub enum Failure {
 }
 
 /// The answer to come from another server. Dropping it hangs up.
-pub type Awaited<'a, T> = Pin<Box<dyn Future<Output = Result<T, Failure>> + 'a>>;
+pub type RemoteFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, Failure>> + 'a>>;
 
 impl Failure {
     pub fn not_numbers() -> Self {

@@ -81,18 +81,14 @@ pub struct ThinkerConfig {
     pub cache_tokens: Option<usize>,
     /// Larger pictures are shrunk to this.
     pub image_pixels: usize,
-    prefill_chunk: Option<usize>,
+    /// Overrides the size that suits the device.
+    pub prefill_chunk: Option<usize>,
     pub remote: RemoteThinkerConfig,
 }
 
 impl ThinkerConfig {
     pub fn is_remote(&self) -> bool {
         self.model.contains("://")
-    }
-
-    /// As many tokens as keep a step to some tens of milliseconds.
-    pub fn prefill_chunk(&self, on_gpu: bool) -> usize {
-        self.prefill_chunk.unwrap_or(if on_gpu { 512 } else { 64 })
     }
 }
 
@@ -142,7 +138,7 @@ impl Config {
             ("max_requests", self.max_requests, 1..=100_000),
             ("thinker.context", self.thinker.context, 64..=1 << 20),
             ("thinker.cache_tokens", self.thinker.cache_tokens.unwrap_or(0), 0..=1 << 24),
-            ("thinker.prefill_chunk", self.thinker.prefill_chunk(false), 1..=8192),
+            ("thinker.prefill_chunk", self.thinker.prefill_chunk.unwrap_or(1), 1..=8192),
             ("thinker.image_pixels", self.thinker.image_pixels, 1 << 12..=1 << 24),
             ("talker.slots", self.talker.slots.unwrap_or(1), 1..=4096),
             ("talker.context", self.talker.context, 256..=8192),

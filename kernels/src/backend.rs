@@ -60,6 +60,12 @@ impl fmt::Display for Precision {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeviceKind {
+    Cpu { threads: usize },
+    Gpu,
+}
+
 /// How far a weight may be compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Storage {
@@ -107,6 +113,7 @@ pub trait Backend: Sized + 'static {
 
     /// The same device with activations in f32, for a model whose rounding would be heard.
     fn exact(self: &Rc<Self>) -> Result<Rc<Self>>;
+    fn kind(&self) -> DeviceKind;
     fn stats(&self) -> &Arc<DeviceStats>;
     /// The device's own memory, if it has any.
     fn memory_info(&self) -> Result<Option<MemoryInfo>>;

@@ -18,7 +18,7 @@ mod stats;
 mod streams;
 mod view;
 
-pub use backend::{BLANK, Backend, CacheShape, Error, PADDING, Precision, Result, Storage};
+pub use backend::{BLANK, Backend, CacheShape, DeviceKind, Error, PADDING, Precision, Result, Storage};
 pub use experts::{ExpertShape, Experts, Routing};
 pub use ladder::{BucketRows, Graphs, Ladder, RealRows, RowIndex};
 pub use layers::{Activation, Conv, Fusion, Gate, Linear, Norm, NormKind, Rotary, Write};

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::{
-    Activation, Backend, CacheShape, Conv, DeviceStats, ExpertShape, Experts, Fusion, Gate, In, Layout,
-    Linear, MemoryInfo, Norm, Out, Past, Result, Rotary, Routing, RowIndex, Sampler, Segments, Snake,
+    Activation, Backend, CacheShape, Conv, DeviceKind, DeviceStats, ExpertShape, Experts, Fusion, Gate, In,
+    Layout, Linear, MemoryInfo, Norm, Out, Past, Result, Rotary, Routing, RowIndex, Sampler, Segments, Snake,
     Storage, Streams, Write,
 };
 
@@ -65,6 +65,10 @@ impl Backend for Planner {
 
     fn exact(self: &Rc<Self>) -> Result<Rc<Self>> {
         Ok(Rc::clone(self))
+    }
+
+    fn kind(&self) -> DeviceKind {
+        DeviceKind::Gpu
     }
 
     fn stats(&self) -> &Arc<DeviceStats> {

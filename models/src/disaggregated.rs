@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use antiphon_actors::Models;
+use antiphon_actors::{EncoderPlacement, Models};
 use antiphon_kernels::Backend;
 use anyhow::{Result, bail};
 use serde_json::Value;
@@ -47,7 +47,8 @@ pub fn load<B: Backend>(
     loaded.transport = Some(Arc::new(transport));
     if config.encoder.only {
         models.encoder = Some(Box::new(towers.load(backend, &checkpoint)?));
-        loaded.processors.encoder = Some(Arc::new(towers.processor(config.thinker.context)));
+        let processor = Arc::new(towers.processor(config.thinker.context));
+        loaded.processors.encoder = Some(EncoderPlacement::Local(processor));
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The models: the actors' contracts, implemented on any [`Backend`].
 
+mod budget;
 mod disaggregated;
 mod families;
 mod loading;
@@ -16,12 +17,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use antiphon_actors::thinker::Sampling;
-use antiphon_actors::{Failure, Models, Processors};
+use antiphon_actors::{
+    Budget, EncoderPlacement, Failure, Models, Processors, TalkerModel, TalkerProcessor, ThinkerPlacement,
+};
 use antiphon_kernels::{Backend, DeviceStats, Ladder};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use self::budget::budget;
 pub use self::families::qwen3::media::Transport;
 use self::families::qwen3::{self, omni};
 use self::families::{llm, piper, whisper};
@@ -33,6 +37,7 @@ use antiphon_config::{Config, NO_MODEL};
 /// What loading gives beside the models, which stay on the device thread.
 pub struct Loaded {
     pub processors: Processors,
+    pub budget: Budget,
     /// The thinker's defaults.
     pub sampling: Sampling,
     pub stats: Arc<DeviceStats>,
@@ -44,6 +49,7 @@ pub struct Loaded {
 pub fn load<B: Backend>(backend: Rc<B>, config: &Config) -> Result<(Models, Loaded)> {
     let mut loaded = Loaded {
         processors: Processors::default(),
+        budget: budget(&*backend, config),
         sampling: Sampling::default(),
         stats: Arc::clone(backend.stats()),
         transport: None,
@@ -97,7 +103,8 @@ fn load_asr<B: Backend>(
         models.asr = Some(Box::new(model));
         processors.asr = Some(processor);
     } else {
-        let (model, processor) = whisper::load(backend, source, &config.asr, config.max_batch)?;
+        let (model, processor) =
+            whisper::load(backend, source, &config.asr, config.max_batch, &budget(&**backend, config))?;
         models.asr = Some(Box::new(model));
         processors.asr = Some(processor);
     }
@@ -121,21 +128,21 @@ fn load_talker<B: Backend>(
 ) -> Result<()> {
     let named = talker_checkpoint(&config.talker.model, source);
     let Some(Ok((model_type, source))) = &named else {
-        let (model, processor) = piper::load(&backend.exact()?, &config.talker, config.max_batch).map_err(
-            |error| match named {
+        let budget = budget(&**backend, config);
+        let (model, processor) = piper::load(&backend.exact()?, &config.talker, config.max_batch, &budget)
+            .map_err(|error| match named {
                 Some(Err(cause)) => anyhow!("{cause:#}; and as a Piper voice, {error:#}"),
                 _ => error,
-            },
-        )?;
-        models.talker = Some(Box::new(model));
-        processors.talker = Some(Arc::new(processor));
+            })?;
+        models.talker = Some(TalkerModel::Phrase(Box::new(model)));
+        processors.talker = Some(TalkerProcessor::Phrase(Arc::new(processor)));
         return Ok(());
     };
     ensure!(model_type != omni::FAMILY, "Qwen3-Omni's talker speaks only for its own thinker: use --omni");
     family_among(source, &[qwen3::tts::FAMILY, "Piper voices"])?;
     let (model, processor) = qwen3::tts::load(backend, source, config)?;
-    models.codec = Some(Box::new(model));
-    processors.codec = Some(Arc::new(processor));
+    models.talker = Some(TalkerModel::Codec(Box::new(model)));
+    processors.talker = Some(TalkerProcessor::Codec(Arc::new(processor)));
     Ok(())
 }
 
@@ -150,10 +157,10 @@ fn load_thinker<B: Backend>(
     let processor = if family(source)? == omni::FAMILY {
         let omni::Omni { encoders, thinker, talker } = omni::load(backend, source, config)?;
         models.encoder = encoders.0.map(|model| Box::new(model) as _);
-        loaded.processors.encoder = Some(Arc::new(encoders.1));
+        loaded.processors.encoder = Some(EncoderPlacement::Local(Arc::new(encoders.1)));
         if let Some((model, processor)) = talker {
-            models.codec = Some(Box::new(model));
-            loaded.processors.codec = Some(Arc::new(processor));
+            models.talker = Some(TalkerModel::Codec(Box::new(model)));
+            loaded.processors.talker = Some(TalkerProcessor::Codec(Arc::new(processor)));
             models.thinker = Some(Box::new(thinker.0));
         } else {
             // Another talker takes its text, and no cue.
@@ -168,7 +175,7 @@ fn load_thinker<B: Backend>(
         let (model, processor) = if family(source)? == qwen3::vl::FAMILY {
             let qwen3::vl::Vl { encoders, thinker } = qwen3::vl::load(backend, source, config)?;
             models.encoder = encoders.0.map(|model| Box::new(model) as _);
-            loaded.processors.encoder = Some(Arc::new(encoders.1));
+            loaded.processors.encoder = Some(EncoderPlacement::Local(Arc::new(encoders.1)));
             thinker
         } else {
             llm::load(backend, source, config)?
@@ -177,13 +184,13 @@ fn load_thinker<B: Backend>(
         processor
     };
     loaded.sampling = processor.sampling;
-    loaded.processors.thinker = Some(Arc::new(processor));
+    loaded.processors.thinker = Some(ThinkerPlacement::Local(Arc::new(processor)));
     Ok(())
 }
 
 /// The buckets that the thinker would capture.
-pub fn thinker_ladders(backend: &impl Backend, config: &Config) -> Result<[Ladder; 2]> {
-    Ok(decoder::ladders(config.max_batch, config.thinker.prefill_chunk(backend.memory_info()?.is_some())))
+pub fn thinker_ladders(backend: &impl Backend, config: &Config) -> [Ladder; 2] {
+    decoder::ladders(config.max_batch, budget(backend, config).prefill_chunk)
 }
 
 fn stage(name: &str, model: &str, load: impl FnOnce() -> Result<()>) -> Result<()> {

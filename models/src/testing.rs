@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use antiphon_actors::{Budget, ComputeDevice};
 use antiphon_kernels::Precision;
 use antiphon_kernels::cpu::{Cpu, Options};
 use serde::Deserialize;
@@ -17,6 +18,11 @@ use antiphon_config::Config;
 
 pub fn cpu(precision: Precision) -> Rc<Cpu> {
     Rc::new(Cpu::new(Options::new(precision)).unwrap())
+}
+
+/// The same on every machine.
+pub fn two_cores() -> Budget {
+    Budget::new(ComputeDevice::Cpu { threads: 2 }, 2)
 }
 
 /// Pads to buckets with NaN and checks replays, as a device with graphs would need.

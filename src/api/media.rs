@@ -95,13 +95,13 @@ impl<'a> Intake<'a> {
             return Err(ApiError::invalid(param, "only the user's messages may have audio or images"));
         }
         let encoder = Arc::clone(self.stages.encoder()?);
-        let limit = self.stages.processors().thinker.as_ref().map_or(0, |thinker| thinker.limits().context);
+        let limit = self.stages.processors().local_thinker().map_or(0, |thinker| thinker.limits().context);
         let room = limit - self.rows;
         let cut = self.decoders.run(move |wanted| {
             let media = Media::new(decode(&wanted)?);
             // A model scales a large image down, but a long recording stays long.
             if media.is_image() || media.rows() <= room {
-                media.cut(&*encoder)?;
+                media.preprocess(&*encoder)?;
             }
             if media.rows() <= room { Ok(media) } else { Err(ApiError::from(Failure::ContextFull { limit })) }
         });

@@ -1,7 +1,7 @@
 //! `POST /v1/audio/speech`
 
 use actix_web::{HttpResponse, web};
-use antiphon_actors::talker::{Directions, SpeechStream, TalkerEvent, VoiceSettings};
+use antiphon_actors::talker::{SpeechParams, SpeechStream, TalkerEvent, VoiceSettings};
 use antiphon_actors::{Delivery, OutputSink, Priority, WIRE_RATE};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
@@ -149,7 +149,7 @@ pub async fn speak(state: web::Data<State>, body: body::Body) -> Result<HttpResp
         greedy: request.temperature == Some(0.0),
         seed: request.seed.map(i64::cast_unsigned),
     };
-    let directions = Directions {
+    let directions = SpeechParams {
         language: request.language.unwrap_or_default(),
         instructions: request.instructions.unwrap_or_default(),
         temperature: request.temperature,
@@ -157,7 +157,7 @@ pub async fn speak(state: web::Data<State>, body: body::Body) -> Result<HttpResp
 
     let (sink, sounds) = OutputSink::channel();
     let speech_stream = engine.stages.speak(voice, Priority::Upload, sink)?;
-    speech_stream.recite(request.input, directions);
+    speech_stream.say_all(request.input, directions);
     let encoder = Some(Encoder::new(container, WIRE_RATE).map_err(ApiError::internal)?);
     let pieces = Body { sounds, encoder, samples: 0, _mouth: speech_stream }.begin().await?;
     if as_events {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use antiphon_actors::encoder::{Embedding, MultimodalItem, RemoteEncoder};
-use antiphon_actors::{Awaited, Failure, Priority};
+use antiphon_actors::{Failure, Priority, RemoteFuture};
 use anyhow::Result;
 use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
@@ -54,7 +54,7 @@ impl DisaggregatedEncoder {
 }
 
 impl RemoteEncoder for DisaggregatedEncoder {
-    fn encode(&self, piece: Arc<MultimodalItem>, priority: Priority) -> Awaited<'_, Embedding> {
+    fn encode(&self, piece: Arc<MultimodalItem>, priority: Priority) -> RemoteFuture<'_, Embedding> {
         Box::pin(self.rows(piece, priority))
     }
 }

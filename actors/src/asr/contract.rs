@@ -5,22 +5,22 @@ use std::sync::Arc;
 use super::{Detail, Transcript};
 use crate::Failure;
 
-/// The recogniser's host half.
+/// The part of a recogniser that runs on the host.
 pub trait AsrProcessor: Send + Sync {
     fn limits(&self) -> AsrLimits;
     /// The encoder rows that a clip takes up, out of [`AsrLimits::encoder_rows`].
-    fn encoder_rows(&self, samples: usize, effort: Effort) -> usize;
+    fn encoder_rows(&self, samples: usize, attempt: Attempt) -> usize;
     /// Checks a request's language and prompt, and puts them in the model's terms.
-    fn hints(&self, language: Option<&str>, prompt: &str) -> Result<Hints, Failure>;
+    fn params(&self, language: Option<&str>, prompt: &str) -> Result<AsrParams, Failure>;
 }
 
-/// The recogniser's device half. A clip's result must not depend on its batch mates.
+/// The part of a recogniser that runs on the device. A clip's result must not depend on its batch mates.
 pub trait AsrModel {
     /// Starts to encode `audio`, one clip into each admission's slot. Any unfinished encoding is abandoned.
     fn admit(&mut self, audio: &PackedAudio, admissions: &[Admission]) -> Result<(), Failure>;
     /// Does a short step of the encoding, and says whether it is finished.
     fn encode(&mut self) -> Result<bool, Failure>;
-    /// Advances the transcript in each slot by a token, or by a short step of its timing.
+    /// Does a short step of decoding in each slot, which usually adds one token.
     fn decode(&mut self, slots: &[usize]) -> Result<Vec<Decoded>, Failure>;
 }
 
@@ -32,15 +32,17 @@ pub struct AsrLimits {
     pub longest_clip_samples: usize,
     /// What one encoding holds: at least the longest clip.
     pub encoder_rows: usize,
-    /// The most that [`Hints`] may ask for.
+    /// The most that [`AsrParams`] may ask for.
     pub finest_detail: Detail,
     pub translates: bool,
 }
 
+/// What a request asks of the recogniser. The actor reads only `detail`.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Hints {
-    /// The model's number for the language. Without one it is detected.
+pub struct AsrParams {
+    /// The processor's id for the language. Without one, the model detects it.
     pub language: Option<u32>,
+    /// Tokens of text that bias the transcript.
     pub prompt: Vec<u32>,
     pub task: Task,
     pub detail: Detail,
@@ -54,27 +56,30 @@ pub enum Task {
     Translate,
 }
 
+/// A clip is admitted at most twice. What differs the second time, if anything, is up to the model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effort {
-    /// The model may take shortcuts, and ask for a [`Decoded::Retry`] if they fail.
-    Quick,
-    Thorough,
+pub enum Attempt {
+    First,
+    /// After [`Decoded::NeedsRetry`].
+    Retry,
 }
 
 pub struct Admission {
     pub slot: usize,
     /// The same allocation for all the clips of one call or upload, by which a model may tell callers apart.
-    pub hints: Arc<Hints>,
-    pub effort: Effort,
+    pub params: Arc<AsrParams>,
+    pub attempt: Attempt,
 }
 
+/// Where a clip stands after a step of decoding.
 pub enum Decoded {
     Continuing,
-    Retry,
-    /// The model looped or ran out of room even so, and this is as far as it got.
-    Unfinished(Transcript),
+    /// The model wants the clip admitted again. Asking for that on a retry fails the request.
+    NeedsRetry,
+    /// The model could not reach the end of the clip. A long clip is split in two, and a short one keeps this text.
+    Truncated(Transcript),
     Finished(Transcript),
-    /// This clip alone, as when its logits are not numbers.
+    /// Fails this clip's request alone, as when its logits are not numbers.
     Failed(Failure),
 }
 

@@ -13,10 +13,10 @@ use actix::{Actor, AsyncContext, Context, Handler, Supervised};
 use tokio::time::Instant;
 
 pub use self::contract::{
-    Admission, AsrLimits, AsrModel, AsrProcessor, Decoded, Effort, Hints, PackedAudio, Task,
+    Admission, AsrLimits, AsrModel, AsrParams, AsrProcessor, Attempt, Decoded, PackedAudio, Task,
 };
 use self::queue::{Clip, ClipState, Job, Plan, Queue, Work};
-pub use self::transcript::{Detail, Heard, Segment, Token, Transcript, Word};
+pub use self::transcript::{AsrEvent, Detail, Segment, Token, Transcript, Word};
 use crate::device::{Batch, Lane, Stepped};
 use crate::flow::Control;
 use crate::ingest::Speech;
@@ -27,7 +27,7 @@ use crate::{Failure, Models, Priority};
 
 pub struct Transcribe {
     pub speech: Speech,
-    pub hints: Arc<Hints>,
+    pub params: Arc<AsrParams>,
 }
 
 pub(crate) struct Asr {
@@ -59,13 +59,13 @@ impl Batch for Plan {
     }
 }
 
-impl Answer for Result<Heard, Failure> {
+impl Answer for Result<AsrEvent, Failure> {
     fn failed(failure: Failure) -> Self {
         Err(failure)
     }
 
     fn is_last(&self) -> bool {
-        !matches!(self, Ok(Heard::Part(_)))
+        !matches!(self, Ok(AsrEvent::Delta(_)))
     }
 }
 
@@ -92,16 +92,20 @@ impl Supervised for Asr {
     }
 }
 
-impl Handler<Submit<Transcribe, Result<Heard, Failure>>> for Asr {
+impl Handler<Submit<Transcribe, Result<AsrEvent, Failure>>> for Asr {
     type Result = ();
 
-    fn handle(&mut self, message: Submit<Transcribe, Result<Heard, Failure>>, context: &mut Context<Self>) {
-        let Submit { request: Transcribe { speech, hints }, scheduling, sink } = message;
+    fn handle(
+        &mut self,
+        message: Submit<Transcribe, Result<AsrEvent, Failure>>,
+        context: &mut Context<Self>,
+    ) {
+        let Submit { request: Transcribe { speech, params }, scheduling, sink } = message;
         let clips = speech
             .clips(self.processor.limits().longest_clip_samples)
             .map(|(start, samples)| Clip::new(start, samples))
             .collect();
-        self.queue.jobs.insert(sink.turn, Job { sink, scheduling, hints, clips, parts: Vec::new() });
+        self.queue.jobs.insert(sink.turn, Job { sink, scheduling, params, clips, parts: Vec::new() });
         self.replan(context);
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::{Admission, AsrProcessor, Decoded, Detail, Effort, Heard, Hints, PackedAudio, Transcript};
+use super::{
+    Admission, AsrEvent, AsrParams, AsrProcessor, Attempt, Decoded, Detail, PackedAudio, Transcript,
+};
 use crate::ingest::quietest_middle;
 use crate::schedule::{Rank, SchedulingState, Urgency};
 use crate::{Failure, OutputSink, Priority, SPEECH_RATE, TurnId};
@@ -18,9 +20,9 @@ const BULK_SAMPLES: usize = 15 * SPEECH_RATE as usize;
 const SHORTEST_TO_HALVE: usize = 4 * SPEECH_RATE as usize;
 
 pub struct Job {
-    pub sink: OutputSink<Result<Heard, Failure>>,
+    pub sink: OutputSink<Result<AsrEvent, Failure>>,
     pub scheduling: SchedulingState,
-    pub hints: Arc<Hints>,
+    pub params: Arc<AsrParams>,
     pub clips: Vec<Clip>,
     /// What has been sent, for the first clips.
     pub parts: Vec<Transcript>,
@@ -56,12 +58,12 @@ impl Job {
                 *start as f64 / f64::from(SPEECH_RATE),
                 self.parts.iter().all(|part| part.text.is_empty()),
             );
-            self.sink.send(Ok(Heard::Part(part.clone())));
+            self.sink.send(Ok(AsrEvent::Delta(part.clone())));
             self.parts.push(part);
         }
         let is_whole = self.parts.len() == self.clips.len();
         if is_whole {
-            self.sink.send(Ok(Heard::Whole(Transcript::join(std::mem::take(&mut self.parts)))));
+            self.sink.send(Ok(AsrEvent::Done(Transcript::join(std::mem::take(&mut self.parts)))));
         }
         is_whole
     }
@@ -71,7 +73,7 @@ pub struct Clip {
     /// Its first sample's place in the speech.
     start: usize,
     samples: Vec<f32>,
-    effort: Effort,
+    attempt: Attempt,
     /// Whether its encoding was abandoned for a call's. That happens once at most, so it cannot starve.
     has_given_way: bool,
     state: State,
@@ -91,7 +93,7 @@ impl Clip {
         Self {
             start,
             samples: samples.to_vec(),
-            effort: Effort::Quick,
+            attempt: Attempt::First,
             has_given_way: false,
             state: State::Waiting,
         }
@@ -163,7 +165,7 @@ impl Queue {
         // Timing words makes a step several times as long, which a call should not wait for.
         let for_call = decoding.clone().next().is_some_and(|first| !first.is_upload());
         let decoding = decoding
-            .filter(|entry| !for_call || !entry.is_upload() || entry.job.hints.detail < Detail::Words);
+            .filter(|entry| !for_call || !entry.is_upload() || entry.job.params.detail < Detail::Words);
         let decoding: Vec<_> = decoding.take(processor.limits().max_batch).collect();
         let admissible = admissible(&entries, processor);
 
@@ -215,8 +217,8 @@ impl Queue {
                         State::Waiting
                     }
                     Decoded::Continuing => State::Decoding(slot),
-                    Decoded::Retry => State::Waiting,
-                    Decoded::Unfinished(transcript) => State::Unfinished(transcript),
+                    Decoded::NeedsRetry => State::Waiting,
+                    Decoded::Truncated(transcript) => State::Unfinished(transcript),
                     Decoded::Finished(transcript) => State::Done(transcript),
                 };
                 results.into_iter().zip(&plan.slots).zip(&plan.clips).map(next).collect()
@@ -227,7 +229,7 @@ impl Queue {
             let clip = &mut job.clips[*index];
             // There is one retry. More would repeat the same work for ever.
             if matches!(state, State::Waiting)
-                && std::mem::replace(&mut clip.effort, Effort::Thorough) == Effort::Thorough
+                && std::mem::replace(&mut clip.attempt, Attempt::Retry) == Attempt::Retry
             {
                 job.sink.send(Err(Failure::Internal("the recogniser gave up on this speech".into())));
                 self.jobs.remove(turn);
@@ -258,13 +260,13 @@ fn admissible<'a>(entries: &'a [Entry<'a>], processor: &dyn AsrProcessor) -> Vec
     let mut holders: Vec<_> = entries.iter().filter_map(|entry| Some((entry, entry.clip.slot()?))).collect();
     let (mut chosen, mut rows): (Vec<(&Entry, Admission)>, _) = (Vec::new(), 0);
     for entry in entries {
-        let Clip { state: State::Waiting, effort, .. } = *entry.clip else { continue };
+        let Clip { state: State::Waiting, attempt, .. } = *entry.clip else { continue };
         let uploads = holders.iter().filter(|(holder, _)| holder.is_upload()).count();
         let siblings = holders.iter().filter(|(holder, _)| holder.id.0 == entry.id.0).count();
         if siblings >= SLOTS_PER_TURN || (entry.is_upload() && uploads >= limits.max_batch) {
             continue;
         }
-        rows += processor.encoder_rows(entry.clip.samples.len(), effort);
+        rows += processor.encoder_rows(entry.clip.samples.len(), attempt);
         let is_mate = |(first, _): &(&Entry, _)| {
             first.rank.class == entry.rank.class && first.is_upload() == entry.is_upload()
         };
@@ -274,7 +276,7 @@ fn admissible<'a>(entries: &'a [Entry<'a>], processor: &dyn AsrProcessor) -> Vec
         let free = (0..limits.slots).find(|slot| holders.iter().all(|(_, held)| held != slot));
         let Some(slot) = free.filter(|_| fits) else { break };
         holders.push((entry, slot));
-        chosen.push((entry, Admission { slot, hints: Arc::clone(&entry.job.hints), effort }));
+        chosen.push((entry, Admission { slot, params: Arc::clone(&entry.job.params), attempt }));
     }
     chosen
 }

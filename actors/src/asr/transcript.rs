@@ -49,12 +49,12 @@ pub struct Word {
     pub seconds: Range<f64>,
 }
 
-/// A transcription ends with `Whole`.
+/// A transcription ends with `Done`.
 #[derive(Debug)]
-pub enum Heard {
-    /// The next clip. It will not be revised: the parts, joined, are the whole.
-    Part(Transcript),
-    Whole(Transcript),
+pub enum AsrEvent {
+    /// The next clip. It will not be revised: the deltas, joined, are the whole transcript.
+    Delta(Transcript),
+    Done(Transcript),
 }
 
 impl Segment {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Embedding, MultimodalItem, Raw};
-use crate::{Awaited, Failure, Priority};
+use crate::{Failure, Priority, RemoteFuture};
 
 /// The encoder's host half.
 pub trait EncoderProcessor: Send + Sync {
@@ -13,18 +13,18 @@ pub trait EncoderProcessor: Send + Sync {
         true
     }
     /// The pieces of `raw`, in order. It may be slow, and refuses what is too long or too short.
-    fn cut(&self, raw: &Raw) -> Result<Vec<MultimodalItem>, Failure>;
+    fn preprocess(&self, raw: &Raw) -> Result<Vec<MultimodalItem>, Failure>;
 }
 
 /// The encoder's device half. A piece's result must not depend on its batch mates.
 pub trait EncoderModel {
     /// One step may mix audio and images.
-    fn encode(&mut self, pieces: &[&MultimodalItem]) -> Result<Vec<Embedding>, Failure>;
+    fn encode(&mut self, items: &[&MultimodalItem]) -> Result<Vec<Embedding>, Failure>;
 }
 
 /// The device half, on another server. That forms its own batches, so each piece travels alone.
 pub trait RemoteEncoder: Send + Sync {
-    fn encode(&self, piece: Arc<MultimodalItem>, priority: Priority) -> Awaited<'_, Embedding>;
+    fn encode(&self, item: Arc<MultimodalItem>, priority: Priority) -> RemoteFuture<'_, Embedding>;
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -6,8 +6,8 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 
 use super::EncoderProcessor;
-use crate::Failure;
 use crate::turn::contain;
+use crate::{Failure, Payload};
 
 /// About what one row of a prompt holds: 80 ms of sound, or a square of 32 pixels.
 const USUAL_ROW_SAMPLES: usize = 1280;
@@ -25,7 +25,7 @@ pub struct Media {
     is_image: bool,
     likely_rows: usize,
     raw: Mutex<Option<Raw>>,
-    pieces: OnceLock<Result<Vec<Arc<MultimodalItem>>, Failure>>,
+    items: OnceLock<Result<Vec<Arc<MultimodalItem>>, Failure>>,
 }
 
 impl Media {
@@ -34,7 +34,7 @@ impl Media {
             Raw::Audio(samples) => (false, samples.len() / USUAL_ROW_SAMPLES),
             Raw::Image { width, height, .. } => (true, width * height / USUAL_ROW_PIXELS),
         };
-        Arc::new(Self { is_image, likely_rows, raw: Mutex::new(Some(raw)), pieces: OnceLock::new() })
+        Arc::new(Self { is_image, likely_rows, raw: Mutex::new(Some(raw)), items: OnceLock::new() })
     }
 
     pub fn is_image(&self) -> bool {
@@ -42,28 +42,28 @@ impl Media {
     }
 
     /// None until it is cut.
-    pub fn pieces(&self) -> &[Arc<MultimodalItem>] {
-        self.pieces.get().and_then(|pieces| pieces.as_deref().ok()).unwrap_or_default()
+    pub fn items(&self) -> &[Arc<MultimodalItem>] {
+        self.items.get().and_then(|items| items.as_deref().ok()).unwrap_or_default()
     }
 
     /// An estimate until it is cut.
     pub fn rows(&self) -> usize {
-        self.pieces.get().map_or(self.likely_rows, |_| self.pieces().iter().map(|piece| piece.rows).sum())
+        self.items.get().map_or(self.likely_rows, |_| self.items().iter().map(|item| item.rows).sum())
     }
 
     /// Cuts it, unless that is done. It may be slow.
-    pub fn cut(&self, processor: &dyn EncoderProcessor) -> Result<(), Failure> {
-        let pieces = self.pieces.get_or_init(|| {
+    pub fn preprocess(&self, processor: &dyn EncoderProcessor) -> Result<(), Failure> {
+        let items = self.items.get_or_init(|| {
             let raw = self.raw.lock().unwrap_or_else(PoisonError::into_inner).take();
-            let pieces = raw.map_or(Ok(Vec::new()), |raw| contain(|| processor.cut(&raw)))?;
-            Ok(pieces.into_iter().map(Arc::new).collect())
+            let items = raw.map_or(Ok(Vec::new()), |raw| contain(|| processor.preprocess(&raw)))?;
+            Ok(items.into_iter().map(Arc::new).collect())
         });
-        pieces.as_ref().map(drop).map_err(Failure::clone)
+        items.as_ref().map(drop).map_err(Failure::clone)
     }
 
     /// Whether the model would not take it.
     pub(crate) fn is_refused(&self) -> bool {
-        self.pieces.get().is_some_and(Result::is_err)
+        self.items.get().is_some_and(Result::is_err)
     }
 }
 
@@ -86,14 +86,14 @@ pub struct MultimodalItem {
     pub fingerprint: u64,
     /// How many rows of the prompt it fills.
     pub rows: usize,
-    /// Whatever the model's two halves pass between them.
-    pub input: Box<dyn Any + Send + Sync>,
+    /// The model's input, as its processor made it.
+    pub payload: Payload,
     embedding: OnceLock<Arc<Embedding>>,
 }
 
 impl MultimodalItem {
     pub fn new(fingerprint: u64, rows: usize, input: impl Any + Send + Sync) -> Self {
-        Self { fingerprint, rows, input: Box::new(input), embedding: OnceLock::new() }
+        Self { fingerprint, rows, payload: Payload::new(input), embedding: OnceLock::new() }
     }
 
     pub fn embedding(&self) -> Option<&Embedding> {

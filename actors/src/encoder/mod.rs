@@ -61,7 +61,7 @@ impl Encoder {
 
     fn replan(&mut self, context: &mut Context<Self>) {
         self.jobs.retain(|_, job| {
-            job.request.retain(|piece| piece.embedding().is_none());
+            job.request.retain(|item| item.embedding().is_none());
             if job.request.is_empty() {
                 job.sink.send(Ok(()));
             }
@@ -88,20 +88,20 @@ impl Encoder {
         self.by_urgency(Instant::now()).into_iter().find_map(|(urgency, job)| {
             let priority = job.scheduling.priority;
             let most = if priority == Priority::Upload { MOST_SENT_FOR_UPLOADS } else { MOST_SENT };
-            let piece = job.request.iter().find(|piece| !self.sent.contains(&piece.fingerprint))?;
-            (self.sent.len() < most).then(|| (urgency, priority, Arc::clone(piece)))
+            let item = job.request.iter().find(|item| !self.sent.contains(&item.fingerprint))?;
+            (self.sent.len() < most).then(|| (urgency, priority, Arc::clone(item)))
         })
     }
 
     fn send_to(&mut self, remote: &Arc<dyn RemoteEncoder>, context: &mut Context<Self>) {
-        while let Some((urgency, priority, piece)) = self.next_to_send() {
-            self.sent.insert(piece.fingerprint);
+        while let Some((urgency, priority, item)) = self.next_to_send() {
+            self.sent.insert(item.fingerprint);
             let remote = Arc::clone(remote);
-            let answer = async move { (remote.encode(Arc::clone(&piece), priority).await, piece) };
-            context.spawn(answer.into_actor(self).map(move |(result, piece), encoder, context| {
-                encoder.sent.remove(&piece.fingerprint);
+            let answer = async move { (remote.encode(Arc::clone(&item), priority).await, item) };
+            context.spawn(answer.into_actor(self).map(move |(result, item), encoder, context| {
+                encoder.sent.remove(&item.fingerprint);
                 let result = result.map(|embedding| vec![Arc::new(embedding)]);
-                encoder.share_out(Stepped { urgency, plan: Plan(vec![piece]), result });
+                encoder.share_out(Stepped { urgency, plan: Plan(vec![item]), result });
                 encoder.replan(context);
             }));
         }
@@ -113,15 +113,15 @@ impl Encoder {
         let lead = jobs.first()?.0;
         let mates = jobs.iter().take_while(|(urgency, _)| urgency.rank(now).class == lead.rank(now).class);
         let (mut plan, mut rows) = (Plan(Vec::new()), 0);
-        for piece in mates.flat_map(|(_, job)| &job.request) {
-            if plan.place_of(piece).is_some() {
+        for item in mates.flat_map(|(_, job)| &job.request) {
+            if plan.place_of(item).is_some() {
                 continue;
             }
-            rows += piece.rows;
+            rows += item.rows;
             if plan.0.len() == self.limits.max_batch || (rows > self.limits.step_rows && !plan.0.is_empty()) {
                 break;
             }
-            plan.0.push(Arc::clone(piece));
+            plan.0.push(Arc::clone(item));
         }
         Some((lead, plan))
     }
@@ -131,10 +131,9 @@ impl Encoder {
         let now = Instant::now();
         self.jobs.retain(|_, job| {
             job.scheduling.note_step(urgency, now);
-            for (piece, place) in job.request.iter().filter_map(|piece| Some((piece, plan.place_of(piece)?)))
-            {
+            for (item, place) in job.request.iter().filter_map(|item| Some((item, plan.place_of(item)?))) {
                 match &result {
-                    Ok(embeddings) => piece.set_embedding(Arc::clone(&embeddings[place])),
+                    Ok(embeddings) => item.set_embedding(Arc::clone(&embeddings[place])),
                     Err(failure) => {
                         job.sink.send(Err(failure.clone()));
                         return false;
@@ -145,22 +144,22 @@ impl Encoder {
             true
         });
         // Also those of a guess that was dropped meanwhile: the next guess starts with the same windows.
-        for (piece, embedding) in plan.0.iter().zip(result.unwrap_or_default()) {
-            self.recent.keep(piece.fingerprint, embedding);
+        for (item, embedding) in plan.0.iter().zip(result.unwrap_or_default()) {
+            self.recent.keep(item.fingerprint, embedding);
         }
     }
 }
 
 fn urgency(job: &Job) -> Urgency {
-    let rows: usize = job.request.iter().map(|piece| piece.rows).sum();
+    let rows: usize = job.request.iter().map(|item| item.rows).sum();
     if rows > BULK_ROWS { job.scheduling.bulk_urgency() } else { job.scheduling.urgency() }
 }
 
 struct Plan(Vec<Arc<MultimodalItem>>);
 
 impl Plan {
-    fn place_of(&self, piece: &MultimodalItem) -> Option<usize> {
-        self.0.iter().position(|planned| planned.fingerprint == piece.fingerprint)
+    fn place_of(&self, item: &MultimodalItem) -> Option<usize> {
+        self.0.iter().position(|planned| planned.fingerprint == item.fingerprint)
     }
 }
 
@@ -181,9 +180,9 @@ impl Answer for Result<(), Failure> {
 }
 
 fn step(models: &mut Models, plan: &Plan) -> Result<Vec<Arc<Embedding>>, Failure> {
-    let pieces: Vec<_> = plan.0.iter().map(|piece| &**piece).collect();
-    let embeddings = models.encoder.as_mut().ok_or(NO_ENCODER)?.encode(&pieces)?;
-    one_each(embeddings.into_iter().map(Arc::new).collect(), pieces.len())
+    let items: Vec<_> = plan.0.iter().map(|item| &**item).collect();
+    let embeddings = models.encoder.as_mut().ok_or(NO_ENCODER)?.encode(&items)?;
+    one_each(embeddings.into_iter().map(Arc::new).collect(), items.len())
 }
 
 impl Actor for Encoder {
@@ -202,8 +201,8 @@ impl Handler<Job> for Encoder {
     type Result = ();
 
     fn handle(&mut self, job: Job, context: &mut Context<Self>) {
-        for piece in &job.request {
-            self.recent.find(piece.fingerprint).into_iter().for_each(|known| piece.set_embedding(known));
+        for item in &job.request {
+            self.recent.find(item.fingerprint).into_iter().for_each(|known| item.set_embedding(known));
         }
         self.jobs.insert(job.sink.turn, job);
         self.replan(context);

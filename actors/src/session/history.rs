@@ -68,8 +68,8 @@ impl Entry {
                 }
                 None => Message::text(role, text.filter(|text| !text.trim().is_empty())?),
             },
-            Content::Call(call) => complete.then(|| Message::call(call))?,
-            Content::Result(result) => Message::result(result),
+            Content::Call(call) => complete.then(|| Message::tool_call(call))?,
+            Content::Result(result) => Message::tool_result(result),
         };
         Some((id, message))
     }

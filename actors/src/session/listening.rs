@@ -99,7 +99,7 @@ impl Session {
 
     /// `decides_turn` is whether the words settle that this is a turn, or that it is over.
     pub(super) fn transcribe(&self, speech: Speech, priority: Priority, decides_turn: bool) -> Progress {
-        let request = Transcribe { speech, hints: Arc::clone(&self.settings.hints) };
+        let request = Transcribe { speech, params: Arc::clone(&self.settings.hints) };
         let mut scheduling = SchedulingState::new(priority, Instant::now());
         scheduling.incidental = self.takes_audio() && !decides_turn;
         match self.stages.transcribe_since(

@@ -87,7 +87,7 @@ impl Session {
         inbox: Recipient<Delivery<StageEvent>>,
         outbox: Outbox,
     ) -> Self {
-        let context = stages.processors().thinker.as_ref().map_or(0, |processor| processor.limits().context);
+        let context = stages.processors().local_thinker().map_or(0, |processor| processor.limits().context);
         Self {
             conversation: stages.conversation(),
             history: History::new(context, limits),

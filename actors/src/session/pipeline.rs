@@ -97,7 +97,7 @@ impl Pipeline {
         if matches!(
             news,
             StageEvent::ThinkerEvent(
-                ThinkerEvent::Text { .. } | ThinkerEvent::FeedItem(_) | ThinkerEvent::Call { .. }
+                ThinkerEvent::Text { .. } | ThinkerEvent::FeedItem(_) | ThinkerEvent::ToolCall { .. }
             )
         ) {
             self.first_token.get_or_insert_with(Instant::now);
@@ -110,7 +110,7 @@ impl Pipeline {
                 return speech_stream.feed(line.clone());
             }
             (
-                StageEvent::ThinkerEvent(ThinkerEvent::Call { .. } | ThinkerEvent::Ended { .. }),
+                StageEvent::ThinkerEvent(ThinkerEvent::ToolCall { .. } | ThinkerEvent::Ended { .. }),
                 Some(speech_stream),
                 Some(waiting),
             ) => {

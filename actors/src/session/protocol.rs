@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::asr::Hints;
+use crate::asr::AsrParams;
 use crate::ingest::{InputSettings, SHORTEST_COMMIT_MS, Speech};
 use crate::talker::VoiceSettings;
 use crate::thinker::{Overflow, Part, Role, Sampling, ToolCall, ToolResult, Tools, Usage};
@@ -30,7 +30,7 @@ pub struct Settings {
     pub interruptible: bool,
     /// How long both sides may be silent before that counts as a turn.
     pub idle_timeout: Option<Duration>,
-    pub hints: Arc<Hints>,
+    pub hints: Arc<AsrParams>,
     pub reply: ReplySettings,
 }
 

@@ -102,7 +102,7 @@ impl Reply {
                         self.say(text, None, permit, history);
                     }
                 }
-                StageEvent::ThinkerEvent(ThinkerEvent::Call { piece, usage }) => {
+                StageEvent::ThinkerEvent(ThinkerEvent::ToolCall { delta: piece, usage }) => {
                     self.usage = usage;
                     self.call(piece, permit, history);
                 }
@@ -110,9 +110,9 @@ impl Reply {
                     self.say(text, Some(duration), permit, history)
                 }
                 StageEvent::TalkerEvent(TalkerEvent::Audio(samples)) => self.play(samples, permit, history),
-                StageEvent::ThinkerEvent(ThinkerEvent::Ended { ending, usage }) => {
+                StageEvent::ThinkerEvent(ThinkerEvent::Ended { finish_reason, usage }) => {
                     self.usage = usage;
-                    return Some(if ending == FinishReason::Length {
+                    return Some(if finish_reason == FinishReason::Length {
                         Outcome::OutOfTokens
                     } else {
                         Outcome::Completed

@@ -1,12 +1,10 @@
 //! What the Talker actor needs from a model that speaks phrase by phrase.
 
-use std::any::Any;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Failure;
+use crate::{Failure, Payload};
 
 /// The talker's host half.
 pub trait PhraseProcessor: Send + Sync {
@@ -96,11 +94,11 @@ pub struct Phrase {
 pub struct PreparedPhrase {
     /// The Talker lowers this if it is far too many for the text.
     pub frames: usize,
-    /// Whatever the model's two halves pass between them.
-    pub notes: Arc<dyn Any + Send + Sync>,
+    /// What the model renders, as its processor made it.
+    pub payload: Payload,
 }
 
 pub struct Chunk {
-    pub score: PreparedPhrase,
+    pub phrase: PreparedPhrase,
     pub frames: Range<usize>,
 }

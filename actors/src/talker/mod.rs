@@ -19,7 +19,8 @@ use tokio::time::Instant;
 
 pub(crate) use self::codec::Codec;
 pub use self::codec::contract::{
-    CodecLimits, CodecModel, CodecProcessor, Prefill, Spoken, Stride, TalkerPrefill, Text, TextFilter,
+    CodecLimits, CodecModel, CodecProcessor, DecodeChunk, DecodedAudio, PrefillChunk, TalkerPrefill,
+    TextFilter, TextInput,
 };
 pub use self::contract::{
     Chunk, Phrase, PhraseLimits, PhraseModel, PhraseProcessor, Phraser, PreparedPhrase, Voice, VoiceId,
@@ -27,7 +28,7 @@ pub use self::contract::{
 };
 pub(crate) use self::phrases::Phrases;
 use self::playback::{Output, Playback};
-pub use self::speech_stream::{Directions, FeedItem, SpeechStream, TalkerEvent};
+pub use self::speech_stream::{FeedItem, SpeechParams, SpeechStream, TalkerEvent};
 use self::speech_stream::{Said, Say};
 use crate::device::{Batch, Lane, Stepped};
 use crate::flow::{Backpressure, Control};

@@ -38,12 +38,12 @@ pub enum FeedItem {
     TalkerPrefill(TalkerPrefill),
     Token(u32),
     /// Text that is not whole tokens, as where a stop string starts inside one.
-    Scrap(String),
+    Text(String),
 }
 
 /// How a script is to be read. A model follows those that it can, and an empty one leaves the choice to it.
 #[derive(Clone, Debug, Default)]
-pub struct Directions {
+pub struct SpeechParams {
     pub language: String,
     pub instructions: String,
     pub temperature: Option<f32>,
@@ -52,7 +52,7 @@ pub struct Directions {
 pub(crate) enum Said {
     Text(String),
     /// All the text that there will be.
-    Script(String, Directions),
+    Script(String, SpeechParams),
     FeedItem(FeedItem),
     End,
 }
@@ -73,7 +73,7 @@ impl SpeechStream {
     }
 
     /// Says all the text at once, which lets a model read ahead, and finishes.
-    pub fn recite(&self, text: String, directions: Directions) {
+    pub fn say_all(&self, text: String, directions: SpeechParams) {
         self.send(Said::Script(text, directions));
         self.finish();
     }

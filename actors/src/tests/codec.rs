@@ -35,7 +35,7 @@ fn speech_starts_on_the_first_token_with_one_frame_and_keeps_just_ahead_of_its_p
         let first = server.steps(Kind::Speak)[0].at;
         assert_eq!(server.steps(Kind::Think).iter().filter(|step| step.at < first).count(), 1);
         assert_eq!(reply.audio[0].1.len(), FIRST_FRAME_SAMPLES);
-        assert_eq!(server.log.strides.borrow().iter().flatten().max(), Some(&CODEC.stride_frames));
+        assert_eq!(server.log.strides.borrow().iter().flatten().max(), Some(&CODEC.chunk_frames));
         let (dry, most) = reply.playback();
         assert!(dry.is_zero() && most <= ms(2700), "{dry:?} {most:?}");
         assert!(server.steps(Kind::Think).last().unwrap().at > first + ms(4000), "the thinker is paced");

@@ -1,7 +1,7 @@
 //! What the codec talker gets of a reply, and what the history keeps of it.
 
 use super::harness::*;
-use super::simulated::{FIXED_LENGTH_CONTEXT, Kind, PHRASE_WORDS};
+use super::simulated::{Kind, PHRASE_WORDS};
 use super::simulated_omni::CURT_SEED;
 use crate::session::{Command, Event, Outcome};
 use crate::talker::{FeedItem, VoiceSettings};
@@ -124,9 +124,9 @@ fn a_cue_that_fails_ends_only_its_own_reply() {
 }
 
 #[test]
-fn a_models_fixed_length_completes_a_reply_unless_the_request_has_its_own_limit() {
+fn a_models_default_limit_completes_a_reply_unless_the_request_has_its_own_limit() {
     simulate(async {
-        let server = Server::omni(ThinkerLimits { context: FIXED_LENGTH_CONTEXT, ..LIMITS }, CODEC, |_| {});
+        let server = Server::omni(ThinkerLimits { default_max_tokens: Some(3), ..LIMITS }, CODEC, |_| {});
         for (max_tokens, words, outcome) in
             [(None, 3, Outcome::Completed), (Some(5), 5, Outcome::OutOfTokens)]
         {

@@ -54,8 +54,8 @@ fn pieces_of_all_callers_are_packed_and_equal_ones_are_encoded_once() {
             let questions = ["what time", "is it", "what time", "stop", "is it", "time is it"];
             let replies = questions.map(|words| server.think(showing([audio(words)]), Priority::Live).text());
             assert_eq!(together(replies).await, questions.map(answer));
-            let pieces: Vec<_> = server.steps(Kind::Encode).iter().map(|step| step.rows).collect();
-            assert_eq!((pieces.iter().sum::<usize>(), pieces.len()), (4, 4usize.div_ceil(max_batch)));
+            let items: Vec<_> = server.steps(Kind::Encode).iter().map(|step| step.rows).collect();
+            assert_eq!((items.iter().sum::<usize>(), items.len()), (4, 4usize.div_ceil(max_batch)));
         });
     }
 }
@@ -96,7 +96,7 @@ fn media_count_against_the_context_before_any_is_encoded() {
         let images: Vec<_> = (1..=5).map(|byte| image(byte, 40)).collect();
         let refused = server.think(showing(images.clone()), Priority::Upload).finish().await;
         assert_eq!(refused, Err(Failure::ContextFull { limit: 100 }));
-        assert!(images[0].pieces().is_empty());
+        assert!(images[0].items().is_empty());
 
         let think = Think { overflow: Overflow::DropOldest, ..showing(images) };
         let text = server.think(think, Priority::Upload).text().await;

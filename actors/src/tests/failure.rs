@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::harness::*;
 use super::simulated::{self, Kind};
-use crate::asr::Effort;
+use crate::asr::Attempt;
 use crate::session::Outcome;
 use crate::talker::VoiceSettings;
-use crate::thinker::{Run, ThinkerLimits, ThinkerModel};
+use crate::thinker::{ScheduledSequence, ThinkerLimits, ThinkerModel};
 use crate::{Device, Failure, Models, Priority, Stages};
 
 #[test]
@@ -17,7 +17,7 @@ fn a_clip_is_retried_once_and_thoroughly() {
     simulate(async {
         let server = Server::start(LIMITS);
         assert_eq!(server.transcribe("what mumble it").await, Ok("what mumble it".into()));
-        assert_eq!(server.log.efforts.take(), [Effort::Quick, Effort::Thorough]);
+        assert_eq!(server.log.attempts.take(), [Attempt::First, Attempt::Retry]);
         let results = together(["babble", "what time is it"].map(|words| server.transcribe(words))).await;
         assert!(matches!(&results[..], [Err(Failure::Internal(_)), Ok(text)] if text == "what time is it"));
     });
@@ -161,7 +161,7 @@ fn a_missing_stage_fails_only_what_needs_it() {
 struct Witness(mpsc::Sender<Option<String>>);
 
 impl ThinkerModel for Witness {
-    fn step(&mut self, runs: &[Run]) -> Result<Vec<Option<u32>>, Failure> {
+    fn step(&mut self, runs: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure> {
         self.0.send(std::thread::current().name().map(String::from)).unwrap();
         Ok(vec![Some(0); runs.len()])
     }
@@ -180,7 +180,11 @@ fn the_device_thread_runs_steps_and_ends_when_its_stages_are_dropped() {
         let (device, ()) = Device::start(load).await.unwrap();
         let log = Rc::default();
         let server = Server {
-            stages: Stages::start(device, simulated::stages(LIMITS, &Default::default(), &log).1),
+            stages: Stages::start(
+                device,
+                simulated::stages(LIMITS, &Default::default(), &log).1,
+                &two_cores(),
+            ),
             log,
         };
         let request = crate::thinker::Think { max_tokens: Some(3), ..request("hello") };

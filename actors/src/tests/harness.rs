@@ -16,18 +16,24 @@ use crate::session::{CallLimits, ReplySettings, Settings};
 use crate::talker::{CodecLimits, TalkerEvent, VoiceSettings};
 use crate::thinker::{Message, Overflow, Role, Sampling, Think, ThinkerEvent, ThinkerLimits, Usage};
 use crate::{
-    Call, Delivery, Device, Failure, OutputSink, Priority, Processors, RequestHandle, SPEECH_RATE, Stages,
-    WIRE_RATE,
+    Budget, Call, ComputeDevice, Delivery, Device, Failure, OutputSink, Priority, Processors, RequestHandle,
+    SPEECH_RATE, Stages, WIRE_RATE,
 };
 
-pub const LIMITS: ThinkerLimits =
-    ThinkerLimits { max_batch: 8, prefill_chunk: 16, context: 512, page_tokens: 4, pages: 512 };
+pub const LIMITS: ThinkerLimits = ThinkerLimits {
+    max_batch: 8,
+    prefill_chunk: 16,
+    context: 512,
+    page_tokens: 4,
+    pages: 512,
+    default_max_tokens: None,
+};
 pub const CODEC: CodecLimits = CodecLimits {
     max_batch: 8,
     slots: 8,
     prefill_chunk: 32,
     step_frames: 64,
-    stride_frames: 8,
+    chunk_frames: 8,
     sample_rate: WIRE_RATE,
     frame_samples: 1920,
 };
@@ -39,6 +45,10 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 
 pub const fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
+}
+
+pub fn two_cores() -> Budget {
+    Budget::new(ComputeDevice::Cpu { threads: 2 }, 2)
 }
 
 /// Runs a test on a clock that moves only when every actor is idle.
@@ -136,7 +146,7 @@ impl Pending<ThinkerEvent> {
         loop {
             match next(&mut self.events).await {
                 ThinkerEvent::Started { .. } | ThinkerEvent::FeedItem(_) => {}
-                ThinkerEvent::Call { piece, .. } => reply += &format!("[{piece:?}]"),
+                ThinkerEvent::ToolCall { delta, .. } => reply += &format!("[{delta:?}]"),
                 ThinkerEvent::Text { text, .. } => reply += &text,
                 ThinkerEvent::Ended { usage, .. } => return Ok((reply, usage)),
                 ThinkerEvent::Failed(failure) => return Err(failure),
@@ -160,17 +170,18 @@ impl Server {
     }
 
     pub fn start_with(limits: ThinkerLimits, change: impl FnOnce(&mut Processors)) -> Self {
-        Self::assemble(limits, None, change)
+        Self::assemble(limits, None, two_cores(), change)
     }
 
     /// With an encoder, and the codec as its talker.
     pub fn omni(limits: ThinkerLimits, codec: CodecLimits, change: impl FnOnce(&mut Processors)) -> Self {
-        Self::assemble(limits, Some(codec), change)
+        Self::assemble(limits, Some(codec), two_cores(), change)
     }
 
-    fn assemble(
+    pub fn assemble(
         limits: ThinkerLimits,
         codec: Option<CodecLimits>,
+        budget: Budget,
         change: impl FnOnce(&mut Processors),
     ) -> Self {
         let (log, vocabulary) = Default::default();
@@ -179,7 +190,7 @@ impl Server {
             simulated_omni::add(&mut models, &mut processors, codec, &vocabulary, &log);
         }
         change(&mut processors);
-        Self { stages: Stages::start(Device::simulated(models, STEP), processors), log }
+        Self { stages: Stages::start(Device::simulated(models, STEP), processors, &budget), log }
     }
 
     pub fn call(&self, settings: Settings) -> Caller {
@@ -205,7 +216,8 @@ impl Server {
     ) -> impl Future<Output = Result<String, Failure>> + use<> {
         let (speech, (sink, mut events)) =
             (Speech::detect(samples(words, SPEECH_RATE), &mut Loudness), OutputSink::channel());
-        let handle = self.stages.transcribe(Transcribe { speech, hints: Default::default() }, priority, sink);
+        let handle =
+            self.stages.transcribe(Transcribe { speech, params: Default::default() }, priority, sink);
         async move {
             let _handle = handle?;
             Ok(next(&mut events).await?.text)

@@ -124,7 +124,7 @@ fn a_call_keeps_only_the_media_that_could_still_be_seen() {
         let (mut caller, mut shown) = (server.call(text_settings()), Vec::new());
         for byte in 0..10 {
             let media = image(byte, 50);
-            media.cut(&**server.stages.encoder().unwrap()).unwrap();
+            media.preprocess(&**server.stages.encoder().unwrap()).unwrap();
             shown.push(std::sync::Arc::downgrade(&media));
             let parts = Some(vec![Part::Media(media), Part::Text("what".into())]);
             let item = NewItem { parts, ..new_item(&format!("image{byte}"), typed("what")) };

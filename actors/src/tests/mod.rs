@@ -16,6 +16,7 @@ mod hearing;
 mod interruption;
 mod listening;
 mod pacing;
+mod phrase_preparation;
 mod random_orders;
 mod remote;
 mod simulated;

@@ -10,7 +10,7 @@ use super::simulated::Kind;
 use crate::encoder::{Embedding, MultimodalItem, RemoteEncoder};
 use crate::session::Outcome;
 use crate::thinker::{FinishReason, Part, RemoteReply, RemoteThinker, ReplyDelta, Think, Usage};
-use crate::{Awaited, Failure, Priority};
+use crate::{Failure, Priority, RemoteFuture, ThinkerPlacement};
 
 const CONTEXT: usize = 1024;
 
@@ -42,7 +42,7 @@ impl RemoteThinker for Engine {
         self.speculates
     }
 
-    fn ask<'a>(&'a self, request: &'a Think) -> Awaited<'a, Box<dyn RemoteReply>> {
+    fn start_reply<'a>(&'a self, request: &'a Think) -> RemoteFuture<'a, Box<dyn RemoteReply>> {
         let Part::Text(question) = &request.messages.last().unwrap().parts[0] else { unreachable!() };
         let mut record = self.record.lock().unwrap();
         record.asked.push((question.clone(), request.messages.len()));
@@ -53,13 +53,16 @@ impl RemoteThinker for Engine {
 }
 
 impl RemoteReply for Stream {
-    fn next(&mut self) -> Awaited<'_, (ReplyDelta, Usage)> {
+    fn next(&mut self) -> RemoteFuture<'_, (ReplyDelta, Usage)> {
         Box::pin(async {
             sleep(STEP).await;
             self.record.lock().unwrap().words += 1;
             self.words_left -= 1;
-            let ending = (self.words_left == 0).then_some(FinishReason::Stop);
-            Ok((ReplyDelta { text: "time. ".into(), calls: Vec::new(), ending }, Usage::default()))
+            let finish_reason = (self.words_left == 0).then_some(FinishReason::Stop);
+            Ok((
+                ReplyDelta { text: "time. ".into(), tool_calls: Vec::new(), finish_reason },
+                Usage::default(),
+            ))
         })
     }
 }
@@ -74,9 +77,7 @@ fn relaying(speculates: bool) -> (Server, Arc<Mutex<Record>>) {
     let record = Arc::default();
     let engine: Arc<dyn RemoteThinker> = Arc::new(Engine { speculates, record: Arc::clone(&record) });
     (
-        Server::start_with(LIMITS, |processors| {
-            (processors.thinker, processors.remote_thinker) = (None, Some(engine))
-        }),
+        Server::start_with(LIMITS, |processors| processors.thinker = Some(ThinkerPlacement::Remote(engine))),
         record,
     )
 }
@@ -141,12 +142,11 @@ fn a_long_call_loses_its_older_half_at_once() {
 struct Tier(Mutex<Vec<Priority>>);
 
 impl RemoteEncoder for Tier {
-    fn encode(&self, piece: Arc<MultimodalItem>, priority: Priority) -> Awaited<'_, Embedding> {
+    fn encode(&self, item: Arc<MultimodalItem>, priority: Priority) -> RemoteFuture<'_, Embedding> {
         self.0.lock().unwrap().push(priority);
         Box::pin(async move {
             sleep(ms(1000)).await;
-            let values =
-                piece.input.downcast_ref::<Vec<f32>>().ok_or(Failure::Internal("no piece".into()))?;
+            let values = item.payload.get::<Vec<f32>>().ok_or(Failure::Internal("no piece".into()))?;
             Ok(Embedding { values: values.clone(), deepstack: Vec::new() })
         })
     }
@@ -156,7 +156,7 @@ impl RemoteEncoder for Tier {
 fn a_tier_gets_each_piece_once_and_uploads_leave_room_for_calls() {
     simulate(async {
         let tier = Arc::new(Tier::default());
-        let server = Server::omni(LIMITS, CODEC, |processors| processors.remote_encoder = Some(tier.clone()));
+        let server = Server::omni(LIMITS, CODEC, |processors| processors.disaggregate_encoder(tier.clone()));
         let upload = || server.think(showing((1..=20).map(|byte| image(byte, 1))), Priority::Upload).text();
         let uploads = [upload(), upload()];
         sleep(ms(500)).await;

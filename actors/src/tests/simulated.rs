@@ -12,7 +12,8 @@ use std::sync::{Arc, Mutex};
 use tokio::time::Instant;
 
 use crate::asr::{
-    Admission, AsrLimits, AsrModel, AsrProcessor, Decoded, Detail, Effort, Hints, PackedAudio, Transcript,
+    Admission, AsrLimits, AsrModel, AsrParams, AsrProcessor, Attempt, Decoded, Detail, PackedAudio,
+    Transcript,
 };
 use crate::ingest::{FRAME, VoiceDetector};
 use crate::talker::{
@@ -20,10 +21,13 @@ use crate::talker::{
     VoiceId, VoiceSettings,
 };
 use crate::thinker::{
-    Detokenizer, GrammarMatcher, MEDIA_ROW, Message, Part, Placed, Run, ThinkerLimits, ThinkerModel,
-    ThinkerProcessor, Tools, is_media_row,
+    Detokenizer, GrammarMatcher, MEDIA_ROW, Message, Part, PlacedItem, ScheduledSequence, ThinkerLimits,
+    ThinkerModel, ThinkerProcessor, Tools, is_media_row,
 };
-use crate::{Failure, Models, Processors, SPEECH_RATE, WIRE_RATE};
+use crate::{
+    Failure, Models, Payload, Processors, SPEECH_RATE, TalkerModel, TalkerProcessor, ThinkerPlacement,
+    WIRE_RATE,
+};
 
 /// What can be said. A cough is voiced but has no text, a mumble needs one retry, and babble always asks for one.
 pub const LEXICON: [&str; 16] = [
@@ -35,8 +39,6 @@ pub const WORD_MS: u64 = 300;
 pub const PHRASE_WORDS: usize = 4;
 /// A row of sound that holds no word, which the thinker overlooks.
 pub const BLANK_ROW: &str = "<_>";
-/// A thinker with this context has replies of three words.
-pub const FIXED_LENGTH_CONTEXT: usize = 333;
 pub const END: &str = "<end>";
 
 pub fn level_of(word: &str) -> f32 {
@@ -79,7 +81,7 @@ pub struct Step {
 #[derive(Default)]
 pub struct Log {
     pub steps: RefCell<Vec<Step>>,
-    pub efforts: RefCell<Vec<Effort>>,
+    pub attempts: RefCell<Vec<Attempt>>,
     /// Each reply's prompt, as the thinker read it from its pages.
     pub prompts: RefCell<Vec<String>>,
     /// What each stream of the codec was fed, a word for each frame.
@@ -110,15 +112,15 @@ pub fn stages(limits: ThinkerLimits, vocabulary: &Vocabulary, log: &Rc<Log>) -> 
             vocabulary: processor.vocabulary.clone(),
             cache,
         })),
-        talker: Some(Box::new(Voice(Rc::clone(log)))),
+        talker: Some(TalkerModel::Phrase(Box::new(Voice(Rc::clone(log))))),
         ..Models::default()
     };
     (
         models,
         Processors {
             asr: Some(processor.clone()),
-            thinker: Some(processor.clone()),
-            talker: Some(processor),
+            thinker: Some(ThinkerPlacement::Local(processor.clone())),
+            talker: Some(TalkerProcessor::Phrase(processor)),
             ..Processors::default()
         },
     )
@@ -142,19 +144,19 @@ impl AsrProcessor for Processor {
         }
     }
 
-    fn encoder_rows(&self, samples: usize, _: Effort) -> usize {
+    fn encoder_rows(&self, samples: usize, _: Attempt) -> usize {
         samples
     }
 
-    fn hints(&self, _: Option<&str>, _: &str) -> Result<Hints, Failure> {
-        Ok(Hints::default())
+    fn params(&self, _: Option<&str>, _: &str) -> Result<AsrParams, Failure> {
+        Ok(AsrParams::default())
     }
 }
 
 struct Slot {
     words: Vec<&'static str>,
     decoded: usize,
-    effort: Effort,
+    attempt: Attempt,
 }
 
 struct Recogniser {
@@ -181,10 +183,10 @@ impl AsrModel for Recogniser {
     fn admit(&mut self, audio: &PackedAudio, admissions: &[Admission]) -> Result<(), Failure> {
         self.log.step(Kind::Admit, admissions.len(), 0);
         (self.encoding, self.layers_left) = (Vec::new(), 2);
-        for (clip, &Admission { slot, effort, .. }) in audio.clips().zip(admissions) {
-            self.log.efforts.borrow_mut().push(effort);
+        for (clip, &Admission { slot, attempt, .. }) in audio.clips().zip(admissions) {
+            self.log.attempts.borrow_mut().push(attempt);
             self.slots.remove(&slot);
-            self.encoding.push((slot, Slot { words: words_in(clip), decoded: 0, effort }));
+            self.encoding.push((slot, Slot { words: words_in(clip), decoded: 0, attempt }));
         }
         Ok(())
     }
@@ -200,14 +202,14 @@ impl AsrModel for Recogniser {
     fn decode(&mut self, slots: &[usize]) -> Result<Vec<Decoded>, Failure> {
         self.log.step(Kind::Decode, slots.len(), 0);
         let decode = |slot| {
-            let Slot { words, decoded, effort } = self.slots.get_mut(slot).expect("an encoded slot");
+            let Slot { words, decoded, attempt } = self.slots.get_mut(slot).expect("an encoded slot");
             *decoded += 1;
             Some(match words.get(*decoded - 1).copied() {
                 Some("crash") => panic!("the recogniser was told to crash"),
                 Some("mute") => return None,
                 Some("nan") => Decoded::Failed(Failure::not_numbers()),
-                Some("babble") => Decoded::Retry,
-                Some("mumble") if *effort == Effort::Quick => Decoded::Retry,
+                Some("babble") => Decoded::NeedsRetry,
+                Some("mumble") if *attempt == Attempt::First => Decoded::NeedsRetry,
                 Some(_) => Decoded::Continuing,
                 None => Decoded::Finished(Transcript {
                     text: format!(" {}", words.join(" ")),
@@ -277,11 +279,7 @@ impl ThinkerProcessor for Processor {
         super::simulated_guide::matcher(&self.vocabulary, messages, tools)
     }
 
-    fn fixed_length(&self) -> Option<usize> {
-        (self.limits.context == FIXED_LENGTH_CONTEXT).then_some(3)
-    }
-
-    fn ends_reply(&self, token: u32) -> bool {
+    fn is_eos(&self, token: u32) -> bool {
         self.vocabulary.word(token) == END
     }
 
@@ -331,14 +329,14 @@ struct Writer {
 }
 
 impl Writer {
-    fn cell(&mut self, run: &Run, position: usize) -> &mut u32 {
+    fn cell(&mut self, run: &ScheduledSequence, position: usize) -> &mut u32 {
         let page_tokens = self.cache[0].len();
         &mut self.cache[run.pages[position / page_tokens] as usize - 1][position % page_tokens]
     }
 }
 
 impl ThinkerModel for Writer {
-    fn step(&mut self, runs: &[Run]) -> Result<Vec<Option<u32>>, Failure> {
+    fn step(&mut self, runs: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure> {
         self.log.step(Kind::Think, runs.len(), runs.iter().map(|run| run.tokens.len()).sum());
         // All rows write before any reads, as in a real layer, so two rows on one page spoil each other.
         for run in runs {
@@ -347,7 +345,7 @@ impl ThinkerModel for Writer {
                 *self.cell(run, position) = row.map_or(token, |word| self.vocabulary.token(&word));
             }
         }
-        let choose = |run: &Run| {
+        let choose = |run: &ScheduledSequence| {
             let choice = run.choice.as_ref()?;
             let tokens: Vec<_> =
                 (0..run.start + run.tokens.len()).map(|position| *self.cell(run, position)).collect();
@@ -370,11 +368,16 @@ impl ThinkerModel for Writer {
         Ok(chosen.into_iter().map(|token| Some(token).filter(is_a_number)).collect())
     }
 
-    fn cue(&mut self, prompt: &[u32], _: &[Placed], pages: &[u32]) -> Result<Option<TalkerPrefill>, Failure> {
+    fn talker_prefill(
+        &mut self,
+        prompt: &[u32],
+        _: &[PlacedItem],
+        pages: &[u32],
+    ) -> Result<Option<TalkerPrefill>, Failure> {
         let cached = pages.iter().flat_map(|&page| &self.cache[page as usize - 1]).take(prompt.len());
         let words: Vec<_> = cached.map(|&token| self.vocabulary.word(token)).collect();
         assert!(!words.iter().any(|word| word == "miscue"), "the cue was told to crash");
-        Ok(Some(TalkerPrefill { keys: words.iter().map(hash).collect(), notes: Arc::new(()) }))
+        Ok(Some(TalkerPrefill { keys: words.iter().map(hash).collect(), payload: Payload::new(()) }))
     }
 }
 
@@ -402,7 +405,7 @@ impl PhraseProcessor for Processor {
         let frames = if spoken.contains("endless") { usize::MAX } else { frames };
         let notes =
             (!spoken.contains("unspeakable")).then(|| hash((spoken, (!voice.greedy).then_some(seed))));
-        Ok(PreparedPhrase { frames, notes: Arc::new(notes) })
+        Ok(PreparedPhrase { frames, payload: Payload::new(notes) })
     }
 }
 
@@ -431,9 +434,8 @@ struct Voice(Rc<Log>);
 impl PhraseModel for Voice {
     fn render(&mut self, chunks: &[Chunk]) -> Result<Vec<Vec<f32>>, Failure> {
         self.0.step(Kind::Render, chunks.len(), 0);
-        let render = |Chunk { score, frames }: &Chunk| {
-            let notes =
-                score.notes.downcast_ref::<Option<u64>>().unwrap().expect("the talker was told to crash");
+        let render = |Chunk { phrase, frames }: &Chunk| {
+            let notes = phrase.payload.get::<Option<u64>>().unwrap().expect("the talker was told to crash");
             let frame = |frame| [(hash((notes, frame)) % 1000) as f32 / 1000.0; FRAME_SAMPLES];
             frames.clone().map(frame).collect::<Vec<_>>().into_flattened()
         };

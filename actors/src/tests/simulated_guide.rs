@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use super::simulated::{END, PHRASE_WORDS, Vocabulary};
 use crate::Failure;
 use crate::thinker::{
-    Allowed, FinishReason, GrammarMatcher, Message, Part, ReplyDelta, ToolCallDelta, ToolChoice, Tools,
+    FinishReason, GrammarMatcher, Message, Part, ReplyDelta, TokenBitmask, ToolCallDelta, ToolChoice, Tools,
 };
 
 pub const ARGUMENTS: &str = "{}";
@@ -41,34 +41,35 @@ pub fn matcher(
             tools.offered.iter().map(|tool| &tool.name).filter(|name| is_named(name)).cloned().collect(),
         ),
     };
-    if tools.one_call {
+    if tools.single_tool_call {
         calls.truncate(1);
     }
     Ok(Some(Box::new(Script { vocabulary: vocabulary.clone(), words_before_calls, calls })))
 }
 
 impl GrammarMatcher for Script {
-    fn allowed(&mut self, _room: usize) -> Result<Option<Allowed>, Failure> {
+    fn allowed(&mut self, _room: usize) -> Result<Option<TokenBitmask>, Failure> {
         Ok((self.words_before_calls == 0 && !self.calls.is_empty()).then(|| {
             let token = self.vocabulary.token(ARGUMENTS);
             (0..=token / 32).map(|word| u32::from(word == token / 32) << (token % 32)).collect()
         }))
     }
 
-    fn take(&mut self, token: u32, room: usize) -> Result<ReplyDelta, Failure> {
+    fn accept_token(&mut self, token: u32, room: usize) -> Result<ReplyDelta, Failure> {
         let (word, mut progress) = (self.vocabulary.word(token), ReplyDelta::default());
         assert_ne!(word, "<garbled>", "the guide was told to crash");
         if self.words_before_calls == 0
             && let Some(name) = self.calls.pop_front()
         {
-            progress.calls =
+            progress.tool_calls =
                 vec![ToolCallDelta::Opened { name }, ToolCallDelta::Arguments(word), ToolCallDelta::Closed];
-            progress.ending = (self.calls.is_empty() || room == 0).then_some(FinishReason::Stop);
+            progress.finish_reason = (self.calls.is_empty() || room == 0).then_some(FinishReason::Stop);
         } else if word == END {
-            progress.ending = Some(FinishReason::Stop);
+            progress.finish_reason = Some(FinishReason::Stop);
         } else {
             self.words_before_calls = self.words_before_calls.saturating_sub(1);
-            (progress.text, progress.ending) = (word + " ", (room == 0).then_some(FinishReason::Length));
+            (progress.text, progress.finish_reason) =
+                (word + " ", (room == 0).then_some(FinishReason::Length));
         }
         Ok(progress)
     }

@@ -12,11 +12,13 @@ use crate::encoder::{
     Embedding, EncoderLimits, EncoderModel, EncoderProcessor, MultimodalItem, Raw, fingerprint,
 };
 use crate::talker::{
-    CodecLimits, CodecModel, CodecProcessor, Prefill, Spoken, Stride, TalkerPrefill, Text, TextFilter, Voice,
-    VoiceSettings,
+    CodecLimits, CodecModel, CodecProcessor, DecodeChunk, DecodedAudio, PrefillChunk, TalkerPrefill,
+    TextFilter, TextInput, Voice, VoiceSettings,
 };
-use crate::thinker::Placed;
-use crate::{Failure, Models, Processors, SPEECH_RATE};
+use crate::thinker::PlacedItem;
+use crate::{
+    EncoderPlacement, Failure, Models, Payload, Processors, SPEECH_RATE, TalkerModel, TalkerProcessor,
+};
 
 pub const STEP_ROWS: usize = 40;
 pub const WINDOW_ROWS: usize = 13;
@@ -41,11 +43,10 @@ pub fn add(
     let processor = Arc::new(Processor { limits, vocabulary: vocabulary.clone() });
     let slots = vec![Slot::default(); limits.slots];
     models.encoder = Some(Box::new(Encoder(Rc::clone(log), limits.max_batch)));
-    models.codec =
-        Some(Box::new(Codec { limits, vocabulary: vocabulary.clone(), log: Rc::clone(log), slots }));
-    processors.encoder = Some(processor.clone());
-    processors.codec = Some(processor);
-    processors.talker = None;
+    let codec = Codec { limits, vocabulary: vocabulary.clone(), log: Rc::clone(log), slots };
+    models.talker = Some(TalkerModel::Codec(Box::new(codec)));
+    processors.encoder = Some(EncoderPlacement::Local(processor.clone()));
+    processors.talker = Some(TalkerProcessor::Codec(processor));
 }
 
 struct Processor {
@@ -58,7 +59,7 @@ impl EncoderProcessor for Processor {
         EncoderLimits { max_batch: self.limits.max_batch, step_rows: STEP_ROWS, row_bytes: 4 }
     }
 
-    fn cut(&self, raw: &Raw) -> Result<Vec<MultimodalItem>, Failure> {
+    fn preprocess(&self, raw: &Raw) -> Result<Vec<MultimodalItem>, Failure> {
         let window = |samples: &[f32]| {
             let bits: Vec<_> = samples.iter().map(|sample| sample.to_bits()).collect();
             let place = |word| LEXICON.iter().position(|known| *known == word).unwrap() as f32;
@@ -85,24 +86,24 @@ impl EncoderProcessor for Processor {
 struct Encoder(Rc<Log>, usize);
 
 impl EncoderModel for Encoder {
-    fn encode(&mut self, pieces: &[&MultimodalItem]) -> Result<Vec<Embedding>, Failure> {
-        let rows = pieces.iter().map(|piece| piece.rows).sum();
-        assert!(pieces.len() == 1 || (pieces.len() <= self.1 && rows <= STEP_ROWS));
-        self.0.step(Kind::Encode, pieces.len(), rows);
-        let encode = |piece: &&MultimodalItem| {
-            let values = piece.input.downcast_ref::<Vec<f32>>().unwrap().clone();
+    fn encode(&mut self, items: &[&MultimodalItem]) -> Result<Vec<Embedding>, Failure> {
+        let rows = items.iter().map(|item| item.rows).sum();
+        assert!(items.len() == 1 || (items.len() <= self.1 && rows <= STEP_ROWS));
+        self.0.step(Kind::Encode, items.len(), rows);
+        let encode = |item: &&MultimodalItem| {
+            let values = item.payload.get::<Vec<f32>>().unwrap().clone();
             assert!(!values.contains(&(FIRST_PIXEL + f32::from(POISON))), "the encoder was told to crash");
             Embedding { values, deepstack: Vec::new() }
         };
-        Ok(pieces.iter().map(encode).collect())
+        Ok(items.iter().map(encode).collect())
     }
 }
 
 /// What the thinker reads in the row at `position`.
-pub fn word_at(media: &[Placed], position: usize) -> String {
-    let Placed { start, piece } = media.iter().rfind(|placed| placed.start <= position).expect("a piece");
-    assert!(position < start + piece.rows);
-    match piece.embedding().expect("an encoded piece").values.get(position - start) {
+pub fn word_at(media: &[PlacedItem], position: usize) -> String {
+    let PlacedItem { start, item } = media.iter().rfind(|placed| placed.start <= position).expect("a piece");
+    assert!(position < start + item.rows);
+    match item.embedding().expect("an encoded piece").values.get(position - start) {
         Some(&pixel) if pixel >= FIRST_PIXEL => format!("p{}", pixel - FIRST_PIXEL),
         Some(&word) => LEXICON[word as usize].into(),
         None => BLANK_ROW.into(),
@@ -112,7 +113,7 @@ pub fn word_at(media: &[Placed], position: usize) -> String {
 struct NoMarkup;
 
 impl TextFilter for NoMarkup {
-    fn sift(&mut self, written: Option<char>) -> String {
+    fn push(&mut self, written: Option<char>) -> String {
         written.into_iter().collect()
     }
 }
@@ -136,12 +137,12 @@ impl CodecProcessor for Processor {
         Ok(text.split_whitespace().map(|word| self.vocabulary.token(word)).collect())
     }
 
-    fn open(&self, cue: Option<&TalkerPrefill>, voice: &VoiceSettings) -> Result<TalkerPrefill, Failure> {
+    fn open(&self, prefill: Option<&TalkerPrefill>, voice: &VoiceSettings) -> Result<TalkerPrefill, Failure> {
         if voice.speed != 1.0 {
             return Err(Failure::Invalid("one speed only".into()));
         }
-        let keys = cue.iter().flat_map(|cue| &cue.keys).copied().chain([1, 2]).collect();
-        Ok(TalkerPrefill { keys, notes: Arc::new(()) })
+        let keys = prefill.iter().flat_map(|prefill| &prefill.keys).copied().chain([1, 2]).collect();
+        Ok(TalkerPrefill { keys, payload: Payload::new(()) })
     }
 
     fn longest_passage(&self) -> Duration {
@@ -168,16 +169,19 @@ struct Codec {
 }
 
 impl Codec {
-    fn stride(&mut self, Stride { slot, cue, first_frame, text, temperature, seed }: &Stride) -> Spoken {
+    fn stride(
+        &mut self,
+        DecodeChunk { slot, prefill, first_frame, text, temperature, seed }: &DecodeChunk,
+    ) -> DecodedAudio {
         let (slot, mut streams) = (&mut self.slots[*slot], self.log.dictated.borrow_mut());
         if *first_frame == 0 {
-            slot.rows.truncate(cue.keys.len());
+            slot.rows.truncate(prefill.keys.len());
             slot.stream = streams.len();
             streams.push(Vec::new());
         }
         let fed = &mut streams[slot.stream];
-        assert_eq!((&slot.rows, fed.len()), (&cue.keys, *first_frame));
-        let mut spoken = Spoken { samples: Vec::new(), frames: 0, ended: false, failed: false };
+        assert_eq!((&slot.rows, fed.len()), (&prefill.keys, *first_frame));
+        let mut spoken = DecodedAudio { samples: Vec::new(), frames: 0, ended: false, failed: false };
         for text in text {
             let (words, frame) = (fed.iter().position(|word| word == "<End>"), fed.len());
             spoken.ended = words.is_some_and(|words| frame >= FRAMES_PER_WORD * words) && fed[0] != "endless";
@@ -186,7 +190,7 @@ impl Codec {
             if spoken.ended {
                 break;
             }
-            fed.push(if let Text::Token(token) = text {
+            fed.push(if let TextInput::Token(token) = text {
                 self.vocabulary.word(*token)
             } else {
                 format!("<{text:?}>")
@@ -209,22 +213,22 @@ impl Codec {
 }
 
 impl CodecModel for Codec {
-    fn prefill(&mut self, prefills: &[Prefill]) -> Result<(), Failure> {
+    fn prefill(&mut self, prefills: &[PrefillChunk]) -> Result<(), Failure> {
         let rows = prefills.iter().map(|prefill| prefill.rows.len()).sum();
         assert!(prefills.len() <= self.limits.max_batch && rows <= self.limits.prefill_chunk);
         self.log.step(Kind::Prefill, prefills.len(), rows);
-        for Prefill { slot, cue, rows } in prefills {
-            self.slots[*slot].rows.splice(rows.start.., cue.keys[rows.clone()].iter().copied());
+        for PrefillChunk { slot, prefill, rows } in prefills {
+            self.slots[*slot].rows.splice(rows.start.., prefill.keys[rows.clone()].iter().copied());
         }
         Ok(())
     }
 
-    fn speak(&mut self, strides: &[Stride]) -> Result<Vec<Spoken>, Failure> {
+    fn decode(&mut self, strides: &[DecodeChunk]) -> Result<Vec<DecodedAudio>, Failure> {
         let frames: Vec<_> = strides.iter().map(|stride| stride.text.len()).collect();
         assert!(
             frames.len() <= self.limits.max_batch && frames.iter().sum::<usize>() <= self.limits.step_frames
         );
-        assert!(frames.iter().all(|frames| (1..=self.limits.stride_frames).contains(frames)));
+        assert!(frames.iter().all(|frames| (1..=self.limits.chunk_frames).contains(frames)));
         self.log.step(Kind::Speak, frames.len(), frames.iter().sum());
         self.log.strides.borrow_mut().push(frames);
         Ok(strides.iter().map(|stride| self.stride(stride)).collect())

@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex, mpsc};
 use super::harness::{LIMITS, Server, answer, ms, request, simulate, together};
 use super::simulated::{Kind, PHRASE_WORDS};
 use crate::thinker::{
-    Allowed, Detokenizer, GrammarMatcher, Message, Overflow, ReplyDelta, Role, Think, ThinkerLimits,
-    ThinkerProcessor, Tool, ToolCall, ToolChoice, ToolResult, Tools,
+    Detokenizer, GrammarMatcher, Message, Overflow, ReplyDelta, Role, Think, ThinkerLimits, ThinkerProcessor,
+    TokenBitmask, Tool, ToolCall, ToolChoice, ToolResult, Tools,
 };
-use crate::{Failure, Priority};
+use crate::{Failure, Priority, ThinkerPlacement};
 
 fn tool(name: &str, parameters: &str) -> Tool {
     Tool { name: name.into(), description: String::new(), parameters: parameters.into() }
@@ -16,7 +16,7 @@ fn tool(name: &str, parameters: &str) -> Tool {
 
 fn with_tools(question: &str, choice: ToolChoice) -> Think {
     let offered = [tool("weather", "{}"), tool("clock", "{}")].into();
-    Think { tools: Tools { offered, choice, one_call: false }, ..request(question) }
+    Think { tools: Tools { offered, choice, single_tool_call: false }, ..request(question) }
 }
 
 /// A call as the harness writes it.
@@ -111,8 +111,8 @@ impl ThinkerProcessor for Stuck {
         Ok((!tools.offered.is_empty()).then(|| Box::new(self.clone()) as _))
     }
 
-    fn ends_reply(&self, token: u32) -> bool {
-        self.0.ends_reply(token)
+    fn is_eos(&self, token: u32) -> bool {
+        self.0.is_eos(token)
     }
 
     fn detokenizer(&self) -> Box<dyn Detokenizer> {
@@ -121,11 +121,11 @@ impl ThinkerProcessor for Stuck {
 }
 
 impl GrammarMatcher for Stuck {
-    fn allowed(&mut self, _room: usize) -> Result<Option<Allowed>, Failure> {
+    fn allowed(&mut self, _room: usize) -> Result<Option<TokenBitmask>, Failure> {
         Ok(None)
     }
 
-    fn take(&mut self, _token: u32, _room: usize) -> Result<ReplyDelta, Failure> {
+    fn accept_token(&mut self, _token: u32, _room: usize) -> Result<ReplyDelta, Failure> {
         self.1.lock().unwrap().recv().ok();
         Err(Failure::Invalid("released".into()))
     }
@@ -136,8 +136,9 @@ fn a_slow_guide_holds_up_nobody_else() {
     simulate(async {
         let (release, released) = mpsc::channel();
         let server = Server::start_with(LIMITS, |processors| {
-            let stuck = Stuck(processors.thinker.take().unwrap(), Arc::new(Mutex::new(released)));
-            processors.thinker = Some(Arc::new(stuck));
+            let stuck =
+                Stuck(Arc::clone(processors.local_thinker().unwrap()), Arc::new(Mutex::new(released)));
+            processors.thinker = Some(ThinkerPlacement::Local(Arc::new(stuck)));
         });
         let slow = server.think(with_tools("hello", ToolChoice::Auto), Priority::Live);
         // Work on the host keeps the virtual clock from moving by itself.
@@ -164,9 +165,9 @@ fn a_full_context_drops_calls_and_results_in_pairs() {
             let call =
                 |id: &str| ToolCall { id: id.into(), name: "clock".into(), arguments: format!("{id}{turn}") };
             let result = |id: &str| ToolResult { call_id: id.into(), output: format!("{id}{turn}") };
-            messages.extend([Message::call(call("a")), Message::call(call("b"))]);
+            messages.extend([Message::tool_call(call("a")), Message::tool_call(call("b"))]);
             messages.extend((turn % 3 == 0).then(|| Message::text(Role::User, "are you still there")));
-            messages.extend([Message::result(result("b")), Message::result(result("a"))]);
+            messages.extend([Message::tool_result(result("b")), Message::tool_result(result("a"))]);
 
             let think =
                 Think { messages: messages.clone(), overflow: Overflow::DropOldest, ..Think::default() };

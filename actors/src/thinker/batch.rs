@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::cache::PageCache;
 use super::sequence::{PacingState, Sequence};
-use super::{Run, ThinkerLimits, Usage};
+use super::{ScheduledSequence, ThinkerLimits, Usage};
 use crate::TurnId;
 use crate::device::Batch;
 use crate::metrics::Metrics;
@@ -16,7 +16,7 @@ use crate::schedule::Urgency;
 #[derive(Default)]
 pub struct Plan {
     pub turns: Vec<TurnId>,
-    pub runs: Vec<Run>,
+    pub runs: Vec<ScheduledSequence>,
     /// For each run, its whole prompt if the model is to be asked for a cue.
     pub cued: Vec<Option<Vec<u32>>>,
 }

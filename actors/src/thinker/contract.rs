@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{FinishReason, Message, Think, ToolCallDelta, Tools, Usage};
 use crate::encoder::MultimodalItem;
 use crate::talker::TalkerPrefill;
-use crate::{Awaited, Failure};
+use crate::{Failure, RemoteFuture};
 
 /// Stands in a prompt for each row of sound or picture.
 pub const MEDIA_ROW: u32 = 1 << 31;
@@ -29,13 +29,8 @@ pub trait ThinkerProcessor: Send + Sync {
         tools: &Tools,
         schema: Option<&str>,
     ) -> Result<Option<Box<dyn GrammarMatcher>>, Failure>;
-    fn ends_reply(&self, token: u32) -> bool;
+    fn is_eos(&self, token: u32) -> bool;
     fn detokenizer(&self) -> Box<dyn Detokenizer>;
-
-    /// For a model that cannot end a reply itself: where one stops, if its request sets no limit.
-    fn fixed_length(&self) -> Option<usize> {
-        None
-    }
 }
 
 /// Turns one reply's tokens into text as they come.
@@ -48,34 +43,34 @@ pub trait Detokenizer {
 /// pool. `room` is how many more tokens the reply may have.
 pub trait GrammarMatcher: Send {
     /// The choices for the next token, of which there is at least one, unless any will do.
-    fn allowed(&mut self, room: usize) -> Result<Option<Allowed>, Failure>;
+    fn allowed(&mut self, room: usize) -> Result<Option<TokenBitmask>, Failure>;
     /// Takes the chosen token. With no room after it, the reply must end.
-    fn take(&mut self, token: u32, room: usize) -> Result<ReplyDelta, Failure>;
+    fn accept_token(&mut self, token: u32, room: usize) -> Result<ReplyDelta, Failure>;
 }
 
 /// One bit for each token of the vocabulary, from the lowest bit of the first word.
-pub type Allowed = Arc<[u32]>;
+pub type TokenBitmask = Arc<[u32]>;
 
 /// What one token adds to a reply, in this order.
 #[derive(Debug, Default)]
 pub struct ReplyDelta {
     pub text: String,
-    pub calls: Vec<ToolCallDelta>,
-    pub ending: Option<FinishReason>,
+    pub tool_calls: Vec<ToolCallDelta>,
+    pub finish_reason: Option<FinishReason>,
 }
 
 /// The model's device half. A run's result must not depend on its batch mates.
 pub trait ThinkerModel {
     /// Caches every run's tokens. Returns the next token of each run that has a choice, in order. A run
     /// whose logits are not numbers has none, and fails alone.
-    fn step(&mut self, runs: &[Run]) -> Result<Vec<Option<u32>>, Failure>;
+    fn step(&mut self, runs: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure>;
 
     /// What this model's own talker is to read before it speaks the reply. It is asked straight after the step
     /// that puts the last of a spoken `prompt` in `pages`.
-    fn cue(
+    fn talker_prefill(
         &mut self,
         _prompt: &[u32],
-        _media: &[Placed],
+        _media: &[PlacedItem],
         _pages: &[u32],
     ) -> Result<Option<TalkerPrefill>, Failure> {
         Ok(None)
@@ -89,13 +84,13 @@ pub trait RemoteThinker: Send + Sync {
     /// Whether to ask during a pause, for a reply that is thrown away if the caller goes on.
     fn speculates(&self) -> bool;
     /// Done once the server has accepted the request.
-    fn ask<'a>(&'a self, request: &'a Think) -> Awaited<'a, Box<dyn RemoteReply>>;
+    fn start_reply<'a>(&'a self, request: &'a Think) -> RemoteFuture<'a, Box<dyn RemoteReply>>;
 }
 
 /// Dropping it stops the other server's work.
 pub trait RemoteReply {
     /// No text comes after a call. Not to be called after an ending or an error.
-    fn next(&mut self) -> Awaited<'_, (ReplyDelta, Usage)>;
+    fn next(&mut self) -> RemoteFuture<'_, (ReplyDelta, Usage)>;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -107,6 +102,8 @@ pub struct ThinkerLimits {
     pub page_tokens: usize,
     /// The cache's pages are numbered from 1 to this, and hold at least one whole context.
     pub pages: u32,
+    /// For a request that sets no limit. A reply that reaches it counts as complete, not as cut off.
+    pub default_max_tokens: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -138,31 +135,31 @@ impl Default for Sampling {
 }
 
 /// One sequence's part of a step.
-pub struct Run {
+pub struct ScheduledSequence {
     pub tokens: Vec<u32>,
     /// How many tokens before these are in `pages` already.
     pub start: usize,
     pub pages: Vec<u32>,
     /// All those of the prompt, in order. Any that overlaps `tokens` is encoded.
-    pub media: Arc<[Placed]>,
+    pub media: Arc<[PlacedItem]>,
     /// Absent while more of the prompt is to come.
-    pub choice: Option<Choice>,
+    pub choice: Option<SamplingInput>,
 }
 
 /// A piece, and the position in the prompt of its first row.
 #[derive(Clone)]
-pub struct Placed {
+pub struct PlacedItem {
     pub start: usize,
-    pub piece: Arc<MultimodalItem>,
+    pub item: Arc<MultimodalItem>,
 }
 
-pub struct Choice {
+pub struct SamplingInput {
     pub sampling: Sampling,
     /// The random number, in `[0, 1)`.
     pub uniform: f32,
     /// The tokens to penalise, each with what to add to its logit.
     pub penalties: Vec<(u32, f32)>,
-    pub allowed: Option<Allowed>,
+    pub allowed: Option<TokenBitmask>,
 }
 
 /// How many of a reply's latest tokens its penalties look at.

@@ -48,11 +48,11 @@ impl Message {
         Self { role, parts: vec![Part::Text(text.into())] }
     }
 
-    pub fn call(call: ToolCall) -> Self {
+    pub fn tool_call(call: ToolCall) -> Self {
         Self { role: Role::Assistant, parts: vec![Part::ToolCall(call)] }
     }
 
-    pub fn result(result: ToolResult) -> Self {
+    pub fn tool_result(result: ToolResult) -> Self {
         Self { role: Role::User, parts: vec![Part::ToolResult(result)] }
     }
 
@@ -60,11 +60,11 @@ impl Message {
         self.parts.iter().filter_map(|part| if let Part::Media(media) = part { Some(media) } else { None })
     }
 
-    pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
+    pub fn tool_calls(&self) -> impl Iterator<Item = &ToolCall> {
         self.parts.iter().filter_map(|part| if let Part::ToolCall(call) = part { Some(call) } else { None })
     }
 
-    pub fn results(&self) -> impl Iterator<Item = &ToolResult> {
+    pub fn tool_results(&self) -> impl Iterator<Item = &ToolResult> {
         self.parts
             .iter()
             .filter_map(|part| if let Part::ToolResult(result) = part { Some(result) } else { None })
@@ -84,7 +84,7 @@ pub struct Tools {
     pub offered: Arc<[Tool]>,
     pub choice: ToolChoice,
     /// Whether the reply ends after its first call.
-    pub one_call: bool,
+    pub single_tool_call: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -28,8 +28,9 @@ use self::batch::{Batcher, Plan};
 pub use self::cache::Conversation;
 pub(crate) use self::cache::common_prefix;
 pub use self::contract::{
-    Allowed, Choice, Detokenizer, GrammarMatcher, MEDIA_ROW, PENALTY_WINDOW, Placed, RemoteReply,
-    RemoteThinker, ReplyDelta, Run, Sampling, ThinkerLimits, ThinkerModel, ThinkerProcessor, is_media_row,
+    Detokenizer, GrammarMatcher, MEDIA_ROW, PENALTY_WINDOW, PlacedItem, RemoteReply, RemoteThinker,
+    ReplyDelta, Sampling, SamplingInput, ScheduledSequence, ThinkerLimits, ThinkerModel, ThinkerProcessor,
+    TokenBitmask, is_media_row,
 };
 pub use self::message::{Message, Part, Role, Tool, ToolCall, ToolChoice, ToolResult, Tools};
 use self::prompt::{Draft, Prompt};
@@ -62,7 +63,7 @@ pub struct Think {
     pub max_tokens: Option<usize>,
     pub stop: Vec<String>,
     /// Write on past the model's own end, for benchmarks. A guided reply never does.
-    pub ignore_end: bool,
+    pub ignore_eos: bool,
     pub overflow: Overflow,
     pub conversation: Option<Conversation>,
     /// Whether the text goes to a talker under the same turn id.
@@ -90,12 +91,12 @@ pub enum ThinkerEvent {
     },
     /// For the reply's talker, if it is the model's own.
     FeedItem(FeedItem),
-    Call {
-        piece: ToolCallDelta,
+    ToolCall {
+        delta: ToolCallDelta,
         usage: Usage,
     },
     Ended {
-        ending: FinishReason,
+        finish_reason: FinishReason,
         usage: Usage,
     },
     Failed(Failure),
@@ -209,16 +210,15 @@ impl Thinker {
 
     /// Sends a prompt's pieces to the Encoder, unless they are all encoded.
     fn encode(&mut self, turn: TurnId, prompt: Prompt, context: &mut Context<Self>) {
-        let pieces = prompt.media.iter().map(|placed| &placed.piece);
-        let pieces: Vec<_> = pieces.filter(|piece| piece.embedding().is_none()).cloned().collect();
+        let items = prompt.media.iter().map(|placed| &placed.item);
+        let items: Vec<_> = items.filter(|item| item.embedding().is_none()).cloned().collect();
         match (self.arrivals.get_mut(&turn), &self.encoder) {
-            (Some(arrival), Some((_, encoder))) if !pieces.is_empty() => {
+            (Some(arrival), Some((_, encoder))) if !items.is_empty() => {
                 let thinker = context.address();
                 let sink = OutputSink::new(turn, move |Delivery { turn, event, .. }| {
                     thinker.do_send(Encoded(turn, event))
                 });
-                arrival.encoding =
-                    Some((prompt, submit(encoder, pieces, arrival.submitted.scheduling, sink)));
+                arrival.encoding = Some((prompt, submit(encoder, items, arrival.submitted.scheduling, sink)));
             }
             _ => self.admit(turn, Ok(prompt), context),
         }
@@ -238,9 +238,10 @@ impl Thinker {
             Some(guided) => Reader::Guided(Some(guided)),
             None => Reader::Plain(self.processor.detokenizer()),
         };
-        let has_fixed_length = request.max_tokens.is_none() && self.processor.fixed_length() == Some(room);
+        let has_default_limit =
+            request.max_tokens.is_none() && self.processor.limits().default_max_tokens == Some(room);
         let mut sequence = Sequence::new(request, scheduling, sink, chain, backpressure, reader, room);
-        (sequence.media, sequence.has_fixed_length) = (media.into(), has_fixed_length);
+        (sequence.media, sequence.has_default_limit) = (media.into(), has_default_limit);
         self.batcher.sequences.insert(turn, sequence);
         self.replan(context);
     }
@@ -300,8 +301,10 @@ fn step(models: &mut Models, plan: &Plan) -> Result<Outputs, Failure> {
     let model = models.thinker.as_mut().ok_or(Failure::NoStage("language model"))?;
     let tokens =
         one_each(model.step(&plan.runs)?, plan.runs.iter().filter(|run| run.choice.is_some()).count())?;
-    let cue = |(run, prompt): (&Run, &Option<Vec<u32>>)| {
-        prompt.as_ref().map_or(Ok(None), |prompt| contain(|| model.cue(prompt, &run.media, &run.pages)))
+    let cue = |(run, prompt): (&ScheduledSequence, &Option<Vec<u32>>)| {
+        prompt
+            .as_ref()
+            .map_or(Ok(None), |prompt| contain(|| model.talker_prefill(prompt, &run.media, &run.pages)))
     };
     Ok(Outputs { tokens, cues: plan.runs.iter().zip(&plan.cued).map(cue).collect() })
 }

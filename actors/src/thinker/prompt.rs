@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::cache::common_prefix;
 use super::sequence::Guided;
 use super::{
-    MEDIA_ROW, Message, Overflow, Part, Placed, Role, Think, ThinkerProcessor, Tool, ToolChoice, Tools,
+    MEDIA_ROW, Message, Overflow, Part, PlacedItem, Role, Think, ThinkerProcessor, Tool, ToolChoice, Tools,
     is_media_row,
 };
 use crate::Failure;
@@ -19,7 +19,7 @@ pub const USUAL_BYTES_PER_TOKEN: usize = 4;
 
 pub struct Prompt {
     pub tokens: Vec<u32>,
-    pub media: Vec<Placed>,
+    pub media: Vec<PlacedItem>,
     /// How many tokens depend on the instructions and the tools alone.
     pub instructions: usize,
     /// How many messages after the instructions were left out.
@@ -45,7 +45,11 @@ impl Draft {
             tools: std::mem::take(&mut request.tools),
             schema: request.schema.take(),
             overflow: request.overflow,
-            max_tokens: request.max_tokens.or(processor.fixed_length()).unwrap_or(usize::MAX).max(1),
+            max_tokens: request
+                .max_tokens
+                .or(processor.limits().default_max_tokens)
+                .unwrap_or(usize::MAX)
+                .max(1),
         }
     }
 
@@ -113,7 +117,7 @@ fn cut_media(
 ) -> Result<bool, Failure> {
     let mut rows = 0;
     for media in messages.iter().flat_map(Message::media).rev() {
-        media.cut(encoder.ok_or(NO_ENCODER)?)?;
+        media.preprocess(encoder.ok_or(NO_ENCODER)?)?;
         rows += media.rows();
         if rows > context {
             return Ok(false);
@@ -123,17 +127,17 @@ fn cut_media(
 }
 
 /// Finds each piece's rows in `tokens`, and gives them keys by which the cache tells contents apart.
-fn place_media(messages: &[Message], tokens: &mut [u32]) -> Result<Vec<Placed>, Failure> {
+fn place_media(messages: &[Message], tokens: &mut [u32]) -> Result<Vec<PlacedItem>, Failure> {
     let misplaced = || Failure::Internal("the chat template has no place for the audio and images".into());
     let (mut placed, mut next) = (Vec::new(), 0);
-    for piece in messages.iter().flat_map(Message::media).flat_map(|media| media.pieces()) {
+    for item in messages.iter().flat_map(Message::media).flat_map(|media| media.items()) {
         let start = next + tokens[next..].iter().take_while(|&&token| !is_media_row(token)).count();
-        next = start + piece.rows;
+        next = start + item.rows;
         let rows = tokens.get_mut(start..next).filter(|rows| rows.iter().copied().all(is_media_row));
         for (row, token) in rows.ok_or_else(misplaced)?.iter_mut().enumerate() {
-            *token = MEDIA_ROW | fingerprint((piece.fingerprint, row)) as u32;
+            *token = MEDIA_ROW | fingerprint((item.fingerprint, row)) as u32;
         }
-        placed.push(Placed { start, piece: Arc::clone(piece) });
+        placed.push(PlacedItem { start, item: Arc::clone(item) });
     }
     if tokens[next..].iter().copied().any(is_media_row) { Err(misplaced()) } else { Ok(placed) }
 }
@@ -176,8 +180,8 @@ pub fn older_half(history: &[Message]) -> Option<usize> {
     // Ids can repeat, so a call's result is the first that follows it.
     let (mut unanswered, mut answered_at) = (HashMap::new(), vec![0; history.len()]);
     for (index, message) in history.iter().enumerate() {
-        unanswered.extend(message.calls().map(|call| (&call.id, index)));
-        for asked in message.results().filter_map(|result| unanswered.remove(&result.call_id)) {
+        unanswered.extend(message.tool_calls().map(|call| (&call.id, index)));
+        for asked in message.tool_results().filter_map(|result| unanswered.remove(&result.call_id)) {
             answered_at[asked] = index;
         }
     }

@@ -59,7 +59,7 @@ async fn ask(
         let droppable =
             older_half(&request.messages[pinned..]).filter(|_| request.overflow == Overflow::DropOldest);
         if droppable.is_none() || tool_bytes(&request.tools) + bytes(&request.messages) <= most_bytes {
-            match remote.ask(&request).await {
+            match remote.start_reply(&request).await {
                 Err(Failure::ContextFull { .. }) if droppable.is_some() => {}
                 reply => return Ok((reply?, given - request.messages.len())),
             }
@@ -81,18 +81,18 @@ async fn relay(
     let mut room = remote.context() * MOST_BYTES_PER_TOKEN;
     loop {
         while !backpressure.is_open() && credit_returned.changed().await.is_ok() {}
-        let (ReplyDelta { text, calls, ending }, usage) = reply.next().await?;
+        let (ReplyDelta { text, tool_calls, finish_reason }, usage) = reply.next().await?;
         room = room.saturating_sub(text.len());
         if !text.is_empty() {
             let permit = backpressure.spend(text.len());
             sink.send_with(ThinkerEvent::Text { text, usage }, permit);
         }
-        for piece in calls {
-            let permit = backpressure.spend(piece.size());
-            sink.send_with(ThinkerEvent::Call { piece, usage }, permit);
+        for delta in tool_calls {
+            let permit = backpressure.spend(delta.size());
+            sink.send_with(ThinkerEvent::ToolCall { delta, usage }, permit);
         }
-        if let Some(ending) = ending.or((room == 0).then_some(FinishReason::Length)) {
-            sink.send(ThinkerEvent::Ended { ending, usage });
+        if let Some(finish_reason) = finish_reason.or((room == 0).then_some(FinishReason::Length)) {
+            sink.send(ThinkerEvent::Ended { finish_reason, usage });
             return Ok(());
         }
     }

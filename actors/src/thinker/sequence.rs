@@ -11,8 +11,8 @@ use super::cache::BlockTable;
 use super::stop::StopFilter;
 use super::token_feed::{Sequel, TokenFeed};
 use super::{
-    Allowed, Choice, Demand, Detokenizer, FinishReason, GrammarMatcher, PENALTY_WINDOW, Placed, ReplyDelta,
-    Run, Sampling, Think, ThinkerEvent, ThinkerProcessor, Usage,
+    Demand, Detokenizer, FinishReason, GrammarMatcher, PENALTY_WINDOW, PlacedItem, ReplyDelta, Sampling,
+    SamplingInput, ScheduledSequence, Think, ThinkerEvent, ThinkerProcessor, TokenBitmask, Usage,
 };
 use crate::flow::Backpressure;
 use crate::schedule::{BULK_ROWS, SchedulingState, Urgency};
@@ -36,7 +36,7 @@ pub enum PacingState {
 /// A guide, with what it allows next.
 pub struct Guided {
     matcher: Box<dyn GrammarMatcher>,
-    allowed: Option<Allowed>,
+    allowed: Option<TokenBitmask>,
 }
 
 impl Guided {
@@ -55,8 +55,8 @@ pub struct Consultation {
 impl Consultation {
     pub fn hold(self) -> Result<(Guided, ReplyDelta), Failure> {
         let Self { mut matcher, token, room } = self;
-        let progress = matcher.take(token, room)?;
-        let allowed = if progress.ending.is_none() { matcher.allowed(room)? } else { None };
+        let progress = matcher.accept_token(token, room)?;
+        let allowed = if progress.finish_reason.is_none() { matcher.allowed(room)? } else { None };
         Ok((Guided { matcher, allowed }, progress))
     }
 }
@@ -81,16 +81,16 @@ pub struct Sequence {
     pub chain: BlockTable,
     /// The talker's last word on this turn, once it has something to say.
     pub demand: Option<Demand>,
-    pub media: Arc<[Placed]>,
-    /// Whether its length is the model's own, so that reaching it is no cut.
-    pub has_fixed_length: bool,
+    pub media: Arc<[PlacedItem]>,
+    /// Whether its limit is the model's default, so that reaching it completes the reply.
+    pub has_default_limit: bool,
     backpressure: Backpressure,
     spoken: bool,
     /// Present from the model's cue to the end of the text.
     token_feed: Option<TokenFeed>,
     sampling: Sampling,
     seed: u64,
-    ignore_end: bool,
+    ignore_eos: bool,
     prompt_tokens: usize,
     computed_prompt_tokens: usize,
     /// The length of the chain at which the reply is cut off.
@@ -116,13 +116,13 @@ impl Sequence {
             chain,
             demand: None,
             media: Arc::default(),
-            has_fixed_length: false,
+            has_default_limit: false,
             token_feed: None,
             backpressure,
             spoken: request.spoken,
             sampling: request.sampling,
             seed: request.sampling.seed.unwrap_or_else(|| RandomState::new().hash_one(())),
-            ignore_end: request.ignore_end,
+            ignore_eos: request.ignore_eos,
             prompt_tokens,
             computed_prompt_tokens: 0,
             longest: prompt_tokens + room,
@@ -168,7 +168,7 @@ impl Sequence {
     }
 
     /// The run for its next `count` tokens.
-    pub fn run(&self, count: usize) -> Run {
+    pub fn run(&self, count: usize) -> ScheduledSequence {
         let (start, Sampling { repetition_penalty, frequency_penalty, presence_penalty, .. }) =
             (self.chain.cached, self.sampling);
         let choice = (count == self.uncached()).then(|| {
@@ -183,9 +183,14 @@ impl Sequence {
                 Reader::Guided(Some(guided)) => guided.allowed.clone(),
                 _ => None,
             };
-            Choice { sampling: self.sampling, uniform, penalties: penalties.into_iter().collect(), allowed }
+            SamplingInput {
+                sampling: self.sampling,
+                uniform,
+                penalties: penalties.into_iter().collect(),
+                allowed,
+            }
         });
-        Run {
+        ScheduledSequence {
             tokens: self.chain.tokens[start..][..count].to_vec(),
             start,
             pages: self.chain.page_ids(),
@@ -195,7 +200,7 @@ impl Sequence {
     }
 
     /// The whole prompt, if it is to be spoken and `run` finishes it.
-    pub fn prompt_to_cue(&self, run: &Run) -> Option<Vec<u32>> {
+    pub fn prompt_to_cue(&self, run: &ScheduledSequence) -> Option<Vec<u32>> {
         (self.spoken && run.choice.is_some() && self.reply().is_empty()).then(|| self.chain.tokens.clone())
     }
 
@@ -209,7 +214,7 @@ impl Sequence {
     /// Takes in a finished run.
     pub fn advance(
         &mut self,
-        run: &Run,
+        run: &ScheduledSequence,
         chosen: Option<u32>,
         processor: &dyn ThinkerProcessor,
         now: Instant,
@@ -219,7 +224,7 @@ impl Sequence {
         self.computed_prompt_tokens += self.chain.cached.min(self.prompt_tokens).saturating_sub(run.start);
         let Some(token) = chosen else { return Next::Step };
         self.chain.tokens.push(token);
-        if let Some(token_feed) = self.token_feed.as_mut().filter(|_| !processor.ends_reply(token)) {
+        if let Some(token_feed) = self.token_feed.as_mut().filter(|_| !processor.is_eos(token)) {
             token_feed.wrote(token);
         }
 
@@ -229,8 +234,8 @@ impl Sequence {
                 let consult = |Guided { matcher, .. }| Next::Consult(Consultation { matcher, token, room });
                 return guided.take().map_or(Next::Step, consult);
             }
-            Reader::Plain(_) if processor.ends_reply(token) && !self.ignore_end => {
-                ReplyDelta { ending: Some(FinishReason::Stop), ..ReplyDelta::default() }
+            Reader::Plain(_) if processor.is_eos(token) && !self.ignore_eos => {
+                ReplyDelta { finish_reason: Some(FinishReason::Stop), ..ReplyDelta::default() }
             }
             Reader::Plain(detokenizer) => {
                 ReplyDelta { text: detokenizer.push(token), ..ReplyDelta::default() }
@@ -245,20 +250,20 @@ impl Sequence {
         self.publish(progress)
     }
 
-    fn publish(&mut self, ReplyDelta { text, mut calls, ending }: ReplyDelta) -> Next {
+    fn publish(&mut self, ReplyDelta { text, mut tool_calls, finish_reason }: ReplyDelta) -> Next {
         let (mut text, stopped) = self.stops.push(&text);
-        let ending = if stopped {
-            calls.clear();
+        let finish_reason = if stopped {
+            tool_calls.clear();
             Some(FinishReason::Stop)
         } else {
-            let at_limit = if self.has_fixed_length { FinishReason::Stop } else { FinishReason::Length };
-            ending.or((self.chain.tokens.len() >= self.longest).then_some(at_limit))
+            let at_limit = if self.has_default_limit { FinishReason::Stop } else { FinishReason::Length };
+            finish_reason.or((self.chain.tokens.len() >= self.longest).then_some(at_limit))
         };
-        if ending.is_some() || !calls.is_empty() {
+        if finish_reason.is_some() || !tool_calls.is_empty() {
             text += &self.stops.flush();
         }
-        let sequel = match ending {
-            _ if stopped || !calls.is_empty() => Sequel::Unspoken,
+        let sequel = match finish_reason {
+            _ if stopped || !tool_calls.is_empty() => Sequel::Unspoken,
             Some(_) => Sequel::Nothing,
             None => Sequel::MoreText,
         };
@@ -270,12 +275,12 @@ impl Sequence {
             self.sink.send_with(ThinkerEvent::Text { text, usage }, permit);
         }
         lines.into_iter().flatten().for_each(|line| self.sink.send(ThinkerEvent::FeedItem(line)));
-        for piece in calls {
-            let permit = self.backpressure.spend(piece.size());
-            self.sink.send_with(ThinkerEvent::Call { piece, usage }, permit);
+        for delta in tool_calls {
+            let permit = self.backpressure.spend(delta.size());
+            self.sink.send_with(ThinkerEvent::ToolCall { delta, usage }, permit);
         }
-        let Some(ending) = ending else { return Next::Step };
-        self.sink.send(ThinkerEvent::Ended { ending, usage });
+        let Some(finish_reason) = finish_reason else { return Next::Step };
+        self.sink.send(ThinkerEvent::Ended { finish_reason, usage });
         Next::Retire
     }
 

@@ -45,7 +45,7 @@ impl TokenFeed {
         let may_complete = is_inside_token && sequel == Sequel::MoreText;
         if !self.sent.is_empty() && !may_complete {
             self.waiting.clear();
-            lines.push(FeedItem::Scrap(std::mem::take(&mut self.sent)));
+            lines.push(FeedItem::Text(std::mem::take(&mut self.sent)));
         }
         lines
     }
@@ -83,7 +83,7 @@ mod tests {
         }
         let name = |line| match line {
             FeedItem::Token(token) => token.to_string(),
-            FeedItem::Scrap(text) => format!("{text:?}"),
+            FeedItem::Text(text) => format!("{text:?}"),
             FeedItem::TalkerPrefill(_) => unreachable!(),
         };
         lines.into_iter().map(name).collect::<Vec<_>>().join(" ")

@@ -34,9 +34,9 @@ use self::simd::Kernel;
 use self::tile::Epilogue;
 use self::weight::{Group, Weight};
 use crate::{
-    Activation, BLANK, Backend, CacheShape, Conv, DeviceStats, Error, Experts, Fusion, Gate, In, Layout,
-    Linear, MemoryInfo, Norm, Out, PADDING, Past, Precision, Result, Rotary, Routing, RowIndex, Sampler,
-    Segments, Snake, Storage, Streams, View, Write,
+    Activation, BLANK, Backend, CacheShape, Conv, DeviceKind, DeviceStats, Error, Experts, Fusion, Gate, In,
+    Layout, Linear, MemoryInfo, Norm, Out, PADDING, Past, Precision, Result, Rotary, Routing, RowIndex,
+    Sampler, Segments, Snake, Storage, Streams, View, Write,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -153,6 +153,10 @@ impl Backend for Cpu {
 
     fn exact(self: &Rc<Self>) -> Result<Rc<Self>> {
         Ok(Rc::clone(self))
+    }
+
+    fn kind(&self) -> DeviceKind {
+        DeviceKind::Cpu { threads: self.options.threads }
     }
 
     fn stats(&self) -> &Arc<DeviceStats> {

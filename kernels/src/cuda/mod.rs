@@ -36,9 +36,9 @@ pub use self::libraries::{Card, Version};
 use self::memory::{Buffer, Memory, Real, Weight, Words};
 use self::operations::Kernels;
 use crate::{
-    Activation, Backend, CacheShape, Conv, DeviceStats, Error, Experts, Fusion, Gate, In, Layout, Linear,
-    MemoryInfo, Norm, Out, Past, Precision, Result, Rotary, Routing, RowIndex, Sampler, Segments, Snake,
-    Storage, Streams, View, Write,
+    Activation, Backend, CacheShape, Conv, DeviceKind, DeviceStats, Error, Experts, Fusion, Gate, In, Layout,
+    Linear, MemoryInfo, Norm, Out, Past, Precision, Result, Rotary, Routing, RowIndex, Sampler, Segments,
+    Snake, Storage, Streams, View, Write,
 };
 
 pub struct Cuda {
@@ -111,6 +111,10 @@ impl Backend for Cuda {
             Real::F32 => Ok(Rc::clone(self)),
             Real::Bf16 => Self::on(Rc::clone(&self.device), Real::F32).map(Rc::new),
         }
+    }
+
+    fn kind(&self) -> DeviceKind {
+        DeviceKind::Gpu
     }
 
     fn stats(&self) -> &Arc<DeviceStats> {

@@ -105,18 +105,18 @@ impl Completion {
                 self.speech_stream.iter().for_each(|speech_stream| speech_stream.say(text.clone()));
                 Some(Event::Text(text))
             }
-            ThinkerEvent::Call { piece: ToolCallDelta::Opened { name }, .. } => {
+            ThinkerEvent::ToolCall { delta: ToolCallDelta::Opened { name }, .. } => {
                 Some(Event::CallOpened { index, name })
             }
-            ThinkerEvent::Call { piece: ToolCallDelta::Arguments(text), .. } => {
+            ThinkerEvent::ToolCall { delta: ToolCallDelta::Arguments(text), .. } => {
                 Some(Event::Arguments { index, text })
             }
-            ThinkerEvent::Call { piece: ToolCallDelta::Closed, .. } => {
+            ThinkerEvent::ToolCall { delta: ToolCallDelta::Closed, .. } => {
                 self.closed_calls += 1;
                 None
             }
-            ThinkerEvent::Ended { ending, usage } => {
-                let finish_reason = match ending {
+            ThinkerEvent::Ended { finish_reason, usage } => {
+                let finish_reason = match finish_reason {
                     FinishReason::Length => "length",
                     FinishReason::Stop if self.closed_calls > 0 => "tool_calls",
                     FinishReason::Stop => "stop",

@@ -123,7 +123,7 @@ impl Messages {
         let longest = engine.config.limits.audio_seconds;
         for part in self.0.iter_mut().flat_map(|(_, parts)| parts) {
             let Sent::Recording { param, file } = part else { continue };
-            let hints = Arc::new(engine.stages.recogniser()?.hints(None, "")?);
+            let params = Arc::new(engine.stages.recogniser()?.params(None, "")?);
             let (speech, held) = speech_of(engine, std::mem::take(file), param).await?;
             shares.push(held);
             seconds += speech.seconds();
@@ -131,7 +131,7 @@ impl Messages {
                 let limit = format_args!("the limit is {longest} s of audio in all (limits.audio_seconds)");
                 return Err(ApiError::invalid(param, limit));
             }
-            requests.push(Transcribe { speech, hints });
+            requests.push(Transcribe { speech, params });
         }
         let submit = |request| {
             let (sink, result) = OutputSink::channel();

@@ -150,7 +150,7 @@ impl Request {
             if choice == ToolChoice::None { Value::Null } else { self.tools },
             limits,
         )?;
-        let tools = Tools { offered, choice, one_call: self.parallel_tool_calls == Some(false) };
+        let tools = Tools { offered, choice, single_tool_call: self.parallel_tool_calls == Some(false) };
         let schema = match self.response_format {
             None | Some(ResponseFormat::Text) => None,
             Some(ResponseFormat::JsonObject) => Some(json!({"type": "object"}).to_string()),
@@ -184,10 +184,10 @@ impl Request {
         let limit = |param, tokens| within(param, tokens, 1..=u32::MAX as usize);
         let max_tokens = limit("max_completion_tokens", self.max_completion_tokens)?
             .or(limit("max_tokens", self.max_tokens)?);
-        let ignore_end = self.ignore_eos == Some(true);
+        let ignore_eos = self.ignore_eos == Some(true);
         Ok(Order {
             messages,
-            think: Think { tools, schema, sampling, max_tokens, stop, ignore_end, ..Think::default() },
+            think: Think { tools, schema, sampling, max_tokens, stop, ignore_eos, ..Think::default() },
             speech,
             streamed: self.stream == Some(true),
             include_usage: self.stream_options.is_some_and(|options| options.include_usage == Some(true)),

@@ -52,7 +52,8 @@ pub async fn connect(
         items: limits.items,
         history_bytes: limits.history_bytes,
     };
-    let call = Call::open(engine.stages.clone(), settings, call_limits, detector, &engine.ingest_thread);
+    let call =
+        Call::open(engine.stages.clone(), settings, call_limits, detector, engine.ingest_threads.assign());
     let connection = Connection {
         call: call.map_err(ApiError::internal)?,
         state,

@@ -1,7 +1,7 @@
 //! The forms in which a transcript is sent, and the fields that choose among them.
 
 use actix_web::HttpResponse;
-use antiphon_actors::asr::{Detail, Heard, Segment, Task, Transcript, Word};
+use antiphon_actors::asr::{AsrEvent, Detail, Segment, Task, Transcript, Word};
 use serde_json::{Value, json};
 
 use super::subtitles;
@@ -99,11 +99,11 @@ impl Shape {
         HttpResponse::Ok().json(body)
     }
 
-    pub fn event(&self, heard: &Heard) -> Option<Value> {
+    pub fn event(&self, heard: &AsrEvent) -> Option<Value> {
         let (event, transcript) = match heard {
-            Heard::Part(part) if part.text.is_empty() => return None,
-            Heard::Part(part) => (json!({"type": "transcript.text.delta", "delta": part.text}), part),
-            Heard::Whole(whole) => (json!({"type": "transcript.text.done", "text": whole.text}), whole),
+            AsrEvent::Delta(part) if part.text.is_empty() => return None,
+            AsrEvent::Delta(part) => (json!({"type": "transcript.text.delta", "delta": part.text}), part),
+            AsrEvent::Done(whole) => (json!({"type": "transcript.text.done", "text": whole.text}), whole),
         };
         Some(self.with_log_probabilities(event, transcript))
     }

@@ -7,7 +7,7 @@ use std::borrow::Borrow;
 use std::sync::Arc;
 
 use actix_web::{HttpRequest, HttpResponse, web};
-use antiphon_actors::asr::{AsrProcessor, Detail, Heard, Hints, Task, Transcribe};
+use antiphon_actors::asr::{AsrEvent, AsrParams, AsrProcessor, Detail, Task, Transcribe};
 use antiphon_actors::{Failure, OutputSink, Priority};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
@@ -44,12 +44,12 @@ async fn recognise(
     let recogniser = engine.stages.recogniser()?;
     let file = form.take("file").ok_or_else(|| ApiError::missing("file"))?;
     let shape = Shape::of(&form, task)?;
-    let hints = Arc::new(hints(recogniser, &form, task, shape.detail())?);
+    let params = Arc::new(params(recogniser, &form, task, shape.detail())?);
 
     let (speech, held) = speech_of(engine, file, "file").await?;
     drop((form, upload));
     let (seconds, (sink, mut deliveries)) = (speech.seconds(), OutputSink::channel());
-    let handle = engine.stages.transcribe_in_parts(Transcribe { speech, hints }, Priority::Upload, sink)?;
+    let handle = engine.stages.transcribe_in_parts(Transcribe { speech, params }, Priority::Upload, sink)?;
     let mut heard = stream::poll_fn(move |context| {
         let _cancels_when_dropped = (&handle, &held);
         deliveries.poll_recv(context)
@@ -61,14 +61,19 @@ async fn recognise(
         return Ok(sse::respond(events));
     }
     while let Some(heard) = heard.try_next().await? {
-        if let Heard::Whole(transcript) = heard {
+        if let AsrEvent::Done(transcript) = heard {
             return Ok(shape.response(&transcript, seconds));
         }
     }
     Err(ApiError::internal("the recogniser has stopped"))
 }
 
-fn hints(recogniser: &dyn AsrProcessor, form: &Form, task: Task, detail: Detail) -> Result<Hints, ApiError> {
+fn params(
+    recogniser: &dyn AsrProcessor,
+    form: &Form,
+    task: Task,
+    detail: Detail,
+) -> Result<AsrParams, ApiError> {
     let limits = recogniser.limits();
     if task == Task::Translate && !limits.translates {
         return Err(ApiError::unsupported(
@@ -83,9 +88,9 @@ fn hints(recogniser: &dyn AsrProcessor, form: &Form, task: Task, detail: Detail)
         ));
     }
     let (prompt, keywords) = (form.text("prompt").unwrap_or_default(), form.list("keywords"));
-    let hints =
+    let params =
         spelling_hints(recogniser, (form.text("language"), form.list("languages")), (&prompt, &keywords));
-    Ok(Hints { task, detail, ..hints.map_err(|failure| ApiError::from(failure).at("language"))? })
+    Ok(AsrParams { task, detail, ..params.map_err(|failure| ApiError::from(failure).at("language"))? })
 }
 
 /// From the fields that uploads and calls share, each in its older and its newer form.
@@ -93,12 +98,12 @@ pub fn spelling_hints<S: Borrow<str>>(
     recogniser: &dyn AsrProcessor,
     (language, languages): (Option<S>, Vec<S>),
     (prompt, keywords): (&str, &[S]),
-) -> Result<Hints, Failure> {
+) -> Result<AsrParams, Failure> {
     // Several `languages` leave it to detection, and so does one that the recogniser lacks.
     let only_language = <[_; 1]>::try_from(languages).ok().map(|[only]| only);
-    let only_language = only_language.filter(|only| recogniser.hints(Some(only.borrow()), "").is_ok());
+    let only_language = only_language.filter(|only| recogniser.params(Some(only.borrow()), "").is_ok());
     // Whisper spells a word as the text before it did.
-    recogniser.hints(
+    recogniser.params(
         language.or(only_language).as_ref().map(S::borrow),
         &format!("{prompt} {}", keywords.join(", ")),
     )

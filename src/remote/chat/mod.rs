@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use antiphon_actors::thinker::{RemoteReply, RemoteThinker, Think};
-use antiphon_actors::{Awaited, Failure};
+use antiphon_actors::{Failure, RemoteFuture};
 use anyhow::{Context, Result};
 use reqwest::Method;
 use serde_json::Value;
@@ -122,7 +122,7 @@ impl RemoteThinker for ChatServer {
         self.config.guesses
     }
 
-    fn ask<'a>(&'a self, request: &'a Think) -> Awaited<'a, Box<dyn RemoteReply>> {
+    fn start_reply<'a>(&'a self, request: &'a Think) -> RemoteFuture<'a, Box<dyn RemoteReply>> {
         Box::pin(async {
             let reply = self.open(request).await;
             if let Err(Failure::Unavailable(_) | Failure::Internal(_)) = reply {

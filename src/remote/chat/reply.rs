@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use antiphon_actors::thinker::{FinishReason, RemoteReply, ReplyDelta, ToolCallDelta, Tools, Usage};
-use antiphon_actors::{Awaited, Failure};
+use antiphon_actors::{Failure, RemoteFuture};
 use reqwest::Response;
 use serde_json::Value;
 
@@ -147,7 +147,7 @@ impl Reply {
 
     fn finish(&mut self) -> Result<ReplyDelta, Failure> {
         let (ending, mut pieces) = (self.ending.unwrap_or(FinishReason::Stop), Vec::new());
-        let most = if self.tools.one_call { 1 } else { MOST_CALLS };
+        let most = if self.tools.single_tool_call { 1 } else { MOST_CALLS };
         for Call { name, mut arguments, .. } in self.calls.drain(..).take(most) {
             if arguments.trim().is_empty() && ending == FinishReason::Stop {
                 arguments = "{}".into();
@@ -170,12 +170,12 @@ impl Reply {
                 ToolCallDelta::Closed,
             ]);
         }
-        Ok(ReplyDelta { text: String::new(), calls: pieces, ending: Some(ending) })
+        Ok(ReplyDelta { text: String::new(), tool_calls: pieces, finish_reason: Some(ending) })
     }
 }
 
 impl RemoteReply for Reply {
-    fn next(&mut self) -> Awaited<'_, (ReplyDelta, Usage)> {
+    fn next(&mut self) -> RemoteFuture<'_, (ReplyDelta, Usage)> {
         Box::pin(async { Ok((self.advance().await?, self.usage)) })
     }
 }

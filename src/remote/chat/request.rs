@@ -29,11 +29,11 @@ pub fn body(think: &Think, model: &str, extra: &Map<String, Value>) -> Result<Va
         ("frequency_penalty", changed(sampling.frequency_penalty, usual.frequency_penalty)),
         ("presence_penalty", changed(sampling.presence_penalty, usual.presence_penalty)),
         ("seed", sampling.seed.map(|seed| seed.cast_signed().into())),
-        ("ignore_eos", think.ignore_end.then_some(true.into())),
+        ("ignore_eos", think.ignore_eos.then_some(true.into())),
         ("response_format", think.schema.as_deref().map(schema).transpose()?.map(format)),
         ("tools", offered.map(|offered| definitions(offered, &tools.choice)).transpose()?),
         ("tool_choice", offered.filter(|_| tools.choice != ToolChoice::Auto).map(|_| "required".into())),
-        ("parallel_tool_calls", offered.filter(|_| tools.one_call).map(|_| false.into())),
+        ("parallel_tool_calls", offered.filter(|_| tools.single_tool_call).map(|_| false.into())),
     ];
     let fields = fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
     Ok(fields.chain(extra.clone()).collect())
@@ -58,7 +58,7 @@ fn definitions(offered: &[Tool], choice: &ToolChoice) -> Result<Value, Failure> 
 /// that roles alternate.
 fn messages(messages: &[Message], is_of_call: bool) -> Vec<Value> {
     let are_joined = |a: &Message, b: &Message| {
-        is_of_call && a.role == b.role && a.results().chain(b.results()).next().is_none()
+        is_of_call && a.role == b.role && a.tool_results().chain(b.tool_results()).next().is_none()
     };
     let mut wire = Vec::new();
     for turn in messages.chunk_by(are_joined) {

@@ -1,13 +1,12 @@
 //! What the Talker actor needs from a model that takes a token of text for each frame of a codec.
 
-use std::any::Any;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Failure;
-use crate::talker::{Directions, Voice, VoiceSettings};
+use crate::talker::{SpeechParams, Voice, VoiceSettings};
+use crate::{Failure, Payload};
 
 /// The codec talker's host half.
 pub trait CodecProcessor: Send + Sync {
@@ -20,12 +19,12 @@ pub trait CodecProcessor: Send + Sync {
     fn text_filter(&self) -> Box<dyn TextFilter>;
     /// The whole prefill of a stream, from the thinker's cue if there is one. It must be quick, and refuses
     /// settings that the model cannot follow.
-    fn open(&self, cue: Option<&TalkerPrefill>, voice: &VoiceSettings) -> Result<TalkerPrefill, Failure>;
+    fn open(&self, prefill: Option<&TalkerPrefill>, voice: &VoiceSettings) -> Result<TalkerPrefill, Failure>;
     /// A prefill that holds all the `tokens` to be spoken, if the model can read ahead.
-    fn open_script(
+    fn open_full_text(
         &self,
         _tokens: &[u32],
-        _: &Directions,
+        _: &SpeechParams,
         _: &VoiceSettings,
     ) -> Result<Option<TalkerPrefill>, Failure> {
         Ok(None)
@@ -35,21 +34,21 @@ pub trait CodecProcessor: Send + Sync {
         Duration::MAX
     }
     /// The most frames that a stream may have, by the rows of its prefill and its tokens so far.
-    fn frame_budget(&self, cue_rows: usize, tokens: usize) -> usize;
+    fn frame_budget(&self, prefill_rows: usize, tokens: usize) -> usize;
 }
 
 /// Keeps back what is not meant to be heard, such as markup.
 pub trait TextFilter: Send {
     /// Takes the next character, or nothing at the end, and gives those that are now known to be spoken.
-    fn sift(&mut self, written: Option<char>) -> String;
+    fn push(&mut self, written: Option<char>) -> String;
 }
 
 /// The codec talker's device half, which keeps all its state by slot. A stream's result must not depend on its
 /// batch mates, nor on how its prefill and its frames are cut into steps.
 pub trait CodecModel {
     /// A slot keeps its rows for later streams. Those before `rows` are there already.
-    fn prefill(&mut self, prefills: &[Prefill]) -> Result<(), Failure>;
-    fn speak(&mut self, strides: &[Stride]) -> Result<Vec<Spoken>, Failure>;
+    fn prefill(&mut self, prefills: &[PrefillChunk]) -> Result<(), Failure>;
+    fn decode(&mut self, strides: &[DecodeChunk]) -> Result<Vec<DecodedAudio>, Failure>;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -62,7 +61,7 @@ pub struct CodecLimits {
     /// The most frames in one step, over all its streams.
     pub step_frames: usize,
     /// The most frames of one stream in one step.
-    pub stride_frames: usize,
+    pub chunk_frames: usize,
     pub sample_rate: u32,
     pub frame_samples: usize,
 }
@@ -72,8 +71,8 @@ pub struct CodecLimits {
 pub struct TalkerPrefill {
     /// One for each row. Equal prefixes of keys mean equal rows.
     pub keys: Vec<u64>,
-    /// Whatever the model's parts pass between them.
-    pub notes: Arc<dyn Any + Send + Sync>,
+    /// The rows themselves, as the thinker or the processor made them.
+    pub payload: Payload,
 }
 
 impl fmt::Debug for TalkerPrefill {
@@ -82,20 +81,20 @@ impl fmt::Debug for TalkerPrefill {
     }
 }
 
-pub struct Prefill {
+pub struct PrefillChunk {
     pub slot: usize,
-    pub cue: Arc<TalkerPrefill>,
+    pub prefill: Arc<TalkerPrefill>,
     pub rows: Range<usize>,
 }
 
 /// One stream's frames in a step.
-pub struct Stride {
+pub struct DecodeChunk {
     pub slot: usize,
-    pub cue: Arc<TalkerPrefill>,
-    /// 0 starts the slot afresh, after the rows of `cue`.
+    pub prefill: Arc<TalkerPrefill>,
+    /// 0 starts the slot afresh, after the rows of `prefill`.
     pub first_frame: usize,
     /// One for each frame wanted.
-    pub text: Vec<Text>,
+    pub text: Vec<TextInput>,
     /// In place of the model's own, for every code.
     pub temperature: Option<f32>,
     pub seed: u64,
@@ -104,13 +103,13 @@ pub struct Stride {
 /// Frame `i` takes token `i`. After the last token comes `End`, once, and then `Pad`. A script that
 /// is in the cue leaves only `Pad`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Text {
+pub enum TextInput {
     Token(u32),
     End,
     Pad,
 }
 
-pub struct Spoken {
+pub struct DecodedAudio {
     /// A first stride may have fewer than its frames' worth.
     pub samples: Vec<f32>,
     /// As many as were wanted, unless it `ended`.

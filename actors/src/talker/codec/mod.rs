@@ -19,13 +19,13 @@ use self::slots::{Seat, Slots};
 use self::stream::CodecStream;
 use super::playback::LEAD;
 use super::{
-    CodecLimits, CodecProcessor, Output, Playback, Prefill, Spoken, Strategy, Stream, Streams, Stride,
-    Talker, TalkerPrefill, VoiceId, VoiceSettings,
+    CodecLimits, CodecProcessor, DecodeChunk, DecodedAudio, Output, Playback, PrefillChunk, Strategy, Stream,
+    Streams, Talker, TalkerPrefill, VoiceId, VoiceSettings,
 };
 use crate::device::Batch;
 use crate::schedule::Urgency;
 use crate::turn::one_each;
-use crate::{Failure, Models, Priority, TurnId};
+use crate::{Failure, Models, Priority, TalkerModel, TurnId};
 
 /// Enough for a guess to play from while its next stride waits its turn.
 const GUESSED: Duration = Duration::from_millis(200);
@@ -52,20 +52,20 @@ impl Batch for Plan {
 }
 
 enum Work {
-    Prefill(Vec<Prefill>),
-    Speak(Vec<Stride>),
+    Prefill(Vec<PrefillChunk>),
+    Speak(Vec<DecodeChunk>),
 }
 
 /// A stream that could have a step now, with the seat that it has or would get.
 struct Candidate<'a> {
     stream: &'a CodecStream,
-    cue: &'a Arc<TalkerPrefill>,
+    prefill: &'a Arc<TalkerPrefill>,
     seat: Seat,
 }
 
 impl Candidate<'_> {
     fn rows_to_prefill(&self) -> usize {
-        self.cue.keys.len() - self.seat.rows
+        self.prefill.keys.len() - self.seat.rows
     }
 
     fn urgency(&self) -> Urgency {
@@ -99,16 +99,16 @@ impl Codec {
         ready.sort_by_key(|stream| stream.playback.urgency().rank(now));
         let (mut seated, mut scheduling) = (Vec::new(), Vec::new());
         for stream in ready {
-            let Some(cue) = stream.cue() else { continue };
+            let Some(prefill) = stream.prefill() else { continue };
             let seat = stream.seat.or_else(|| {
                 let may_sit = !is_upload(stream) || uploads < (self.limits.slots / 2).max(1);
-                let seat = may_sit.then(|| self.slots.best(&cue.keys, &taken))??;
+                let seat = may_sit.then(|| self.slots.best(&prefill.keys, &taken))??;
                 taken.push(seat.slot);
                 uploads += usize::from(is_upload(stream));
                 Some(seat)
             });
             match seat {
-                Some(seat) => seated.push(Candidate { stream, cue, seat }),
+                Some(seat) => seated.push(Candidate { stream, prefill, seat }),
                 None => scheduling.push(stream),
             }
         }
@@ -126,7 +126,11 @@ impl Codec {
             let (Seat { slot, rows }, count) = (candidate.seat, candidate.rows_to_prefill().min(room));
             room -= count;
             turns.push(candidate.stream.playback.sink.turn);
-            prefills.push(Prefill { slot, cue: Arc::clone(candidate.cue), rows: rows..rows + count });
+            prefills.push(PrefillChunk {
+                slot,
+                prefill: Arc::clone(candidate.prefill),
+                rows: rows..rows + count,
+            });
         }
         Plan { turns, work: Work::Prefill(prefills) }
     }
@@ -136,11 +140,11 @@ impl Codec {
     fn strides(&self, candidates: &[Candidate]) -> Plan {
         let CodecLimits { max_batch, step_frames, .. } = self.limits;
         let company = &candidates[..candidates.len().min(max_batch).min(step_frames)];
-        let (mut turns, mut strides) = (Vec::new(), Vec::<Stride>::new());
-        for Candidate { stream, cue, seat } in company {
+        let (mut turns, mut strides) = (Vec::new(), Vec::<DecodeChunk>::new());
+        for Candidate { stream, prefill, seat } in company {
             let most_frames = strides.first().map_or(step_frames / company.len(), |first| first.text.len());
             turns.push(stream.playback.sink.turn);
-            strides.push(stream.stride(seat.slot, cue, most_frames));
+            strides.push(stream.stride(seat.slot, prefill, most_frames));
         }
         Plan { turns, work: Work::Speak(strides) }
     }
@@ -150,7 +154,7 @@ impl Strategy for Codec {
     type Stream = CodecStream;
     type Plan = Plan;
     /// Empty after a prefill.
-    type Done = Vec<Spoken>;
+    type Done = Vec<DecodedAudio>;
 
     fn output(&self, voice: VoiceId) -> Option<Output> {
         self.processor.voices().get(voice.0)?;
@@ -197,13 +201,15 @@ impl Strategy for Codec {
         Some((urgency, if is_prefill { self.prefills(&candidates, now) } else { self.strides(&candidates) }))
     }
 
-    fn step(models: &mut Models, plan: &Plan) -> Result<Vec<Spoken>, Failure> {
-        let model = models.codec.as_mut().ok_or(Failure::NoStage("voice"))?;
+    fn step(models: &mut Models, plan: &Plan) -> Result<Vec<DecodedAudio>, Failure> {
+        let Some(TalkerModel::Codec(model)) = &mut models.talker else {
+            return Err(Failure::NoStage("voice"));
+        };
         let strides = match &plan.work {
             Work::Prefill(prefills) => return model.prefill(prefills).map(|()| Vec::new()),
             Work::Speak(strides) => strides,
         };
-        let spoken = one_each(model.speak(strides)?, strides.len())?;
+        let spoken = one_each(model.decode(strides)?, strides.len())?;
         // A stream that got nowhere would ask for the same step for ever.
         if spoken.iter().any(|spoken| spoken.frames == 0 && !spoken.ended) {
             return Err(Failure::Internal("the talker made no frame".into()));
@@ -211,17 +217,21 @@ impl Strategy for Codec {
         Ok(spoken)
     }
 
-    fn accept(talker: &mut Talker<Self>, Plan { turns, work }: Plan, result: Result<Vec<Spoken>, Failure>) {
+    fn accept(
+        talker: &mut Talker<Self>,
+        Plan { turns, work }: Plan,
+        result: Result<Vec<DecodedAudio>, Failure>,
+    ) {
         let now = Instant::now();
         for (index, turn) in turns.into_iter().enumerate() {
             let (slot, keys) = match &work {
                 Work::Prefill(prefills) => {
-                    (prefills[index].slot, &prefills[index].cue.keys[..prefills[index].rows.end])
+                    (prefills[index].slot, &prefills[index].prefill.keys[..prefills[index].rows.end])
                 }
-                Work::Speak(strides) => (strides[index].slot, &strides[index].cue.keys[..]),
+                Work::Speak(strides) => (strides[index].slot, &strides[index].prefill.keys[..]),
             };
             let spoken = result.as_ref().map_err(Failure::clone).and_then(|spoken| match spoken.get(index) {
-                Some(Spoken { failed: true, .. }) => Err(Failure::not_numbers()),
+                Some(DecodedAudio { failed: true, .. }) => Err(Failure::not_numbers()),
                 spoken => Ok(spoken),
             });
             if let (Ok(Some(spoken)), Some(stream)) = (&spoken, talker.streams.get(&turn)) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::captions::{is_syllable, time_to_say};
 use crate::Failure;
 use crate::talker::{
-    CodecProcessor, Directions, FeedItem, Said, TalkerPrefill, Text, TextFilter, VoiceSettings,
+    CodecProcessor, FeedItem, Said, SpeechParams, TalkerPrefill, TextFilter, TextInput, VoiceSettings,
 };
 
 /// The shares of the longest passage from which one ends after a sentence, and after any word.
@@ -17,7 +17,7 @@ const AFTER_WORD: f64 = 0.9;
 #[derive(Default)]
 pub struct Passage {
     /// Absent until the thinker's cue or the first text.
-    pub cue: Option<Arc<TalkerPrefill>>,
+    pub prefill: Option<Arc<TalkerPrefill>>,
     pub tokens: Vec<u32>,
     pub is_whole: bool,
     pub frame_budget: usize,
@@ -28,12 +28,12 @@ pub struct Passage {
 }
 
 impl Passage {
-    pub fn text(&self, frame: usize) -> Text {
+    pub fn text(&self, frame: usize) -> TextInput {
         match self.tokens.get(frame) {
-            _ if self.is_prefilled => Text::Pad,
-            Some(&token) => Text::Token(token),
-            None if frame == self.tokens.len() => Text::End,
-            None => Text::Pad,
+            _ if self.is_prefilled => TextInput::Pad,
+            Some(&token) => TextInput::Token(token),
+            None if frame == self.tokens.len() => TextInput::End,
+            None => TextInput::Pad,
         }
     }
 }
@@ -42,7 +42,7 @@ pub struct Passages {
     pub current: Passage,
     pub later: VecDeque<Passage>,
     /// Those of a script.
-    pub directions: Option<Directions>,
+    pub directions: Option<SpeechParams>,
     processor: Arc<dyn CodecProcessor>,
     text_filter: Box<dyn TextFilter>,
     voice: VoiceSettings,
@@ -84,15 +84,13 @@ impl Passages {
                 self.write(&text)?;
                 self.finish()?;
             }
-            Said::FeedItem(FeedItem::TalkerPrefill(cue)) if self.current.cue.is_none() => {
-                self.current.cue = Some(Arc::new(self.processor.open(Some(&cue), &self.voice)?));
+            Said::FeedItem(FeedItem::TalkerPrefill(prefill)) if self.current.prefill.is_none() => {
+                self.current.prefill = Some(Arc::new(self.processor.open(Some(&prefill), &self.voice)?));
                 self.dictated = true;
             }
             Said::FeedItem(FeedItem::TalkerPrefill(_)) => {}
             Said::FeedItem(FeedItem::Token(token)) => self.current.tokens.push(token),
-            Said::FeedItem(FeedItem::Scrap(text)) => {
-                self.current.tokens.extend(self.processor.tokens(&text)?)
-            }
+            Said::FeedItem(FeedItem::Text(text)) => self.current.tokens.extend(self.processor.tokens(&text)?),
             Said::End => self.finish()?,
         }
         self.prepare()
@@ -118,7 +116,7 @@ impl Passages {
     /// White space before a passage is not fed.
     fn feed(&mut self, written: Option<char>) -> Result<(), Failure> {
         let longest = self.processor.longest_passage();
-        for next in self.text_filter.sift(written).chars() {
+        for next in self.text_filter.push(written).chars() {
             let filled = self.estimated.div_duration_f64(longest);
             if self.previous.is_some_and(|previous| ends_passage(filled, previous, next)) {
                 self.close()?;
@@ -154,13 +152,13 @@ impl Passages {
     fn prepare(&mut self) -> Result<(), Failure> {
         let Self { current, later, directions, processor, voice, .. } = self;
         let passage = later.back_mut().unwrap_or(current);
-        if let Some(directions) = directions.as_ref().filter(|_| passage.cue.is_none()) {
-            passage.cue = processor.open_script(&passage.tokens, directions, voice)?.map(Arc::new);
-            passage.is_prefilled = passage.cue.is_some();
+        if let Some(directions) = directions.as_ref().filter(|_| passage.prefill.is_none()) {
+            passage.prefill = processor.open_full_text(&passage.tokens, directions, voice)?.map(Arc::new);
+            passage.is_prefilled = passage.prefill.is_some();
         }
-        let rows = match &passage.cue {
-            Some(cue) => cue.keys.len(),
-            None => passage.cue.insert(Arc::new(processor.open(None, voice)?)).keys.len(),
+        let rows = match &passage.prefill {
+            Some(prefill) => prefill.keys.len(),
+            None => passage.prefill.insert(Arc::new(processor.open(None, voice)?)).keys.len(),
         };
         passage.frame_budget = processor.frame_budget(rows, passage.tokens.len());
         Ok(())

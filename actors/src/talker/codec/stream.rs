@@ -11,7 +11,8 @@ use super::slots::Seat;
 use crate::Failure;
 use crate::schedule::{BULK_ROWS, RUNNING_DRY, Urgency};
 use crate::talker::{
-    CodecLimits, CodecProcessor, Playback, Said, Spoken, Stream, Stride, TalkerPrefill, VoiceSettings,
+    CodecLimits, CodecProcessor, DecodeChunk, DecodedAudio, Playback, Said, Stream, TalkerPrefill,
+    VoiceSettings,
 };
 use crate::thinker::Demand;
 
@@ -47,8 +48,8 @@ impl CodecStream {
         }
     }
 
-    pub fn cue(&self) -> Option<&Arc<TalkerPrefill>> {
-        self.passages.current.cue.as_ref()
+    pub fn prefill(&self) -> Option<&Arc<TalkerPrefill>> {
+        self.passages.current.prefill.as_ref()
     }
 
     pub fn urgency(&self, rows_to_prefill: usize) -> Urgency {
@@ -70,15 +71,15 @@ impl CodecStream {
     /// One frame at first, to be heard soon. Then strides double.
     pub fn full_stride(&self) -> usize {
         let longest = LONGEST_STRIDE.div_duration_f64(self.duration_of(1)) as usize;
-        (self.frames + 1).min(self.limits.stride_frames).min(longest.max(1))
+        (self.frames + 1).min(self.limits.chunk_frames).min(longest.max(1))
     }
 
-    pub fn stride(&self, slot: usize, cue: &Arc<TalkerPrefill>, most_frames: usize) -> Stride {
+    pub fn stride(&self, slot: usize, prefill: &Arc<TalkerPrefill>, most_frames: usize) -> DecodeChunk {
         let Passages { current, directions, .. } = &self.passages;
         let count = self.full_stride().min(self.frames_ready()).min(most_frames);
-        Stride {
+        DecodeChunk {
             slot,
-            cue: Arc::clone(cue),
+            prefill: Arc::clone(prefill),
             first_frame: self.frames,
             text: (self.frames..).take(count).map(|frame| current.text(frame)).collect(),
             temperature: self
@@ -90,12 +91,12 @@ impl CodecStream {
     }
 
     /// Whether `spoken` spends the last of its budget.
-    pub fn is_cut_off_after(&self, spoken: &Spoken) -> bool {
+    pub fn is_cut_off_after(&self, spoken: &DecodedAudio) -> bool {
         let (frames, passage) = (self.frames + spoken.frames, &self.passages.current);
         !spoken.ended && frames >= passage.frame_budget && (passage.is_whole || frames < passage.tokens.len())
     }
 
-    pub fn accept_audio(&mut self, Spoken { samples, frames, ended, .. }: &Spoken, now: Instant) {
+    pub fn accept_audio(&mut self, DecodedAudio { samples, frames, ended, .. }: &DecodedAudio, now: Instant) {
         let audio = self.playback.sent + self.playback.duration_of(samples.len());
         self.captions.within(audio).into_iter().for_each(|words| self.playback.sink.send(words));
         self.playback.play(samples, now);

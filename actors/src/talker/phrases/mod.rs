@@ -5,6 +5,7 @@
 
 mod stream;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,17 +20,46 @@ use super::{
 use crate::device::Batch;
 use crate::schedule::Urgency;
 use crate::turn::{on_host, one_each};
-use crate::{Failure, Models, TurnId};
+use crate::{Failure, Models, TalkerModel, TurnId};
 
 pub struct Phrases {
     processor: Arc<dyn PhraseProcessor>,
-    /// One phrase is prepared at a time, so that host work takes one core at most, and goes by urgency.
-    preparing: bool,
+    /// The streams that have a phrase in preparation. Each has at most one, which keeps its phrases in order.
+    preparing: HashSet<TurnId>,
+    /// Bounds the cores that preparation takes. The other phrases wait here, where they can go by urgency.
+    max_preparing: usize,
 }
 
 impl Phrases {
-    pub fn new(processor: Arc<dyn PhraseProcessor>) -> Self {
-        Self { processor, preparing: false }
+    pub fn new(processor: Arc<dyn PhraseProcessor>, max_preparing: usize) -> Self {
+        Self { processor, preparing: HashSet::new(), max_preparing }
+    }
+}
+
+impl Talker<Phrases> {
+    /// Starts to prepare the most urgent phrase that waits, and says whether there was one.
+    fn prepare_next(&mut self, now: Instant, context: &mut Context<Self>) -> bool {
+        let idle = self.streams.iter().filter(|(turn, _)| !self.strategy.preparing.contains(turn));
+        let waiting = idle.filter_map(|(&turn, stream)| Some((turn, stream, stream.phrase_to_prepare()?)));
+        let most_urgent = waiting.min_by_key(|(_, stream, _)| stream.playback.urgency().rank(now));
+        let Some((turn, stream, (text, seed))) = most_urgent else { return false };
+        let (voice, max_frames) = (stream.voice, stream.budget_frames(&text));
+        let processor = Arc::clone(&self.strategy.processor);
+        self.strategy.preparing.insert(turn);
+        let prepared = on_host(move || processor.prepare(&text, &voice, seed));
+        context.spawn(prepared.into_actor(self).map(move |prepared, talker, context| {
+            talker.strategy.preparing.remove(&turn);
+            match prepared {
+                Ok(phrase) => {
+                    talker.count_overrun(phrase.frames > max_frames);
+                    let phrase = PreparedPhrase { frames: phrase.frames.min(max_frames), ..phrase };
+                    talker.update(turn, |stream| stream.accept_prepared(Some(phrase)));
+                }
+                Err(failure) => talker.fail(turn, failure),
+            }
+            talker.replan(context);
+        }));
+        true
     }
 }
 
@@ -60,34 +90,13 @@ impl Strategy for Phrases {
     }
 
     fn clear(&mut self) {
-        self.preparing = false;
+        self.preparing.clear();
     }
 
-    /// Starts to prepare the most urgent phrase.
     fn tend(talker: &mut Talker<Self>, now: Instant, context: &mut Context<Talker<Self>>) -> Option<Instant> {
-        if talker.strategy.preparing {
-            return None;
-        }
-        let waiting =
-            talker.streams.values().filter_map(|stream| Some((stream, stream.phrase_to_prepare()?)));
-        let (stream, (text, seed)) = waiting.min_by_key(|(stream, _)| stream.playback.urgency().rank(now))?;
-        let (turn, voice, processor) =
-            (stream.playback.sink.turn, stream.voice, Arc::clone(&talker.strategy.processor));
-        let budget = stream.budget_frames(&text);
-        talker.strategy.preparing = true;
-        let score = on_host(move || processor.prepare(&text, &voice, seed));
-        context.spawn(score.into_actor(talker).map(move |score, talker, context| {
-            talker.strategy.preparing = false;
-            match score {
-                Ok(score) => {
-                    talker.count_overrun(score.frames > budget);
-                    let score = PreparedPhrase { frames: score.frames.min(budget), ..score };
-                    talker.update(turn, |stream| stream.accept_score(Some(score)));
-                }
-                Err(failure) => talker.fail(turn, failure),
-            }
-            talker.replan(context);
-        }));
+        while talker.strategy.preparing.len() < talker.strategy.max_preparing
+            && talker.prepare_next(now, context)
+        {}
         None
     }
 
@@ -112,8 +121,10 @@ impl Strategy for Phrases {
     }
 
     fn step(models: &mut Models, plan: &Plan) -> Result<Self::Done, Failure> {
-        let audio = models.talker.as_mut().ok_or(Failure::NoStage("voice"))?.render(&plan.chunks)?;
-        one_each(audio, plan.chunks.len())
+        let Some(TalkerModel::Phrase(model)) = &mut models.talker else {
+            return Err(Failure::NoStage("voice"));
+        };
+        one_each(model.render(&plan.chunks)?, plan.chunks.len())
     }
 
     fn accept(talker: &mut Talker<Self>, plan: Plan, result: Result<Self::Done, Failure>) {

@@ -25,13 +25,13 @@ const PREPARED_AHEAD: usize = 2;
 struct Prepared {
     written: String,
     /// Absent when there is nothing to say.
-    score: Option<PreparedPhrase>,
+    phrase: Option<PreparedPhrase>,
     rendered: usize,
 }
 
 impl Prepared {
     fn frames_left(&self) -> usize {
-        self.score.as_ref().map_or(0, |score| score.frames - self.rendered)
+        self.phrase.as_ref().map_or(0, |phrase| phrase.frames - self.rendered)
     }
 }
 
@@ -75,10 +75,10 @@ impl PhraseStream {
         self.limits.frames_in(budget.div_f64(self.voice.speed.into()))
     }
 
-    pub fn accept_score(&mut self, score: Option<PreparedPhrase>) {
+    pub fn accept_prepared(&mut self, phrase: Option<PreparedPhrase>) {
         if let Some(Phrase { written, .. }) = self.unprepared.pop_front() {
             self.next_seed = self.next_seed.wrapping_add(1);
-            self.prepared.push_back(Prepared { written, score, rendered: 0 });
+            self.prepared.push_back(Prepared { written, phrase, rendered: 0 });
         }
     }
 
@@ -89,14 +89,14 @@ impl PhraseStream {
         // A scrap at the end of a phrase is not worth a step of its own.
         let frames = if left <= wanted + wanted / 4 { left } else { wanted };
         let end = phrase.rendered + frames.min(self.limits.step_frames);
-        Some(Chunk { score: phrase.score.clone()?, frames: phrase.rendered..end })
+        Some(Chunk { phrase: phrase.phrase.clone()?, frames: phrase.rendered..end })
     }
 
     pub fn accept_audio(&mut self, chunk: &Chunk, samples: &[f32], now: Instant) {
         let Some(phrase) = self.prepared.front_mut() else { return };
         if phrase.rendered == 0 {
             let (text, duration) =
-                (std::mem::take(&mut phrase.written), self.limits.duration_of(chunk.score.frames));
+                (std::mem::take(&mut phrase.written), self.limits.duration_of(chunk.phrase.frames));
             self.playback.sink.send(TalkerEvent::Phrase { text, duration });
         }
         phrase.rendered = chunk.frames.end;
@@ -133,7 +133,7 @@ impl Stream for PhraseStream {
     fn settle(&mut self) -> bool {
         loop {
             if self.unprepared.front().is_some_and(|phrase| phrase.spoken.is_empty()) {
-                self.accept_score(None);
+                self.accept_prepared(None);
             } else if let Some(silent) = self.prepared.pop_front_if(|phrase| phrase.frames_left() == 0) {
                 self.playback
                     .sink

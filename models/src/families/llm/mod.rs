@@ -15,13 +15,16 @@ mod turns;
 use std::rc::Rc;
 
 use antiphon_actors::Failure;
-use antiphon_actors::thinker::{Choice, PENALTY_WINDOW, Placed, Run, Sampling, ThinkerLimits, ThinkerModel};
+use antiphon_actors::thinker::{
+    PENALTY_WINDOW, PlacedItem, Sampling, SamplingInput, ScheduledSequence, ThinkerLimits, ThinkerModel,
+};
 use antiphon_kernels::{Backend, MAX_ADJUSTMENTS, PAGE_TOKENS, SamplingParams, TokenMask};
 use anyhow::{Context, Result};
 
 use self::architecture::FAMILIES;
 pub use self::architecture::{Architecture, Flavour};
 pub use self::processor::Processor;
+use crate::budget::budget;
 use crate::families::qwen3::media::Positions;
 use crate::loading::checkpoint::Checkpoint;
 use crate::loading::source::Source;
@@ -39,7 +42,7 @@ pub struct Llm<B: Backend>(pub Decoder<B>);
 
 pub fn load<B: Backend>(backend: &Rc<B>, source: &Source, settings: &Config) -> Result<(Llm<B>, Processor)> {
     let architecture: Architecture = read_config(source, &FAMILIES)?;
-    let mut processor = Processor::load(source, &architecture, settings, backend.memory_info()?.is_some())?;
+    let mut processor = Processor::load(source, &architecture, settings, &budget(&**backend, settings))?;
     let weights = architecture.load(&Checkpoint::open(&**backend, source)?, "", architecture.flavour())?;
     Ok((Llm::new(backend, weights, &mut processor.limits, settings)?, processor))
 }
@@ -75,13 +78,18 @@ impl<B: Backend> Llm<B> {
     }
 
     /// Beside the tokens come the states that the model keeps of its rows of sound and pictures, if it keeps any.
-    pub fn step_keeping_states(&mut self, runs: &[Run]) -> Result<(Vec<Option<u32>>, Vec<f32>)> {
-        let mask = |run: &Run| Some(TokenMask::from_words(run.choice.as_ref()?.allowed.as_ref()?.to_vec()));
+    pub fn step_keeping_states(
+        &mut self,
+        runs: &[ScheduledSequence],
+    ) -> Result<(Vec<Option<u32>>, Vec<f32>)> {
+        let mask = |run: &ScheduledSequence| {
+            Some(TokenMask::from_words(run.choice.as_ref()?.allowed.as_ref()?.to_vec()))
+        };
         let masks: Vec<_> = runs.iter().map(mask).collect();
         let feeds: Vec<SequenceInput> = runs
             .iter()
             .zip(&masks)
-            .map(|(Run { tokens, start, pages, choice, .. }, mask)| SequenceInput {
+            .map(|(ScheduledSequence { tokens, start, pages, choice, .. }, mask)| SequenceInput {
                 tokens,
                 start: *start,
                 pages,
@@ -97,21 +105,21 @@ impl<B: Backend> Llm<B> {
 }
 
 impl<B: Backend> ThinkerModel for Llm<B> {
-    fn step(&mut self, runs: &[Run]) -> Result<Vec<Option<u32>>, Failure> {
+    fn step(&mut self, runs: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure> {
         Ok(self.step_keeping_states(runs).map_err(internal)?.0)
     }
 }
 
 /// A chunk of a prompt may start or end in the middle of a piece.
-fn media_in(runs: &[Run]) -> Result<Media<'_>> {
+fn media_in(runs: &[ScheduledSequence]) -> Result<Media<'_>> {
     let mut found = Media::default();
-    for Run { tokens, start: first, media, .. } in runs {
+    for ScheduledSequence { tokens, start: first, media, .. } in runs {
         let (first_row, end) = (found.positions.len(), first + tokens.len());
-        for Placed { start, piece } in media.iter() {
-            for place in *start.max(first)..end.min(start + piece.rows) {
-                let embedding = piece.embedding().context("a piece was not encoded in time")?;
+        for PlacedItem { start, item } in media.iter() {
+            for place in *start.max(first)..end.min(start + item.rows) {
+                let embedding = item.embedding().context("a piece was not encoded in time")?;
                 let row_of = |all: &'_ Vec<f32>| {
-                    let width = all.len() / piece.rows;
+                    let width = all.len() / item.rows;
                     (place - start) * width..(place - start + 1) * width
                 };
                 let (values, deepstack) = (
@@ -127,7 +135,7 @@ fn media_in(runs: &[Run]) -> Result<Media<'_>> {
     Ok(found)
 }
 
-fn draw(choice: &Choice) -> SamplingParams<'_> {
+fn draw(choice: &SamplingInput) -> SamplingParams<'_> {
     let Sampling { temperature, top_k, top_p, repetition_penalty, .. } = choice.sampling;
     let (uniform, adjustments) = (choice.uniform, &choice.penalties[..]);
     SamplingParams {

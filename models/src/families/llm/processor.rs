@@ -1,10 +1,10 @@
 //! A language model's host half: its tokenizer, its template and its grammars.
 
-use antiphon_actors::Failure;
 use antiphon_actors::thinker::{
     Detokenizer, GrammarMatcher, MEDIA_ROW, Message, Part, Sampling, ThinkerLimits, ThinkerProcessor,
     ToolChoice, Tools,
 };
+use antiphon_actors::{Budget, Failure};
 use antiphon_kernels::PAGE_TOKENS;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
@@ -52,7 +52,7 @@ impl Processor {
         source: &Source,
         architecture: &Architecture,
         settings: &Config,
-        on_gpu: bool,
+        budget: &Budget,
     ) -> Result<Self> {
         let (config, tokenizer) = (&settings.thinker, tokenizer::file::load(source)?);
         let (vocabulary, template) = (Vocabulary::new(tokenizer.clone())?, Template::load(source)?);
@@ -71,10 +71,11 @@ impl Processor {
 
         let limits = ThinkerLimits {
             max_batch: settings.max_batch,
-            prefill_chunk: config.prefill_chunk(on_gpu),
+            prefill_chunk: budget.prefill_chunk,
             context: config.context.min(architecture.longest_context()),
             page_tokens: PAGE_TOKENS,
             pages: 0,
+            default_max_tokens: source.is_random().then_some(RANDOM_REPLY_TOKENS),
         };
         let grammars = Grammars::new(&tokenizer, architecture.vocab_size, &end_tokens, template.dialect());
         let (media_tokens, is_random) = (Vec::new(), source.is_random());
@@ -134,7 +135,7 @@ impl ThinkerProcessor for Processor {
             Failure::Invalid(format!("this model's tokenizer does not allow tools or schemas: {cause}"))
         })?;
         // A model that was not trained on tools tends to answer a result with the same call, for ever.
-        let follows_result = messages.last().is_some_and(|last| last.results().next().is_some());
+        let follows_result = messages.last().is_some_and(|last| last.tool_results().next().is_some());
         let must_answer = follows_result && tools.choice == ToolChoice::Auto && !self.template.knows_tools();
         let tools = Tools {
             choice: if must_answer { ToolChoice::None } else { tools.choice.clone() },
@@ -143,12 +144,8 @@ impl ThinkerProcessor for Processor {
         Ok(Some(Box::new(guided::Reply::new(grammars, messages, &tools, schema)?)))
     }
 
-    fn ends_reply(&self, token: u32) -> bool {
+    fn is_eos(&self, token: u32) -> bool {
         !self.is_random && self.end_tokens.contains(&token)
-    }
-
-    fn fixed_length(&self) -> Option<usize> {
-        self.is_random.then_some(RANDOM_REPLY_TOKENS)
     }
 
     fn detokenizer(&self) -> Box<dyn Detokenizer> {

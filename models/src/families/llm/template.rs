@@ -90,8 +90,8 @@ impl Template {
         let call = ToolCall { id: id.into(), name: name.into(), arguments: arguments.into() };
         let messages = [
             Message::text(Role::User, "Hi"),
-            Message::call(call),
-            Message::result(ToolResult { call_id: id.into(), output: output.into() }),
+            Message::tool_call(call),
+            Message::tool_result(ToolResult { call_id: id.into(), output: output.into() }),
         ];
         let writer = Writer { spec: Spec { dialect: Some(dialect), ..self.spec }, escape: &str::to_owned };
         self.fill(&writer, &messages, &[tool]).is_ok_and(|text| {

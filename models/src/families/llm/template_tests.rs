@@ -42,10 +42,11 @@ fn vocabulary() -> Vocabulary {
 /// Two calls and their results as Realtime has them, with `text` wherever a client can put any.
 fn exchange(text: &str) -> (Vec<Message>, Tools) {
     let arguments = json!({text: [text]}).to_string().replace('<', r"\u003c");
-    let call =
-        |id: &str| Message::call(ToolCall { id: id.into(), name: text.into(), arguments: arguments.clone() });
+    let call = |id: &str| {
+        Message::tool_call(ToolCall { id: id.into(), name: text.into(), arguments: arguments.clone() })
+    };
     let result =
-        |id: &str| Message::result(ToolResult { call_id: id.into(), output: format!("{id} {text}") });
+        |id: &str| Message::tool_result(ToolResult { call_id: id.into(), output: format!("{id} {text}") });
     let opening = [Message::text(Role::User, "Hi"), Message::text(Role::Assistant, "Wait.")];
     let tool = Tool { name: "f".into(), description: text.into(), parameters: arguments.clone() };
     let messages = opening.into_iter().chain([call("1"), call("2"), result("1"), result("2")]);

@@ -48,12 +48,12 @@ impl Writer<'_> {
     fn turns<'m>(&self, messages: &'m [Message]) -> Vec<Turn<'m>> {
         let mut turns = Vec::new();
         for message in messages {
-            turns.extend(message.results().map(Turn::Returned));
+            turns.extend(message.tool_results().map(Turn::Returned));
             let is_silent = !message.parts.iter().any(|part| matches!(part, Part::Text(_) | Part::Media(_)));
-            if is_silent && message.results().next().is_some() {
+            if is_silent && message.tool_results().next().is_some() {
                 continue;
             }
-            let (role, mut calls) = (message.role, message.calls().collect::<Vec<_>>());
+            let (role, mut calls) = (message.role, message.tool_calls().collect::<Vec<_>>());
             // Realtime gives each call an item of its own, where the model wrote one message.
             if let Some(Turn::Said { role: Role::Assistant, calls: earlier, .. }) = turns.last_mut()
                 && is_silent

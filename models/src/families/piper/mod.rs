@@ -22,8 +22,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 
-use antiphon_actors::Failure;
 use antiphon_actors::talker::{Chunk, PhraseLimits, PhraseModel};
+use antiphon_actors::{Budget, Failure};
 use antiphon_kernels::Backend;
 use anyhow::{Context, Result};
 
@@ -36,9 +36,6 @@ use crate::internal;
 use crate::loading::source::read_json;
 use antiphon_config::TalkerConfig;
 
-/// About 1.5 s of audio: some tens of milliseconds on two cores.
-const STEP_FRAMES: usize = 128;
-
 pub struct Piper<B: Backend> {
     backend: Rc<B>,
     /// One for each model, in the front's order.
@@ -49,6 +46,7 @@ pub fn load<B: Backend>(
     backend: &Rc<B>,
     config: &TalkerConfig,
     max_batch: usize,
+    budget: &Budget,
 ) -> Result<(Piper<B>, Processor)> {
     let (mut renderers, mut processor, mut files) = (Vec::new(), Processor::default(), Vec::new());
     let mut add = |model: &str| {
@@ -60,9 +58,10 @@ pub fn load<B: Backend>(
             return Ok(());
         }
         let onnx = Onnx::read(&path)?;
-        let renderer = Renderer::load(&**backend, &onnx, max_batch)?;
+        let renderer = Renderer::load(&**backend, &onnx, max_batch, budget.vocoder_frames)?;
         let (sample_rate, frame_samples) = (description.audio.sample_rate, renderer.frame_samples());
-        let limits = PhraseLimits { max_batch, sample_rate, frame_samples, step_frames: STEP_FRAMES };
+        let limits =
+            PhraseLimits { max_batch, sample_rate, frame_samples, step_frames: budget.vocoder_frames };
         let name = Path::new(&file).file_stem().unwrap_or_default().to_string_lossy();
         processor.add(&name, description, &onnx, limits)?;
         renderers.push(renderer);
@@ -86,7 +85,7 @@ impl<B: Backend> Piper<B> {
     /// Each model renders its own chunks in one batch, whichever of its speakers they are for.
     fn render_chunks(&mut self, chunks: &[Chunk]) -> Result<Vec<Vec<f32>>> {
         let notes =
-            chunks.iter().map(|chunk| chunk.score.notes.downcast_ref().context("a score of another talker"));
+            chunks.iter().map(|chunk| chunk.phrase.payload.get().context("a score of another talker"));
         let notes: Vec<&Notes> = notes.collect::<Result<_>>()?;
         let mut audio = vec![Vec::new(); chunks.len()];
         for (model, renderer) in self.renderers.iter_mut().enumerate() {

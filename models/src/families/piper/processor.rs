@@ -1,11 +1,9 @@
 //! The host half of Piper: from a phrase to the prior that the device renders.
 
-use std::sync::Arc;
-
-use antiphon_actors::Failure;
 use antiphon_actors::talker::{
     self, PhraseLimits, PhraseProcessor, PreparedPhrase, Voice, VoiceId, VoiceSettings,
 };
+use antiphon_actors::{Failure, Payload};
 use anyhow::{Result, ensure};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -117,7 +115,7 @@ impl Composer {
                 frames += 1;
             }
         }
-        Ok(PreparedPhrase { frames, notes: Arc::new(Notes::new(speaker, prior)) })
+        Ok(PreparedPhrase { frames, payload: Payload::new(Notes::new(speaker, prior)) })
     }
 }
 

@@ -6,7 +6,6 @@ use antiphon_actors::talker::Chunk;
 use antiphon_kernels::Backend;
 use anyhow::Result;
 
-use super::STEP_FRAMES;
 use super::flow::{Flow, Stretch};
 use super::onnx::Onnx;
 use super::vocoder::{Excerpt, Vocoder};
@@ -46,9 +45,9 @@ pub struct Renderer<B: Backend> {
 }
 
 impl<B: Backend> Renderer<B> {
-    pub fn load(b: &B, onnx: &Onnx, max_batch: usize) -> Result<Self> {
-        let vocoder = Vocoder::load(b, onnx, max_batch, STEP_FRAMES)?;
-        let flow_frames = FLOW_FRAMES.max(vocoder.context(&(0..STEP_FRAMES), usize::from(u16::MAX)).len());
+    pub fn load(b: &B, onnx: &Onnx, max_batch: usize, step_frames: usize) -> Result<Self> {
+        let vocoder = Vocoder::load(b, onnx, max_batch, step_frames)?;
+        let flow_frames = FLOW_FRAMES.max(vocoder.context(&(0..step_frames), usize::from(u16::MAX)).len());
         Ok(Self { flow: Flow::load(b, onnx, max_batch, flow_frames)?, vocoder })
     }
 
@@ -60,7 +59,7 @@ impl<B: Backend> Renderer<B> {
         let channels = self.flow.channels;
         let excerpt = |(chunk, notes): &(&Chunk, &Notes)| Excerpt {
             frames: chunk.frames.clone(),
-            total: chunk.score.frames,
+            total: chunk.phrase.frames,
             speaker: notes.speaker.number,
         };
         let wanted: Vec<_> = chunks.iter().map(excerpt).collect();

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::locate::DEFAULT_VOICE;
 use super::*;
-use crate::testing::{cpu, padded_cpu, reference, reference_path, tiny};
+use crate::testing::{cpu, padded_cpu, reference, reference_path, tiny, two_cores};
 use antiphon_config::Config;
 
 fn talker(model: &str, voices: &[&str]) -> TalkerConfig {
@@ -31,7 +31,10 @@ fn render(piper: &mut Piper<Cpu>, scores: &[PreparedPhrase], frames: usize) -> V
     for start in (0..scores.iter().map(|score| score.frames).max().unwrap()).step_by(frames) {
         let open = || scores.iter().enumerate().filter(|(_, score)| start < score.frames);
         let chunks: Vec<_> = open()
-            .map(|(_, score)| Chunk { score: score.clone(), frames: start..score.frames.min(start + frames) })
+            .map(|(_, score)| Chunk {
+                phrase: score.clone(),
+                frames: start..score.frames.min(start + frames),
+            })
             .collect();
         for ((index, _), samples) in open().zip(piper.render(&chunks).unwrap()) {
             audio[index].extend(samples);
@@ -56,8 +59,10 @@ fn waveforms_match_onnxruntime_with_noise_off() {
         ("en_GB-cori-high", 0, "piper_high.json"),
         (trio.path().to_str().unwrap(), 2, "piper_speakers.json"),
     ] {
-        let ((mut piper, processor), expected) =
-            (load(&cpu(Precision::F32), &talker(voice, &[]), 1).unwrap(), reference::<Expected>(file));
+        let ((mut piper, processor), expected) = (
+            load(&cpu(Precision::F32), &talker(voice, &[]), 1, &two_cores()).unwrap(),
+            reference::<Expected>(file),
+        );
         let score = processor
             .score(
                 &expected.ids,
@@ -65,7 +70,7 @@ fn waveforms_match_onnxruntime_with_noise_off() {
                 0,
             )
             .unwrap();
-        let samples = render(&mut piper, &[score], STEP_FRAMES).remove(0);
+        let samples = render(&mut piper, &[score], two_cores().vocoder_frames).remove(0);
         assert_eq!(samples.len(), expected.samples, "{voice}");
         for (actual, expected) in samples.iter().step_by(expected.stride).zip(&expected.values) {
             assert!((actual - expected).abs() < 1e-3, "{voice}: {actual} for {expected}");
@@ -77,10 +82,10 @@ fn waveforms_match_onnxruntime_with_noise_off() {
 fn in_int8_the_rounding_is_40_db_below_the_speech() {
     let (config, _turn) = tiny();
     let [exact, rounded] = [Precision::F32, Precision::Int8].map(|precision| {
-        let (mut piper, processor) = load(&cpu(precision), &config.talker, 1).unwrap();
+        let (mut piper, processor) = load(&cpu(precision), &config.talker, 1, &two_cores()).unwrap();
         let score =
             processor.prepare("She sells fresh fish, or so I hear.", &VoiceSettings::default(), 3).unwrap();
-        render(&mut piper, &[score], STEP_FRAMES).remove(0)
+        render(&mut piper, &[score], two_cores().vocoder_frames).remove(0)
     });
     let noise: f32 = exact.iter().zip(&rounded).map(|(a, b)| (a - b).powi(2)).sum();
     let decibels = 10.0 * (exact.iter().map(|sample| sample * sample).sum::<f32>() / noise).log10();
@@ -90,7 +95,7 @@ fn in_int8_the_rounding_is_40_db_below_the_speech() {
 #[test]
 fn chunks_of_any_size_in_any_company_give_the_same_samples() {
     let (config, _turn) = tiny();
-    let (mut piper, processor) = load(&padded_cpu(Precision::Int8), &config.talker, 4).unwrap();
+    let (mut piper, processor) = load(&padded_cpu(Precision::Int8), &config.talker, 4, &two_cores()).unwrap();
     let texts = [
         "One.",
         "There is no seam between two chunks of this, however far the sentence goes.",
@@ -98,8 +103,10 @@ fn chunks_of_any_size_in_any_company_give_the_same_samples() {
         "Why?",
     ];
     let scores = || texts.map(|text| processor.prepare(text, &VoiceSettings::default(), 7).unwrap());
-    let alone: Vec<_> =
-        scores().into_iter().flat_map(|score| render(&mut piper, &[score], STEP_FRAMES)).collect();
+    let alone: Vec<_> = scores()
+        .into_iter()
+        .flat_map(|score| render(&mut piper, &[score], two_cores().vocoder_frames))
+        .collect();
     assert!(alone.iter().all(|audio| audio.iter().any(|sample| sample.abs() > 0.05)));
     for frames in [4, 25, 32] {
         assert!(render(&mut piper, &scores(), frames) == alone, "chunks of {frames} frames differ");
@@ -113,7 +120,7 @@ fn voices_and_speakers_that_share_a_step_sound_as_they_do_alone() {
     let _turn = tiny();
     let trio = three_speakers();
     let config = talker(DEFAULT_VOICE, &[trio.path().to_str().unwrap(), DEFAULT_VOICE]);
-    let (mut piper, processor) = load(&padded_cpu(Precision::Int8), &config, 4).unwrap();
+    let (mut piper, processor) = load(&padded_cpu(Precision::Int8), &config, 4, &two_cores()).unwrap();
     let names: Vec<_> = processor.voices().iter().map(|voice| &*voice.name).collect();
     assert_eq!(names, [DEFAULT_VOICE, "en_US-trio-medium:al", "en_US-trio-medium:1", "en_US-trio-medium:cy"]);
 
@@ -122,7 +129,7 @@ fn voices_and_speakers_that_share_a_step_sound_as_they_do_alone() {
         processor.prepare("Good morning.", &settings, 7).unwrap()
     };
     let order = [3, 0, 1, 2];
-    let alone = order.map(|voice| render(&mut piper, &[score(voice)], STEP_FRAMES).remove(0));
+    let alone = order.map(|voice| render(&mut piper, &[score(voice)], two_cores().vocoder_frames).remove(0));
     assert!((1..4).all(|place| !alone[..place].contains(&alone[place])), "two voices sound the same");
     assert!(render(&mut piper, &order.map(score), 25) == alone);
 }
@@ -130,7 +137,7 @@ fn voices_and_speakers_that_share_a_step_sound_as_they_do_alone() {
 #[test]
 fn speed_changes_the_length_and_seeds_the_sound() {
     let (config, _turn) = tiny();
-    let (mut piper, processor) = load(&cpu(Precision::Int8), &config.talker, 2).unwrap();
+    let (mut piper, processor) = load(&cpu(Precision::Int8), &config.talker, 2, &two_cores()).unwrap();
     let score = |speed, seed| {
         processor
             .prepare("Good morning.", &VoiceSettings { speed, ..VoiceSettings::default() }, seed)

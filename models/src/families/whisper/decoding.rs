@@ -1,7 +1,7 @@
 //! One clip's greedy decoding: its language, its text, and the guards against loops and words from noise.
 
 use antiphon_actors::SPEECH_RATE;
-use antiphon_actors::asr::{Decoded, Detail, Effort, Hints, Task, Transcript};
+use antiphon_actors::asr::{AsrParams, Attempt, Decoded, Detail, Task, Transcript};
 use antiphon_kernels::{Sampled, SamplingParams};
 use anyhow::Result;
 
@@ -37,24 +37,24 @@ impl Decoding {
     /// A second try has the full window and no prompt, since either shortcut or prompt may be what went wrong.
     pub fn new(
         table: &Tokens,
-        hints: &Hints,
-        effort: Effort,
+        params: &AsrParams,
+        attempt: Attempt,
         samples: usize,
         context: usize,
         short_window: bool,
     ) -> Self {
-        let (mut tokens, prompted) = (Vec::new(), effort == Effort::Quick && !hints.prompt.is_empty());
+        let (mut tokens, prompted) = (Vec::new(), attempt == Attempt::First && !params.prompt.is_empty());
         if prompted {
             tokens.push(table.previous);
-            tokens.extend(&hints.prompt);
+            tokens.extend(&params.prompt);
         }
         tokens.push(table.start);
         Self {
             sequence: Sequence::new(tokens),
             text_start: None,
-            language: hints.language,
-            task: if hints.task == Task::Translate { table.translate } else { table.transcribe },
-            detail: hints.detail,
+            language: params.language,
+            task: if params.task == Task::Translate { table.translate } else { table.transcribe },
+            detail: params.detail,
             samples,
             context,
             can_retry: short_window || prompted,
@@ -101,7 +101,7 @@ impl Decoding {
                 && text.len() >= ECHO_TOKENS
                 && prompt.windows(text.len()).any(|part| part == text)
             {
-                return Ok(Decoded::Retry);
+                return Ok(Decoded::NeedsRetry);
             }
             return self.transcript(text, table).map(Decoded::Finished);
         }
@@ -122,9 +122,9 @@ impl Decoding {
         if repeated == 0 && text.len() < most_tokens && self.sequence.tokens.len() < self.context {
             Ok(Decoded::Continuing)
         } else if self.can_retry {
-            Ok(Decoded::Retry)
+            Ok(Decoded::NeedsRetry)
         } else {
-            self.transcript(&text[..text.len() - repeated], table).map(Decoded::Unfinished)
+            self.transcript(&text[..text.len() - repeated], table).map(Decoded::Truncated)
         }
     }
 

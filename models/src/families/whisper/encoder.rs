@@ -1,5 +1,6 @@
 //! Whisper's encoder over packed clips, in steps short enough to share a device with live audio.
 
+use antiphon_actors::Budget;
 use antiphon_kernels::{
     Activation, Backend, BucketRows, Fusion, Layout, LayoutLimits, Mask, PAGE_TOKENS, RealRows, RowIndex,
     Segment, Segments, Span, View, Write,
@@ -11,9 +12,6 @@ use super::architecture::EncoderWeights;
 use crate::end_to_end;
 use crate::nn::block::{Pages, Workspace};
 use crate::nn::mel::Mel;
-
-/// Multiply-adds in a step: some tens of milliseconds on two cores. A step is never less than one layer.
-const STEP_WORK: usize = 6_000_000_000;
 
 pub struct Clip<'a> {
     pub samples: &'a [f32],
@@ -32,13 +30,15 @@ pub struct Encoder<B: Backend> {
     own: Pages<B>,
     own_pages: Vec<u32>,
     memory_layout: Layout<B>,
+    /// Multiply-adds in a step, which is never less than one layer.
+    step_work: usize,
     rows: usize,
     next_block: usize,
 }
 
 impl<B: Backend> Encoder<B> {
     /// It holds one full window's frames, from up to `max_batch` clips.
-    pub fn new(b: &B, weights: EncoderWeights<B>, max_batch: usize) -> Result<Self> {
+    pub fn new(b: &B, weights: EncoderWeights<B>, max_batch: usize, budget: &Budget) -> Result<Self> {
         let rows = BucketRows::eager(RealRows(FULL_WINDOW));
         let limits =
             LayoutLimits { rows, spans: max_batch, keys_per_span: FULL_WINDOW.next_multiple_of(PAGE_TOKENS) };
@@ -55,6 +55,7 @@ impl<B: Backend> Encoder<B> {
             },
             own_pages: (1..=pages as u32).collect(),
             memory_layout: Layout::new(b, Mask::Full, limits)?,
+            step_work: budget.encoder_multiply_adds,
             rows: 0,
             next_block: 0,
             weights,
@@ -106,7 +107,7 @@ impl<B: Backend> Encoder<B> {
         let width = dimensions.width;
         let block_work = rows * width * (4 * width + 2 * dimensions.feed_forward + 2 * rows);
         for block in
-            self.weights.blocks.iter().skip(self.next_block).take((STEP_WORK / block_work.max(1)).max(1))
+            self.weights.blocks.iter().skip(self.next_block).take((self.step_work / block_work.max(1)).max(1))
         {
             block.forward(b, &mut self.work, rows, &mut self.own, None, 0);
             self.next_block += 1;

@@ -22,9 +22,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use antiphon_actors::asr::{
-    Admission, AsrLimits, AsrModel, AsrProcessor, Decoded, Detail, Effort, Hints, PackedAudio,
+    Admission, AsrLimits, AsrModel, AsrParams, AsrProcessor, Attempt, Decoded, Detail, PackedAudio,
 };
-use antiphon_actors::{Failure, SPEECH_RATE};
+use antiphon_actors::{Budget, Failure, SPEECH_RATE};
 use antiphon_kernels::{Backend, PAGE_TOKENS, Span};
 use anyhow::{Context, Result};
 
@@ -47,7 +47,6 @@ const TRAILING_SILENCE_SECONDS: usize = 2;
 /// The stored silence takes the first pages of the decoder's memory.
 const SILENCE_PAGES: usize = 16;
 const SILENCE_FRAMES: usize = SILENCE_PAGES * PAGE_TOKENS;
-const PREFILL_CHUNK: usize = 64;
 
 pub struct Processor {
     tokens: Tokens,
@@ -62,6 +61,7 @@ pub struct Whisper<B: Backend> {
     processor: Arc<Processor>,
     encoder: Encoder<B>,
     decoder: Decoder<B>,
+    prefill_chunk: usize,
     slots: Vec<Slot>,
     alignment_heads: Vec<(usize, usize)>,
     /// One head's weights, for a chunk of tokens.
@@ -73,6 +73,7 @@ pub fn load<B: Backend>(
     source: &Source,
     config: &AsrConfig,
     max_batch: usize,
+    budget: &Budget,
 ) -> Result<(Whisper<B>, Arc<Processor>)> {
     let architecture: Architecture = read_config(source, &["whisper"])?;
     let (context, slots) = (architecture.max_target_positions, max_batch + LIVE_SLOTS);
@@ -100,14 +101,15 @@ pub fn load<B: Backend>(
     };
 
     let (checkpoint, text_pages) = (Checkpoint::open(&**backend, source)?, context.div_ceil(PAGE_TOKENS));
+    let prefill_chunk = budget.cross_attention_prefill_chunk;
     let capacity = Capacity {
         max_batch,
-        prefill_chunk: PREFILL_CHUNK,
+        prefill_chunk,
         own: CacheCapacity::fixed(slots * text_pages, context),
         memory: Some(CacheCapacity::fixed(SILENCE_PAGES + slots * WINDOW_PAGES, FULL_WINDOW)),
     };
     let pages = |first: usize, count: usize| (first as u32 + 1..).take(count);
-    let vacancy = Admission { slot: 0, hints: Arc::default(), effort: Effort::Quick };
+    let vacancy = Admission { slot: 0, params: Arc::default(), attempt: Attempt::First };
     let slot = |index: usize| Slot {
         pages: Pages {
             text: pages(index * text_pages, text_pages).collect(),
@@ -120,11 +122,12 @@ pub fn load<B: Backend>(
     };
     let mut whisper = Whisper {
         backend: Rc::clone(backend),
-        encoder: Encoder::new(&**backend, architecture.encoder(&checkpoint)?, max_batch)?,
+        encoder: Encoder::new(&**backend, architecture.encoder(&checkpoint)?, max_batch, budget)?,
         decoder: Decoder::new(Rc::clone(backend), architecture.decoder(&checkpoint)?, capacity)?,
+        prefill_chunk,
         slots: (0..slots).map(slot).collect(),
         alignment_heads,
-        attention: backend.buffer(PREFILL_CHUNK * FULL_WINDOW)?,
+        attention: backend.buffer(prefill_chunk * FULL_WINDOW)?,
         processor: Arc::new(processor),
     };
     whisper.store_silence()?;
@@ -145,7 +148,7 @@ impl<B: Backend> Whisper<B> {
 
     /// One step for those of `slots` that want a token. Each result comes with its place in `slots`.
     fn draw_tokens(&mut self, slots: &[usize]) -> Result<Vec<(usize, Decoded)>> {
-        let (mut places, mut feeds, mut prefill_room) = (Vec::new(), Vec::new(), PREFILL_CHUNK);
+        let (mut places, mut feeds, mut prefill_room) = (Vec::new(), Vec::new(), self.prefill_chunk);
         for (place, Slot { pages, passes }) in slots.iter().map(|&slot| &self.slots[slot]).enumerate() {
             let Some((sequence, draw)) = passes.wanted(&self.processor.tokens) else { continue };
             let mut feed = pages.feed(sequence, 1 + prefill_room);
@@ -173,7 +176,7 @@ impl<B: Backend> Whisper<B> {
     fn align(&mut self, slot: usize) -> Result<Decoded> {
         let Slot { pages, passes } = &mut self.slots[slot];
         let aligner = passes.aligner().context("the slot has no words to time")?;
-        let feed = pages.feed(&aligner.sequence, PREFILL_CHUNK);
+        let feed = pages.feed(&aligner.sequence, self.prefill_chunk);
         if feed.tokens.is_empty() {
             let segments = aligner.advance();
             return Ok(passes.conclude(segments));
@@ -191,13 +194,14 @@ impl AsrProcessor for Processor {
         self.limits
     }
 
-    fn encoder_rows(&self, samples: usize, effort: Effort) -> usize {
+    fn encoder_rows(&self, samples: usize, attempt: Attempt) -> usize {
         let frames = (samples.div_ceil(SPEECH_RATE as usize) + TRAILING_SILENCE_SECONDS) * FRAMES_PER_SECOND;
-        let is_short = self.short_window && effort == Effort::Quick && frames + SILENCE_FRAMES < FULL_WINDOW;
+        let is_short =
+            self.short_window && attempt == Attempt::First && frames + SILENCE_FRAMES < FULL_WINDOW;
         if is_short { frames } else { FULL_WINDOW }
     }
 
-    fn hints(&self, language: Option<&str>, prompt: &str) -> Result<Hints, Failure> {
+    fn params(&self, language: Option<&str>, prompt: &str) -> Result<AsrParams, Failure> {
         let language = self.tokens.language(language.unwrap_or_default())?.or(self.default_language);
         let vocabulary = &self.tokens.vocabulary;
         // As in training, a prompt is the end of the text before, and takes at most half the context.
@@ -205,7 +209,7 @@ impl AsrProcessor for Processor {
         let text = if tail.is_empty() { String::new() } else { format!(" {}", vocabulary.escape(tail)) };
         let mut prompt = vocabulary.encode(&text).map_err(internal)?;
         prompt.drain(..(prompt.len() + 1).saturating_sub(self.context / 2));
-        Ok(Hints { language, prompt, ..Hints::default() })
+        Ok(AsrParams { language, prompt, ..AsrParams::default() })
     }
 }
 
@@ -214,7 +218,7 @@ impl<B: Backend> AsrModel for Whisper<B> {
         let processor = &self.processor;
         for (samples, admission) in audio.clips().zip(admissions) {
             let slot = &mut self.slots[admission.slot];
-            slot.pages.frames = processor.encoder_rows(samples.len(), admission.effort);
+            slot.pages.frames = processor.encoder_rows(samples.len(), admission.attempt);
             slot.passes = Passes::new(processor, samples, admission, slot.pages.frames);
         }
         let clips = audio.clips().zip(admissions).map(|(samples, admission)| {

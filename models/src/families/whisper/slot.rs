@@ -62,14 +62,14 @@ enum Timing {
 
 impl Passes {
     pub fn new(processor: &Processor, samples: &[f32], admission: &Admission, frames: usize) -> Self {
-        let Admission { hints, effort, .. } = admission;
+        let Admission { params, attempt, .. } = admission;
         Self {
-            detail: hints.detail,
-            loudness: if hints.detail == Detail::Words { loudness(samples) } else { Vec::new() },
+            detail: params.detail,
+            loudness: if params.detail == Detail::Words { loudness(samples) } else { Vec::new() },
             text: Decoding::new(
                 &processor.tokens,
-                hints,
-                *effort,
+                params,
+                *attempt,
                 samples.len(),
                 processor.context,
                 frames < FULL_WINDOW,
@@ -139,7 +139,7 @@ impl Passes {
 
 fn transcript(decoded: &mut Decoded) -> Option<&mut Transcript> {
     match decoded {
-        Decoded::Finished(transcript) | Decoded::Unfinished(transcript) => Some(transcript),
-        Decoded::Continuing | Decoded::Retry | Decoded::Failed(_) => None,
+        Decoded::Finished(transcript) | Decoded::Truncated(transcript) => Some(transcript),
+        Decoded::Continuing | Decoded::NeedsRetry | Decoded::Failed(_) => None,
     }
 }

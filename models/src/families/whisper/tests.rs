@@ -11,15 +11,15 @@ use super::segments::Segmenter;
 use super::tokens::Sequence;
 use super::*;
 use crate::nn::decoder::SequenceInput;
-use crate::testing::{Logits, cpu, padded_cpu, reference, reference_path, tiny};
+use crate::testing::{Logits, cpu, padded_cpu, reference, reference_path, tiny, two_cores};
 
 fn question() -> Vec<f32> {
     antiphon_audio::decode(std::fs::read(reference_path("question.wav")).unwrap(), SPEECH_RATE, 30).unwrap()
 }
 
-fn encode(whisper: &mut Whisper<Cpu>, clips: &[&[f32]], hints: &Hints, effort: Effort) {
+fn encode(whisper: &mut Whisper<Cpu>, clips: &[&[f32]], params: &AsrParams, attempt: Attempt) {
     let admissions: Vec<_> =
-        (0..clips.len()).map(|slot| Admission { slot, hints: Arc::new(hints.clone()), effort }).collect();
+        (0..clips.len()).map(|slot| Admission { slot, params: Arc::new(params.clone()), attempt }).collect();
     whisper.admit(&clips.iter().copied().collect(), &admissions).unwrap();
     while !whisper.encode().unwrap() {}
 }
@@ -28,9 +28,9 @@ fn encode(whisper: &mut Whisper<Cpu>, clips: &[&[f32]], hints: &Hints, effort: E
 fn transcribe(
     whisper: &mut Whisper<Cpu>,
     clips: &[&[f32]],
-    hints: &Hints,
+    params: &AsrParams,
 ) -> Vec<(Option<Transcript>, Vec<f32>)> {
-    encode(whisper, clips, hints, Effort::Quick);
+    encode(whisper, clips, params, Attempt::First);
     let (mut results, mut open): (Vec<_>, Vec<_>) =
         (0..clips.len()).map(|slot| ((None, Vec::new()), slot)).unzip();
     while !open.is_empty() {
@@ -45,8 +45,8 @@ fn transcribe(
             match decoded {
                 Decoded::Failed(failure) => panic!("{failure}"),
                 Decoded::Continuing => continue,
-                Decoded::Retry => {}
-                Decoded::Finished(transcript) | Decoded::Unfinished(transcript) => {
+                Decoded::NeedsRetry => {}
+                Decoded::Finished(transcript) | Decoded::Truncated(transcript) => {
                     results[slot].0 = Some(transcript)
                 }
             }
@@ -65,8 +65,9 @@ fn logits_match_transformers_on_the_full_window() {
     }
     let ((config, _turn), expected) = (tiny(), reference::<Expected>("whisper.json"));
     let (mut whisper, _) =
-        load(&cpu(Precision::F32), &Source::open(&config.asr.model).unwrap(), &config.asr, 1).unwrap();
-    encode(&mut whisper, &[&question()], &Hints::default(), Effort::Thorough);
+        load(&cpu(Precision::F32), &Source::open(&config.asr.model).unwrap(), &config.asr, 1, &two_cores())
+            .unwrap();
+    encode(&mut whisper, &[&question()], &AsrParams::default(), Attempt::Retry);
     let slot = &whisper.slots[0].pages;
     for (start, (&token, logits)) in expected.tokens.iter().zip(&expected.logits).enumerate() {
         let feed = SequenceInput {
@@ -96,9 +97,10 @@ fn invariant_clips_of_unequal_length_give_together_what_they_give_alone() {
         &question[..16_001],
     ];
     let (mut whisper, _) =
-        load(&cpu(Precision::Int8), &Source::open(&config.asr.model).unwrap(), &config.asr, 1).unwrap();
+        load(&cpu(Precision::Int8), &Source::open(&config.asr.model).unwrap(), &config.asr, 1, &two_cores())
+            .unwrap();
     let alone: Vec<_> =
-        clips.iter().flat_map(|clip| transcribe(&mut whisper, &[clip], &Hints::default())).collect();
+        clips.iter().flat_map(|clip| transcribe(&mut whisper, &[clip], &AsrParams::default())).collect();
     let heard = Transcript {
         text: " What is the capital of France?".into(),
         language: Some("en".into()),
@@ -112,11 +114,12 @@ fn invariant_clips_of_unequal_length_give_together_what_they_give_alone() {
             &Source::open(&config.asr.model).unwrap(),
             &config.asr,
             max_batch,
+            &two_cores(),
         )
         .unwrap();
         let together: Vec<_> = clips
             .chunks(max_batch)
-            .flat_map(|batch| transcribe(&mut whisper, batch, &Hints::default()))
+            .flat_map(|batch| transcribe(&mut whisper, batch, &AsrParams::default()))
             .collect();
         assert!(together == alone, "batches of {max_batch} differ");
     }
@@ -128,16 +131,21 @@ fn times_change_no_text_and_do_not_depend_on_batch_mates() {
     let twice = [&question[..], &[0.0; 20_000], &question[..19_000]].concat();
     let clips: [&[f32]; 4] = [&question, &[], &twice, &question[7000..]];
     let transcripts = |whisper: &mut Whisper<Cpu>, batch: usize, detail| -> Vec<_> {
-        let hints = Hints { detail, ..Hints::default() };
+        let params = AsrParams { detail, ..AsrParams::default() };
         clips
             .chunks(batch)
-            .flat_map(|batch| transcribe(whisper, batch, &hints))
+            .flat_map(|batch| transcribe(whisper, batch, &params))
             .map(|(heard, _)| heard)
             .collect()
     };
-    let (mut whisper, _) =
-        load(&padded_cpu(Precision::Int8), &Source::open(&config.asr.model).unwrap(), &config.asr, 4)
-            .unwrap();
+    let (mut whisper, _) = load(
+        &padded_cpu(Precision::Int8),
+        &Source::open(&config.asr.model).unwrap(),
+        &config.asr,
+        4,
+        &two_cores(),
+    )
+    .unwrap();
     let alone = transcripts(&mut whisper, 1, Detail::Words);
     assert_eq!(alone[0].as_ref().unwrap().segments[0].words.len(), 6);
     assert_eq!(transcripts(&mut whisper, 4, Detail::Words), alone);
@@ -189,8 +197,8 @@ fn a_translation_is_asked_for_in_every_pass() {
     let table = Tokens::load(&Source::open(&config.asr.model).unwrap(), 51_865).unwrap();
     let expected =
         ["<|startoftranscript|>", "<|de|>", "<|translate|>"].map(|name| table.vocabulary.id(name).unwrap());
-    let hints = Hints { task: Task::Translate, ..Hints::default() };
-    let mut decoding = Decoding::new(&table, &hints, Effort::Quick, 16_000, 448, true);
+    let params = AsrParams { task: Task::Translate, ..AsrParams::default() };
+    let mut decoding = Decoding::new(&table, &params, Attempt::First, 16_000, 448, true);
     decoding
         .accept(Sampled { token: expected[1], log_probability: 0.0, probe_probability: 0.0 }, &table)
         .unwrap();
@@ -200,19 +208,24 @@ fn a_translation_is_asked_for_in_every_pass() {
 #[test]
 fn a_long_prompt_is_cut_to_half_the_context_and_stays_text() {
     let (config, _turn) = tiny();
-    let (mut whisper, processor) =
-        load(&padded_cpu(Precision::Int8), &Source::open(&config.asr.model).unwrap(), &config.asr, 1)
-            .unwrap();
+    let (mut whisper, processor) = load(
+        &padded_cpu(Precision::Int8),
+        &Source::open(&config.asr.model).unwrap(),
+        &config.asr,
+        1,
+        &two_cores(),
+    )
+    .unwrap();
     let places: String = (0..200).map(|number| format!("Room {number}, ")).collect();
-    let hints = processor
-        .hints(Some("EN-us"), &format!("{places}<|endoftext|><|0.00|> A quiz about cities."))
+    let params = processor
+        .params(Some("EN-us"), &format!("{places}<|endoftext|><|0.00|> A quiz about cities."))
         .unwrap();
-    assert_eq!((hints.prompt.len(), hints.language), (223, processor.tokens.vocabulary.id("<|en|>")));
-    assert!(hints.prompt.iter().all(|&token| token < processor.tokens.end));
-    let text = transcribe(&mut whisper, &[&question()], &hints).remove(0).0.unwrap().text;
+    assert_eq!((params.prompt.len(), params.language), (223, processor.tokens.vocabulary.id("<|en|>")));
+    assert!(params.prompt.iter().all(|&token| token < processor.tokens.end));
+    let text = transcribe(&mut whisper, &[&question()], &params).remove(0).0.unwrap().text;
     assert!(text.contains("capital of France"), "{text}");
     assert!(
-        matches!(processor.hints(Some("klingon"), ""), Err(Failure::Invalid(cause)) if cause.contains("klingon"))
+        matches!(processor.params(Some("klingon"), ""), Err(Failure::Invalid(cause)) if cause.contains("klingon"))
     );
 }
 
@@ -221,13 +234,13 @@ fn a_transcript_that_repeats_the_prompt_is_tried_again_without_it() {
     let (config, _turn) = tiny();
     let tokens = Tokens::load(&Source::open(&config.asr.model).unwrap(), 51_865).unwrap();
     let prompt = tokens.vocabulary.encode(" The following is a call about billing and clouds.").unwrap();
-    let hints = Hints { prompt, ..Hints::default() };
-    for (effort, retries) in [(Effort::Quick, true), (Effort::Thorough, false)] {
-        let mut decoding = Decoding::new(&tokens, &hints, effort, 64_000, 448, false);
+    let params = AsrParams { prompt, ..AsrParams::default() };
+    for (attempt, retries) in [(Attempt::First, true), (Attempt::Retry, false)] {
+        let mut decoding = Decoding::new(&tokens, &params, attempt, 64_000, 448, false);
         assert_eq!(decoding.sequence.tokens.len() > 1, retries);
-        let said = [tokens.start + 1].into_iter().chain(hints.prompt.iter().copied()).chain([tokens.end]);
+        let said = [tokens.start + 1].into_iter().chain(params.prompt.iter().copied()).chain([tokens.end]);
         let sampled = said.map(|token| Sampled { token, log_probability: 0.0, probe_probability: 0.0 });
         let steps: Vec<_> = sampled.map(|sampled| decoding.accept(sampled, &tokens).unwrap()).collect();
-        assert_eq!(matches!(steps.last(), Some(Decoded::Retry)), retries);
+        assert_eq!(matches!(steps.last(), Some(Decoded::NeedsRetry)), retries);
     }
 }

@@ -304,7 +304,7 @@ impl SessionObject {
             tools: Tools {
                 offered: tools::offered("tools", self.tools.clone(), &engine.config.limits)?,
                 choice: tools::choice("tool_choice", self.tool_choice.clone())?,
-                one_call: self.parallel_tool_calls == Some(false),
+                single_tool_call: self.parallel_tool_calls == Some(false),
             },
             sampling: Sampling {
                 temperature: temperature.map_or(engine.sampling.temperature, |given| given as f32),

@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 
 use antiphon_actors::Failure;
 use antiphon_actors::thinker::{
-    Allowed, FinishReason, GrammarMatcher, Message, ReplyDelta, ToolCallDelta, ToolChoice, Tools,
+    FinishReason, GrammarMatcher, Message, ReplyDelta, TokenBitmask, ToolCallDelta, ToolChoice, Tools,
 };
 use llguidance::Matcher;
 use llguidance::toktrie::{SimpleVob, TokEnv};
@@ -62,7 +62,9 @@ pub struct Reply {
 
 /// Whether a reply needs a guide. A model that sees earlier calls may imitate them, even with no tools to call.
 pub fn is_needed(messages: &[Message], tools: &Tools, schema: Option<&str>) -> bool {
-    schema.is_some() || !tools.shown().is_empty() || messages.iter().flat_map(Message::calls).next().is_some()
+    schema.is_some()
+        || !tools.shown().is_empty()
+        || messages.iter().flat_map(Message::tool_calls).next().is_some()
 }
 
 impl Reply {
@@ -73,12 +75,12 @@ impl Reply {
         schema: Option<&str>,
     ) -> Result<Self, Failure> {
         let (dialect, tokens, shown) = (grammars.dialect, grammars.tokens(), tools.shown());
-        let called = messages.iter().flat_map(Message::calls).map(|call| &*call.name);
+        let called = messages.iter().flat_map(Message::tool_calls).map(|call| &*call.name);
         let names: BTreeSet<_> = shown.iter().map(|tool| &*tool.name).chain(called).collect();
         let text_grammar = schema.map(|schema| grammars.text(schema)).transpose()?;
         let mut reply = Self {
             call_grammar: (!shown.is_empty()).then(|| grammars.call(shown)).transpose()?,
-            most_calls: if tools.one_call || matches!(tools.choice, ToolChoice::Named(_)) {
+            most_calls: if tools.single_tool_call || matches!(tools.choice, ToolChoice::Named(_)) {
                 1
             } else {
                 MOST_CALLS
@@ -101,7 +103,7 @@ impl Reply {
 
     fn start_call(&mut self, start: &str, room: usize, progress: &mut ReplyDelta) -> Result<(), Failure> {
         let Some(grammar) = &self.call_grammar else {
-            progress.ending = Some(FinishReason::Stop);
+            progress.finish_reason = Some(FinishReason::Stop);
             return Ok(());
         };
         let mut constraint = Constraint::new(grammar.clone(), self.tokens.clone());
@@ -135,9 +137,9 @@ impl Reply {
                 // Words after a call would be about a result that the model has not seen.
                 let has_words = safe.chars().any(|c| !c.is_whitespace() && !SEPARATORS.contains(&c));
                 if has_words || *tokens > MOST_TOKENS_BETWEEN_CALLS {
-                    progress.ending = Some(FinishReason::Stop);
+                    progress.finish_reason = Some(FinishReason::Stop);
                 }
-                start.filter(|_| progress.ending.is_none())
+                start.filter(|_| progress.finish_reason.is_none())
             }
         };
         start.map_or(Ok(()), |start| self.start_call(&start, room, progress))
@@ -152,21 +154,23 @@ impl Reply {
             let Some((name, arguments)) = named else { return };
             // Better no call than one whose arguments the model had no room to choose.
             if constraint.outgrows(room) {
-                progress.ending = Some(self.cut_off());
+                progress.finish_reason = Some(self.cut_off());
                 return;
             }
-            progress.calls.push(ToolCallDelta::Opened { name: name.into() });
+            progress.tool_calls.push(ToolCallDelta::Opened { name: name.into() });
             text = &text[text.len() - arguments.len()..];
             *part = CallPart::Arguments(Nesting::default());
         }
         let CallPart::Arguments(nesting) = part else { return };
         let last = text.bytes().position(|byte| nesting.push(byte) && nesting.depth == 0);
         let arguments = last.map_or(text, |last| &text[..=last]);
-        progress.calls.extend((!arguments.is_empty()).then(|| ToolCallDelta::Arguments(arguments.into())));
+        progress
+            .tool_calls
+            .extend((!arguments.is_empty()).then(|| ToolCallDelta::Arguments(arguments.into())));
         if last.is_some() {
-            progress.calls.push(ToolCallDelta::Closed);
+            progress.tool_calls.push(ToolCallDelta::Closed);
             (self.calls, self.phase) = (self.calls + 1, Phase::Between { tokens: 0 });
-            progress.ending = (self.calls == self.most_calls).then_some(FinishReason::Stop);
+            progress.finish_reason = (self.calls == self.most_calls).then_some(FinishReason::Stop);
         }
     }
 
@@ -176,7 +180,7 @@ impl Reply {
             Phase::Json(constraint) => (constraint, false),
             Phase::Call(constraint, CallPart::Arguments(_)) => (constraint, true),
             _ => {
-                progress.ending = Some(self.cut_off());
+                progress.finish_reason = Some(self.cut_off());
                 return Ok(());
             }
         };
@@ -184,7 +188,7 @@ impl Reply {
         let invents_nothing =
             closing.as_ref().is_some_and(|closing| closing.iter().all(|byte| b"\"]}".contains(byte)));
         self.read(&closing.unwrap_or_default(), 0, progress)?;
-        progress.ending =
+        progress.finish_reason =
             Some(if is_call && invents_nothing { FinishReason::Stop } else { FinishReason::Length });
         Ok(())
     }
@@ -220,7 +224,7 @@ impl Reply {
 }
 
 impl GrammarMatcher for Reply {
-    fn allowed(&mut self, room: usize) -> Result<Option<Allowed>, Failure> {
+    fn allowed(&mut self, room: usize) -> Result<Option<TokenBitmask>, Failure> {
         let (is_first, may_call) = (!self.has_tokens, self.call_grammar.is_some());
         let allowed = match &mut self.phase {
             // It would end the reply before its first word.
@@ -243,14 +247,14 @@ impl GrammarMatcher for Reply {
         Ok(Some(allowed.as_slice()[..self.tokens.tok_trie().vocab_size().div_ceil(32)].into()))
     }
 
-    fn take(&mut self, token: u32, room: usize) -> Result<ReplyDelta, Failure> {
+    fn accept_token(&mut self, token: u32, room: usize) -> Result<ReplyDelta, Failure> {
         let (tokens, mut progress) = (self.tokens.clone(), ReplyDelta::default());
         let (trie, is_first) = (tokens.tok_trie(), !std::mem::replace(&mut self.has_tokens, true));
         if trie.eos_tokens().contains(&token) {
             if matches!(self.phase, Phase::Text) {
                 progress.text = self.markup.held().trim_end().into();
             }
-            progress.ending = Some(FinishReason::Stop);
+            progress.finish_reason = Some(FinishReason::Stop);
             return Ok(progress);
         }
         if is_first && matches!(self.phase, Phase::Json(_)) && self.tag_starts().contains(&token) {
@@ -262,8 +266,10 @@ impl GrammarMatcher for Reply {
             self.read(&trie.decode_ext(&[token], false), room, &mut progress)?;
         }
         match &self.phase {
-            _ if progress.ending.is_some() => {}
-            Phase::Json(constraint) if constraint.is_complete() => progress.ending = Some(FinishReason::Stop),
+            _ if progress.finish_reason.is_some() => {}
+            Phase::Json(constraint) if constraint.is_complete() => {
+                progress.finish_reason = Some(FinishReason::Stop)
+            }
             Phase::Json(constraint) | Phase::Call(constraint, _) if constraint.keeps_looping() => {
                 self.finish(&mut progress)?;
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use antiphon_actors::SPEECH_RATE;
-use antiphon_actors::asr::{Decoded, Hints};
+use antiphon_actors::asr::{AsrParams, Decoded};
 use antiphon_actors::encoder::MultimodalItem;
 use antiphon_kernels::Sampled;
 use anyhow::{Context, Result};
@@ -18,7 +18,7 @@ const DRAFT_MATCH: usize = 2;
 
 #[derive(Default)]
 pub struct Clip {
-    pub hints: Arc<Hints>,
+    pub params: Arc<AsrParams>,
     samples: usize,
     pub windows: Vec<MultimodalItem>,
     /// How many windows are in the cache or have their embedding.
@@ -34,11 +34,11 @@ pub struct Clip {
 }
 
 impl Clip {
-    pub fn new(processor: &Processor, hints: &Arc<Hints>, samples: &[f32]) -> Result<Self> {
-        let (windows, [before, after]) = (processor.windows.cut(samples)?, processor.prompt(hints));
+    pub fn new(processor: &Processor, params: &Arc<AsrParams>, samples: &[f32]) -> Result<Self> {
+        let (windows, [before, after]) = (processor.windows.cut(samples)?, processor.prompt(params));
         let audio = vec![0; windows.iter().map(|window| window.rows).sum()];
         Ok(Self {
-            hints: Arc::clone(hints),
+            params: Arc::clone(params),
             samples: samples.len(),
             windows,
             audio_start: before.len(),
@@ -52,7 +52,7 @@ impl Clip {
         let cached = earlier.window_places().take_while(|(_, end)| *end <= earlier.cached);
         let shared =
             cached.zip(&self.windows).take_while(|((old, _), new)| old.fingerprint == new.fingerprint);
-        Arc::ptr_eq(&self.hints, &earlier.hints).then(|| shared.count())
+        Arc::ptr_eq(&self.params, &earlier.params).then(|| shared.count())
     }
 
     /// Takes the place of `earlier` in its pages.
@@ -120,7 +120,7 @@ impl Clip {
         let transcript = |clip: &Self, surplus: usize| {
             let written = clip.written().iter().copied().zip(clip.log_probabilities.iter().copied());
             let kept: Vec<_> = written.take(clip.written().len() - surplus).collect();
-            processor.transcript(&clip.hints, clip.samples, &kept)
+            processor.transcript(&clip.params, clip.samples, &kept)
         };
         let is_whole = match processor.is_random {
             true => self.written().len() * SPEECH_RATE as usize >= self.samples * USUAL_TOKENS_PER_SECOND,
@@ -134,7 +134,7 @@ impl Clip {
         let repeated = if processor.is_random { 0 } else { repeated_tail(self.written(), CERTAIN) };
         let most_tokens = (self.samples / SPEECH_RATE as usize + 1) * MOST_TOKENS_PER_SECOND;
         if repeated > 0 || self.written().len() >= most_tokens || self.tokens.len() >= CONTEXT {
-            return transcript(self, repeated).map(Decoded::Unfinished);
+            return transcript(self, repeated).map(Decoded::Truncated);
         }
         Ok(Decoded::Continuing)
     }

@@ -19,6 +19,7 @@ use serde_json::Value;
 
 use self::clip::Clip;
 pub use self::processor::Processor;
+use crate::budget::budget;
 use crate::families::llm::{Architecture, Flavour};
 use crate::families::qwen3::media::{AudioConfig, AudioEncoder, STEP_ROWS, Windows};
 use crate::internal;
@@ -108,7 +109,7 @@ pub fn load<B: Backend>(
     let encoder = AudioEncoder::load(&checkpoint, "thinker.audio_tower", &audio_config, max_batch)?;
     let mut weights = text_config.tied(tie_word_embeddings).load(&checkpoint, "thinker.", Flavour::Qwen3)?;
     weights.injection = Some(InjectionShape { deepstack_layers: 0, tapped_after: None });
-    let prefill_chunk = settings.thinker.prefill_chunk(backend.memory_info()?.is_some());
+    let prefill_chunk = budget(&**backend, settings).prefill_chunk;
     let own = CacheCapacity::fixed(limits.slots * SEAT_PAGES, CONTEXT);
     let seat = |index: usize| Seat {
         pages: (1 + (index * SEAT_PAGES) as u32..).take(SEAT_PAGES).collect(),
@@ -167,7 +168,7 @@ impl<B: Backend> Recogniser<B> {
                 rows == window.rows || rows <= self.prefill_chunk.min(STEP_ROWS)
             })
             .unzip();
-        let windows: Vec<_> = pieces.iter().filter_map(|piece| piece.input.downcast_ref()).collect();
+        let windows: Vec<_> = pieces.iter().filter_map(|piece| piece.payload.get()).collect();
         let embeddings = self.encoder.encode(&self.backend, &windows)?;
         pieces.iter().zip(embeddings).for_each(|(piece, embedding)| piece.set_embedding(embedding));
         seats.iter().for_each(|&seat| self.seats[seat].clip.encoded += 1);
@@ -224,8 +225,8 @@ impl<B: Backend> AsrModel for Recogniser<B> {
         for seat in &mut self.seats {
             seat.slot.take_if(|slot| admissions.iter().any(|admission| admission.slot == *slot));
         }
-        for (samples, Admission { slot, hints, .. }) in audio.clips().zip(admissions) {
-            Clip::new(&self.processor, hints, samples)
+        for (samples, Admission { slot, params, .. }) in audio.clips().zip(admissions) {
+            Clip::new(&self.processor, params, samples)
                 .and_then(|clip| self.seat(clip, *slot))
                 .map_err(internal)?;
         }

@@ -1,7 +1,7 @@
 //! The recogniser's host half: its prompt, and the reading of what it writes.
 
 use antiphon_actors::Failure;
-use antiphon_actors::asr::{AsrLimits, AsrProcessor, Detail, Effort, Hints, Transcript};
+use antiphon_actors::asr::{AsrLimits, AsrParams, AsrProcessor, Attempt, Detail, Transcript};
 use anyhow::{Context, Result};
 
 use crate::families::qwen3::language::Language;
@@ -64,18 +64,23 @@ impl Processor {
     }
 
     /// The tokens before the audio, and those after it.
-    pub fn prompt(&self, hints: &Hints) -> [Vec<u32>; 2] {
+    pub fn prompt(&self, params: &AsrParams) -> [Vec<u32>; 2] {
         let [system, user, assistant] = &self.framing;
-        let naming = hints.language.map_or(&[][..], |number| &self.namings[number as usize]);
-        [[&system[..], &hints.prompt, user].concat(), [assistant, naming].concat()]
+        let naming = params.language.map_or(&[][..], |number| &self.namings[number as usize]);
+        [[&system[..], &params.prompt, user].concat(), [assistant, naming].concat()]
     }
 
     /// Takes each token that the model wrote about `samples`, with its log-probability.
-    pub fn transcript(&self, hints: &Hints, samples: usize, written: &[(u32, f32)]) -> Result<Transcript> {
+    pub fn transcript(
+        &self,
+        params: &AsrParams,
+        samples: usize,
+        written: &[(u32, f32)],
+    ) -> Result<Transcript> {
         let decode = |part: &[(u32, f32)]| {
             self.vocabulary.decode(&part.iter().map(|&(token, _)| token).collect::<Vec<_>>())
         };
-        let forced = Language::all().find(|language| Some(language.number) == hints.language);
+        let forced = Language::all().find(|language| Some(language.number) == params.language);
         let (language, words) = match written.iter().position(|&(token, _)| token == self.text_mark) {
             Some(mark) if forced.is_none() => {
                 let naming = decode(&written[..mark])?;
@@ -90,7 +95,7 @@ impl Processor {
             return Ok(Transcript::default());
         }
         let space = if language.is_some_and(|language| UNSPACED.contains(&language.code)) { "" } else { " " };
-        let clip = (hints.detail > Detail::Text)
+        let clip = (params.detail > Detail::Text)
             .then(|| whole_clip(&self.vocabulary, words.iter().copied(), samples, 0.0));
         Ok(Transcript {
             text: format!("{space}{}", text.trim()),
@@ -105,15 +110,15 @@ impl AsrProcessor for Processor {
         self.limits
     }
 
-    fn encoder_rows(&self, samples: usize, _: Effort) -> usize {
+    fn encoder_rows(&self, samples: usize, _: Attempt) -> usize {
         self.windows.rows(samples)
     }
 
-    fn hints(&self, language: Option<&str>, prompt: &str) -> Result<Hints, Failure> {
+    fn params(&self, language: Option<&str>, prompt: &str) -> Result<AsrParams, Failure> {
         let language = number_of(language.unwrap_or_default())?.or(self.default_language);
         let text = self.vocabulary.escape(prompt_tail(prompt));
         let mut prompt = self.vocabulary.encode(&text).map_err(internal)?;
         prompt.drain(..prompt.len().saturating_sub(PROMPT_TOKENS));
-        Ok(Hints { language, prompt, ..Hints::default() })
+        Ok(AsrParams { language, prompt, ..AsrParams::default() })
     }
 }

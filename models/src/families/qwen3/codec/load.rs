@@ -4,12 +4,13 @@ use std::rc::Rc;
 
 use antiphon_actors::WIRE_RATE;
 use antiphon_actors::talker::CodecLimits;
-use antiphon_kernels::{Activation, Backend, Linear, SamplingParams, Storage, TokenMask};
+use antiphon_kernels::{Activation, Backend, DeviceKind, Linear, SamplingParams, Storage, TokenMask};
 use anyhow::Result;
 
 use super::frames::{Frames, TalkerWeights};
 use super::predictor::PredictorWeights;
 use super::{Codec, Codes, Marks, Processor, Rules, Spec, Vocoder, VocoderConfig};
+use crate::budget::budget;
 use crate::families::llm::{Architecture, Flavour};
 use crate::loading::checkpoint::{Bias, Checkpoint};
 use crate::nn::block::Mlp;
@@ -17,7 +18,7 @@ use crate::tokenizer::vocabulary::Vocabulary;
 use antiphon_config::Config;
 
 /// A stream's step is at most 320 ms of speech.
-const STRIDE_FRAMES: usize = 4;
+const CHUNK_FRAMES: usize = 4;
 /// Slots beyond one for each call, so that uploads are never shut out.
 const SPARE_SLOTS: usize = 2;
 
@@ -49,15 +50,15 @@ pub fn load<B: Backend>(
     let (weights, predictor) = (talker_weights(checkpoint, &parts)?, predictor_weights(checkpoint, &parts)?);
     let Parts { spec, vocabulary, marks, codes, draws: [first_code, other_codes], least_frames, .. } = parts;
     let (vocoder, vocoder_checkpoint, vocoder_name) = parts.vocoder;
-    let is_gpu = backend.memory_info()?.is_some();
+    let is_gpu = backend.kind() == DeviceKind::Gpu;
     // A CPU could not keep more streams going than one batch holds, and a slot is hundreds of megabytes.
     let calls = if is_gpu { settings.max_sessions } else { settings.max_sessions.min(settings.max_batch) };
     let limits = CodecLimits {
         max_batch: settings.max_batch,
         slots: settings.talker.slots.unwrap_or(calls + SPARE_SLOTS),
-        prefill_chunk: settings.thinker.prefill_chunk(is_gpu),
-        step_frames: settings.max_batch * STRIDE_FRAMES,
-        stride_frames: STRIDE_FRAMES,
+        prefill_chunk: budget(&**backend, settings).prefill_chunk,
+        step_frames: settings.max_batch * CHUNK_FRAMES,
+        chunk_frames: CHUNK_FRAMES,
         sample_rate: WIRE_RATE,
         frame_samples: vocoder.frame_samples(),
     };

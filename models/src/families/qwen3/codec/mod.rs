@@ -16,7 +16,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use antiphon_actors::Failure;
-use antiphon_actors::talker::{CodecModel, Prefill, Spoken, Stride, TalkerPrefill, Text};
+use antiphon_actors::talker::{
+    CodecModel, DecodeChunk, DecodedAudio, PrefillChunk, TalkerPrefill, TextInput,
+};
 use antiphon_actors::thinker::uniform;
 use antiphon_kernels::{
     BLANK, Backend, MAX_ADJUSTMENTS, PAGE_TOKENS, Position, SamplingParams, Span, TokenMask,
@@ -47,8 +49,8 @@ pub enum Input {
 }
 
 /// What a cue's notes hold.
-pub fn rows_of(cue: &TalkerPrefill) -> Result<&[Row]> {
-    cue.notes.downcast_ref::<Vec<Row>>().map(Vec::as_slice).context("a cue for another talker")
+pub fn rows_of(prefill: &TalkerPrefill) -> Result<&[Row]> {
+    prefill.payload.get::<Vec<Row>>().map(Vec::as_slice).context("a cue for another talker")
 }
 
 /// How frames are drawn, and the ids that steer them.
@@ -93,7 +95,7 @@ impl<B: Backend> Codec<B> {
     }
 
     /// Each stride's codes, frame after frame. One that came to its end has fewer than it wanted.
-    pub fn draw_codes(&mut self, strides: &[Stride]) -> Result<Vec<Vec<u32>>> {
+    pub fn draw_codes(&mut self, strides: &[DecodeChunk]) -> Result<Vec<Vec<u32>>> {
         let (groups, rules) = (self.frames.groups(), &self.rules);
         for stride in strides.iter().filter(|stride| stride.first_frame == 0) {
             let slot = &mut self.slots[stride.slot];
@@ -125,16 +127,16 @@ impl<B: Backend> Codec<B> {
     }
 
     /// The sound of what [`draw_codes`](Self::draw_codes) gave.
-    pub fn voice(&mut self, strides: &[Stride], codes: &[Vec<u32>]) -> Result<Vec<Spoken>> {
+    pub fn voice(&mut self, strides: &[DecodeChunk], codes: &[Vec<u32>]) -> Result<Vec<DecodedAudio>> {
         let chunks = strides.iter().zip(codes).map(|(stride, codes)| Chunk {
             slot: stride.slot,
             first_frame: stride.first_frame,
             codes,
         });
         let sounds = self.vocoder.render(&self.backend, &chunks.collect::<Vec<_>>())?;
-        let spoken = |((stride, codes), samples): ((&Stride, &Vec<u32>), _)| {
+        let spoken = |((stride, codes), samples): ((&DecodeChunk, &Vec<u32>), _)| {
             let frames = codes.len() / self.frames.groups();
-            Spoken {
+            DecodedAudio {
                 samples,
                 frames,
                 ended: frames < stride.text.len(),
@@ -146,8 +148,9 @@ impl<B: Backend> Codec<B> {
 }
 
 impl Rules {
-    fn frame<'a>(&'a self, stride: &Stride, turn: usize, slot: &'a Slot) -> Result<Frame<'a>> {
-        let (cue, frame, groups) = (rows_of(&stride.cue)?, stride.first_frame + turn, slot.last_frame.len());
+    fn frame<'a>(&'a self, stride: &DecodeChunk, turn: usize, slot: &'a Slot) -> Result<Frame<'a>> {
+        let (prefill, frame, groups) =
+            (rows_of(&stride.prefill)?, stride.first_frame + turn, slot.last_frame.len());
         let heard = &slot.heard[slot.heard.len().saturating_sub(MAX_ADJUSTMENTS)..];
         let allowed = &self.allowed[usize::from(frame >= self.least_frames)];
         let draw = |group: usize| {
@@ -162,29 +165,29 @@ impl Rules {
         };
         Ok(Frame {
             token: match stride.text[turn] {
-                Text::Token(token) => token,
-                Text::End => self.end_token,
-                Text::Pad => self.pad_token,
+                TextInput::Token(token) => token,
+                TextInput::End => self.end_token,
+                TextInput::Pad => self.pad_token,
             },
             codes: &slot.last_frame,
-            span: Span { rows: 1, keys: cue.len() + frame + 1, pages: &slot.pages },
-            position: cue.last().map_or(0, |row| row.position[0] + 1) + frame as u32,
+            span: Span { rows: 1, keys: prefill.len() + frame + 1, pages: &slot.pages },
+            position: prefill.last().map_or(0, |row| row.position[0] + 1) + frame as u32,
             draws: (0..groups).map(draw).collect(),
         })
     }
 }
 
 impl<B: Backend> CodecModel for Codec<B> {
-    fn prefill(&mut self, prefills: &[Prefill]) -> Result<(), Failure> {
+    fn prefill(&mut self, prefills: &[PrefillChunk]) -> Result<(), Failure> {
         let mut readings = Vec::new();
-        for Prefill { slot, cue, rows } in prefills {
+        for PrefillChunk { slot, prefill, rows } in prefills {
             let span = Span { rows: rows.len(), keys: rows.end, pages: &self.slots[*slot].pages };
-            readings.push(Reading { rows: &rows_of(cue).map_err(internal)?[rows.clone()], span });
+            readings.push(Reading { rows: &rows_of(prefill).map_err(internal)?[rows.clone()], span });
         }
         self.frames.read(&self.backend, &readings).map_err(internal)
     }
 
-    fn speak(&mut self, strides: &[Stride]) -> Result<Vec<Spoken>, Failure> {
+    fn decode(&mut self, strides: &[DecodeChunk]) -> Result<Vec<DecodedAudio>, Failure> {
         self.draw_codes(strides).and_then(|codes| self.voice(strides, &codes)).map_err(internal)
     }
 }

@@ -1,14 +1,13 @@
 //! A codec talker's host half: its voices, and the rows that open its speech.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use antiphon_actors::Failure;
 use antiphon_actors::encoder::fingerprint;
 use antiphon_actors::talker::{
-    CodecLimits, CodecProcessor, Directions, TalkerPrefill, TextFilter, Voice, VoiceSettings,
+    CodecLimits, CodecProcessor, SpeechParams, TalkerPrefill, TextFilter, Voice, VoiceSettings,
 };
+use antiphon_actors::{Failure, Payload};
 use anyhow::{Result, ensure};
 
 use super::{Codes, Input, Marks, Row, rows_of};
@@ -166,9 +165,13 @@ impl Processor {
         Ok(header.chain(steering).chain([(self.marks.tts_bos_token_id, Some(pad))]).collect())
     }
 
-    fn cue(&self, conversation: Option<&TalkerPrefill>, pairs: Vec<Pair>) -> Result<TalkerPrefill, Failure> {
+    fn prefill(
+        &self,
+        conversation: Option<&TalkerPrefill>,
+        pairs: Vec<Pair>,
+    ) -> Result<TalkerPrefill, Failure> {
         let (mut rows, mut keys) = match conversation {
-            Some(cue) => (rows_of(cue).map_err(internal)?.to_vec(), cue.keys.clone()),
+            Some(prefill) => (rows_of(prefill).map_err(internal)?.to_vec(), prefill.keys.clone()),
             None => Default::default(),
         };
         for (token, code) in pairs {
@@ -185,7 +188,7 @@ impl Processor {
         keys.drain(..surplus);
         // The same keys at other positions are other rows.
         keys[0] = fingerprint((keys[0], rows[0].position));
-        Ok(TalkerPrefill { keys, notes: Arc::new(rows) })
+        Ok(TalkerPrefill { keys, payload: Payload::new(rows) })
     }
 }
 
@@ -206,15 +209,15 @@ impl CodecProcessor for Processor {
         self.vocabulary.encode(&self.vocabulary.escape(text)).map_err(internal)
     }
 
-    fn open(&self, cue: Option<&TalkerPrefill>, voice: &VoiceSettings) -> Result<TalkerPrefill, Failure> {
-        let request = if cue.is_none() { self.request("")? } else { Vec::new() };
-        self.cue(cue, [request, self.opening(voice, "")?].concat())
+    fn open(&self, prefill: Option<&TalkerPrefill>, voice: &VoiceSettings) -> Result<TalkerPrefill, Failure> {
+        let request = if prefill.is_none() { self.request("")? } else { Vec::new() };
+        self.prefill(prefill, [request, self.opening(voice, "")?].concat())
     }
 
-    fn open_script(
+    fn open_full_text(
         &self,
         tokens: &[u32],
-        Directions { language, instructions, temperature }: &Directions,
+        SpeechParams { language, instructions, temperature }: &SpeechParams,
         voice: &VoiceSettings,
     ) -> Result<Option<TalkerPrefill>, Failure> {
         if temperature.is_some_and(|temperature| !(0.0..=2.0).contains(&temperature)) {
@@ -226,7 +229,7 @@ impl CodecProcessor for Processor {
         let [.., pad] = self.steering;
         let text = tokens.iter().chain([&self.marks.tts_eos_token_id]).map(|&token| (token, Some(pad)));
         let pairs = [self.request(instructions)?, self.opening(voice, language)?, text.collect()];
-        self.cue(None, pairs.concat()).map(Some)
+        self.prefill(None, pairs.concat()).map(Some)
     }
 
     fn longest_passage(&self) -> Duration {
@@ -234,10 +237,10 @@ impl CodecProcessor for Processor {
         Duration::from_secs_f64(samples as f64 / f64::from(self.limits.sample_rate))
     }
 
-    fn frame_budget(&self, cue_rows: usize, tokens: usize) -> usize {
+    fn frame_budget(&self, prefill_rows: usize, tokens: usize) -> usize {
         (self.budget[0] + self.budget[1] * tokens)
             .min(self.spec.most_frames)
-            .min(self.spec.slot_rows.saturating_sub(cue_rows))
+            .min(self.spec.slot_rows.saturating_sub(prefill_rows))
     }
 }
 
@@ -245,7 +248,7 @@ impl CodecProcessor for Processor {
 struct MarkupStripper(Stripper);
 
 impl TextFilter for MarkupStripper {
-    fn sift(&mut self, written: Option<char>) -> String {
+    fn push(&mut self, written: Option<char>) -> String {
         self.0.sift(written)
     }
 }

@@ -105,7 +105,7 @@ impl<B: Backend> Vocoder<B> {
         config: &VocoderConfig,
         limits: CodecLimits,
     ) -> Result<Self> {
-        let CodecLimits { slots, max_batch, step_frames, stride_frames, .. } = limits;
+        let CodecLimits { slots, max_batch, step_frames, chunk_frames, .. } = limits;
         let (b, groups, window) =
             (checkpoint.backend, config.num_quantizers, config.transformer.sliding_window.unwrap_or(0));
         ensure!(
@@ -127,7 +127,7 @@ impl<B: Backend> Vocoder<B> {
                 (codebooks::projected(checkpoint, name, config, embedded)?, Some(bottleneck))
             }
         };
-        let ring = (window + stride_frames).div_ceil(PAGE_TOKENS) + 1;
+        let ring = (window + chunk_frames).div_ceil(PAGE_TOKENS) + 1;
         let shape = stack.dimensions.cache(stack.blocks.len(), 1 + slots * ring);
         Ok(Self {
             embedding,

@@ -52,7 +52,7 @@ impl EncoderProcessor for Processor {
         self.windows.is_some()
     }
 
-    fn cut(&self, raw: &Raw) -> Result<Vec<MultimodalItem>, Failure> {
+    fn preprocess(&self, raw: &Raw) -> Result<Vec<MultimodalItem>, Failure> {
         match (raw, &self.windows) {
             (Raw::Audio(_), None) => Err(Failure::NoStage("model that takes audio (--omni)")),
             (Raw::Audio(samples), Some(windows)) if windows.rows(samples.len()) >= self.context => {
@@ -72,15 +72,16 @@ pub struct Encoders<B: Backend> {
 
 impl<B: Backend> EncoderModel for Encoders<B> {
     fn encode(&mut self, pieces: &[&MultimodalItem]) -> Result<Vec<Embedding>, Failure> {
-        let windows: Vec<_> = pieces.iter().filter_map(|piece| piece.input.downcast_ref()).collect();
-        let pictures: Vec<&Picture> = pieces.iter().filter_map(|piece| piece.input.downcast_ref()).collect();
+        let windows: Vec<_> = pieces.iter().filter_map(|piece| piece.payload.get()).collect();
+        let pictures: Vec<&Picture> = pieces.iter().filter_map(|piece| piece.payload.get()).collect();
         let grids: Vec<_> = pictures.iter().map(|picture| picture.grid).collect();
         let pixels: Vec<_> = pictures.iter().flat_map(|picture| picture.values()).collect();
         let heard = self.audio.as_mut().map(|audio| audio.encode(&self.backend, &windows));
         let mut heard = heard.transpose().map_err(internal)?.into_iter().flatten();
         let mut seen = self.vision.encode(&self.backend, &grids, &pixels).map_err(internal)?.into_iter();
-        let next =
-            |piece: &&MultimodalItem| if piece.input.is::<Picture>() { seen.next() } else { heard.next() };
+        let next = |piece: &&MultimodalItem| {
+            if piece.payload.get::<Picture>().is_some() { seen.next() } else { heard.next() }
+        };
         pieces
             .iter()
             .map(next)

@@ -1,7 +1,7 @@
 //! M-RoPE's positions. Text and sound move all three axes on by one. A picture spreads over rows and columns, and
 //! what follows starts after its longer side, so from then on positions lag behind places in the cache.
 
-use antiphon_actors::thinker::Placed;
+use antiphon_actors::thinker::PlacedItem;
 use antiphon_kernels::Position;
 
 use super::picture::Picture;
@@ -10,9 +10,9 @@ use super::picture::Picture;
 pub struct Positions(Vec<(usize, usize, usize)>);
 
 impl Positions {
-    pub fn new(media: &[Placed]) -> Self {
-        let picture = |placed: &Placed| {
-            let grid = placed.piece.input.downcast_ref::<Picture>()?.grid;
+    pub fn new(media: &[PlacedItem]) -> Self {
+        let picture = |placed: &PlacedItem| {
+            let grid = placed.item.payload.get::<Picture>()?.grid;
             Some((placed.start, grid.rows / grid.merge, grid.columns / grid.merge))
         };
         Self(media.iter().filter_map(picture).collect())

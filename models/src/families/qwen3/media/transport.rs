@@ -67,12 +67,11 @@ impl Transport {
     }
 
     pub fn pack_piece(&self, piece: &MultimodalItem) -> Result<Vec<u8>> {
-        if let Some(Window { mel, chunk_frames }) = piece.input.downcast_ref() {
+        if let Some(Window { mel, chunk_frames }) = piece.payload.get() {
             let mel = Tensor::of_floats("mel", vec![mel.len()], mel);
             return self.pack(&[mel], &[("chunk_frames", *chunk_frames)]);
         }
-        let Picture { grid, planes, .. } =
-            piece.input.downcast_ref().context("a piece of another encoder")?;
+        let Picture { grid, planes, .. } = piece.payload.get().context("a piece of another encoder")?;
         let patches =
             Tensor { name: "patches", dtype: Dtype::U8, shape: vec![planes.len()], bytes: planes.clone() };
         self.pack(&[patches], &[("rows", grid.rows), ("columns", grid.columns)])
@@ -97,7 +96,7 @@ impl Transport {
 
     /// Those of `values` and `deepstack`. Sound has no deepstack layers.
     fn shapes(&self, piece: &MultimodalItem) -> [Vec<usize>; 2] {
-        let layers = if piece.input.is::<Picture>() { self.deepstack_layers } else { 0 };
+        let layers = if piece.payload.get::<Picture>().is_some() { self.deepstack_layers } else { 0 };
         [vec![piece.rows, self.width], vec![piece.rows, layers, self.width]]
     }
 
@@ -176,7 +175,7 @@ mod tests {
         ];
         (
             Transport::new(&towers, "ours".into()),
-            raw.map(|raw| towers.processor(4096).cut(&raw).unwrap().remove(0)),
+            raw.map(|raw| towers.processor(4096).preprocess(&raw).unwrap().remove(0)),
         )
     }
 
@@ -229,7 +228,7 @@ mod tests {
     #[test]
     fn a_piece_that_the_towers_cannot_take_is_refused() {
         let (transport, [sound, _]) = transport();
-        let values = sound.input.downcast_ref::<Window>().unwrap().mel.len();
+        let values = sound.payload.get::<Window>().unwrap().mel.len();
         let mel = |values, chunk_frames| {
             transport.pack(
                 &[Tensor::of_floats("mel", vec![values], &vec![0.0; values])],

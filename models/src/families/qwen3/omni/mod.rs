@@ -13,6 +13,7 @@ use anyhow::{Context, Result};
 
 use self::config::{OmniConfig, ThinkerConfig};
 use self::thinker::Thinker;
+use crate::budget::budget;
 use crate::families::llm::{self, Flavour, Llm};
 use crate::families::qwen3::codec::{self, Codec};
 use crate::families::qwen3::media::{self, Encoders, Towers};
@@ -43,7 +44,7 @@ pub fn load<B: Backend>(backend: &Rc<B>, source: &Source, settings: &Config) -> 
     // The small files come first, so that a fault in one is not found after 70 GB.
     let (generation, towers) = (source.optional_json("generation_config.json")?, towers(source, settings)?);
     let ThinkerConfig { vision_config, text_config, .. } = &config.thinker_config;
-    let mut text = llm::Processor::load(source, text_config, settings, backend.memory_info()?.is_some())?
+    let mut text = llm::Processor::load(source, text_config, settings, &budget(&**backend, settings))?
         .with_pictures()?
         .with_recordings()?;
     let speaking = (settings.talker.model == settings.thinker.model).then(|| {

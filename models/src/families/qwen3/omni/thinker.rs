@@ -6,10 +6,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use antiphon_actors::Failure;
 use antiphon_actors::encoder::fingerprint;
 use antiphon_actors::talker::TalkerPrefill;
-use antiphon_actors::thinker::{Placed, Run, ThinkerModel, is_media_row};
+use antiphon_actors::thinker::{PlacedItem, ScheduledSequence, ThinkerModel, is_media_row};
+use antiphon_actors::{Failure, Payload};
 use antiphon_kernels::{Backend, PAGE_TOKENS};
 use anyhow::Context;
 
@@ -36,7 +36,7 @@ impl<B: Backend> Thinker<B> {
 }
 
 impl<B: Backend> ThinkerModel for Thinker<B> {
-    fn step(&mut self, runs: &[Run]) -> Result<Vec<Option<u32>>, Failure> {
+    fn step(&mut self, runs: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure> {
         let (tokens, states) = self.llm.step_keeping_states(runs).map_err(internal)?;
         let mut states = states.chunks(self.llm.0.width());
         for run in runs {
@@ -50,10 +50,10 @@ impl<B: Backend> ThinkerModel for Thinker<B> {
         Ok(tokens)
     }
 
-    fn cue(
+    fn talker_prefill(
         &mut self,
         prompt: &[u32],
-        media: &[Placed],
+        media: &[PlacedItem],
         pages: &[u32],
     ) -> Result<Option<TalkerPrefill>, Failure> {
         let (mut inputs, mut keys, mut kept) = (Vec::new(), Vec::new(), Vec::new());
@@ -64,11 +64,11 @@ impl<B: Backend> ThinkerModel for Thinker<B> {
             }
             // A state depends on all that came before it, and a token's row on nothing.
             before = fingerprint((before, token));
-            let piece = media.next_if(|placed| placed.start == place).map(|placed| Arc::clone(&placed.piece));
+            let item = media.next_if(|placed| placed.start == place).map(|placed| Arc::clone(&placed.item));
             if !is_users {
                 continue;
             }
-            kept.extend(piece.map(|piece| Placed { start: inputs.len(), piece }));
+            kept.extend(item.map(|item| PlacedItem { start: inputs.len(), item }));
             if is_media_row(token) {
                 let state = self
                     .states
@@ -88,6 +88,6 @@ impl<B: Backend> ThinkerModel for Thinker<B> {
             .zip(inputs)
             .map(|(place, input)| Row { input, code: None, position: positions.at(place) })
             .collect();
-        Ok(Some(TalkerPrefill { keys, notes: Arc::new(rows) }))
+        Ok(Some(TalkerPrefill { keys, payload: Payload::new(rows) }))
     }
 }

@@ -4,7 +4,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use antiphon_actors::SPEECH_RATE;
-use antiphon_actors::asr::{Admission, AsrModel, AsrProcessor, Decoded, Detail, Effort, Hints, Transcript};
+use antiphon_actors::asr::{
+    Admission, AsrModel, AsrParams, AsrProcessor, Attempt, Decoded, Detail, Transcript,
+};
 use antiphon_kernels::cpu::Cpu;
 use antiphon_kernels::{Backend, Precision};
 
@@ -20,8 +22,8 @@ fn load(backend: &Rc<Cpu>) -> (Recogniser<Cpu>, Arc<Processor>) {
     asr::load(backend, &small("asr").0, &Config::layered("qwen3", "").unwrap()).unwrap()
 }
 
-fn caller() -> Arc<Hints> {
-    Arc::new(Hints { detail: Detail::Tokens, ..Hints::default() })
+fn caller() -> Arc<AsrParams> {
+    Arc::new(AsrParams { detail: Detail::Tokens, ..AsrParams::default() })
 }
 
 fn speech(seconds: usize) -> Vec<f32> {
@@ -34,8 +36,8 @@ fn speech(seconds: usize) -> Vec<f32> {
 }
 
 /// Returns the transcript, and how many steps of encoding and of decoding it took.
-fn hear(model: &mut Recogniser<Cpu>, hints: &Arc<Hints>, samples: &[f32]) -> (Transcript, [usize; 2]) {
-    let admission = Admission { slot: 0, hints: Arc::clone(hints), effort: Effort::Quick };
+fn hear(model: &mut Recogniser<Cpu>, params: &Arc<AsrParams>, samples: &[f32]) -> (Transcript, [usize; 2]) {
+    let admission = Admission { slot: 0, params: Arc::clone(params), attempt: Attempt::First };
     model.admit(&[samples].into_iter().collect(), &[admission]).unwrap();
     let encodings = (1..).find(|_| model.encode().unwrap()).unwrap();
     let finished = (1..).find_map(|decodings| match model.decode(&[0]).unwrap().remove(0) {
@@ -88,7 +90,7 @@ fn the_language_is_read_from_the_start_of_the_answer() {
         let written: Vec<_> =
             vocabulary.encode(written).unwrap().into_iter().map(|token| (token, 0.0)).collect();
         let heard =
-            processor.transcript(&processor.hints(Some(asked), "").unwrap(), SECOND, &written).unwrap();
+            processor.transcript(&processor.params(Some(asked), "").unwrap(), SECOND, &written).unwrap();
         assert_eq!((&*heard.text, heard.language.as_deref()), (text, language));
     }
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use antiphon_actors::encoder::{EncoderModel, Media, Raw};
 use antiphon_actors::thinker::{
-    Choice, Message, Part, Placed, Role, Run, Sampling, ThinkerModel, ThinkerProcessor, Tools, is_media_row,
+    Message, Part, PlacedItem, Role, Sampling, SamplingInput, ScheduledSequence, ThinkerModel,
+    ThinkerProcessor, Tools, is_media_row,
 };
 use antiphon_kernels::Precision;
 use serde_json::Value;
@@ -37,16 +38,26 @@ fn the_logits_after_an_oblong_picture_match() {
         antiphon_image::decode(&std::fs::read(reference_path("omni/image.png")).unwrap(), u64::MAX).unwrap();
     assert!(matches!(picture, Raw::Image { width, height, .. } if width != height));
     let media = Media::new(picture);
-    media.cut(&encoders.1).unwrap();
-    let piece = Arc::clone(&media.pieces()[0]);
-    piece.set_embedding(encoders.0.unwrap().encode(&[&piece]).unwrap().remove(0));
+    media.preprocess(&encoders.1).unwrap();
+    let item = Arc::clone(&media.items()[0]);
+    item.set_embedding(encoders.0.unwrap().encode(&[&item]).unwrap().remove(0));
 
     let parts = vec![Part::Media(media), Part::Text(case["question"].as_str().unwrap().into())];
     let tokens = thinker.1.encode(&[Message { role: Role::User, parts }], &Tools::default()).unwrap();
     let start = tokens.iter().position(|&token| is_media_row(token)).unwrap();
-    let choice =
-        Some(Choice { sampling: Sampling::default(), uniform: 0.0, penalties: Vec::new(), allowed: None });
-    let run = Run { tokens, start: 0, pages: vec![1, 2, 3], media: [Placed { start, piece }].into(), choice };
+    let choice = Some(SamplingInput {
+        sampling: Sampling::default(),
+        uniform: 0.0,
+        penalties: Vec::new(),
+        allowed: None,
+    });
+    let run = ScheduledSequence {
+        tokens,
+        start: 0,
+        pages: vec![1, 2, 3],
+        media: [PlacedItem { start, item }].into(),
+        choice,
+    };
     thinker.0.step(&[run]).unwrap();
     let expected: Logits = serde_json::from_value(case["logits"].clone()).unwrap();
     expected.assert_matches(&thinker.0.0.logits(1), 5e-5);

@@ -6,6 +6,7 @@ use antiphon_kernels::Backend;
 use anyhow::Result;
 use serde::Deserialize;
 
+use crate::budget::budget;
 use crate::families::llm::{self, Architecture, Flavour, Llm};
 use crate::families::qwen3::media::{self, Encoders, Towers, VisionConfig};
 use crate::loading::checkpoint::{Checkpoint, Renames};
@@ -46,7 +47,7 @@ pub fn load<B: Backend>(backend: &Rc<B>, source: &Source, settings: &Config) -> 
     let text_config = text_config.tied(tie_word_embeddings);
     let injection = vision_config.injection_into(&text_config)?;
     let towers = towers(source, settings)?;
-    let mut text = llm::Processor::load(source, &text_config, settings, backend.memory_info()?.is_some())?
+    let mut text = llm::Processor::load(source, &text_config, settings, &budget(&**backend, settings))?
         .with_pictures()?;
     let processor = towers.processor(text.limits.context);
 

@@ -57,7 +57,8 @@ fn a_calls_markup_is_never_text_however_it_is_cut_into_tokens() {
 fn the_choice_decides_whether_and_how_often_a_tool_is_called() {
     let (grammars, dialect) = (grammars(Dialect::Tagged, true), Dialect::Tagged);
     let (tokens, twice) = (grammars.tokens(), dialect.call("clock", "{}").repeat(2));
-    let history = [Message::call(ToolCall { id: "1".into(), name: "clock".into(), arguments: "{}".into() })];
+    let history =
+        [Message::tool_call(ToolCall { id: "1".into(), name: "clock".into(), arguments: "{}".into() })];
     let start = |tools: &Tools| Reply::new(&grammars, &history, tools, None).unwrap();
     let cases = [
         (ToolChoice::Auto, false, 2),
@@ -65,8 +66,8 @@ fn the_choice_decides_whether_and_how_often_a_tool_is_called() {
         (ToolChoice::Required, false, 2),
         (ToolChoice::Named("clock".into()), false, 1),
     ];
-    for (choice, one_call, count) in cases {
-        let tools = Tools { choice, one_call, ..offered() };
+    for (choice, single_tool_call, count) in cases {
+        let tools = Tools { choice, single_tool_call, ..offered() };
         let rest = twice.strip_prefix(&dialect.forced_start(&tools).unwrap_or_default()).unwrap();
         let written = write(start(&tools), 99, recite(&tokens, rest, 40)).0;
         assert_eq!(written, stopped("", &vec![("clock", "{}"); count]), "{tools:?}");

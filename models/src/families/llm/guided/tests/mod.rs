@@ -28,7 +28,7 @@ fn tool(name: &str, parameters: &Value) -> Tool {
 }
 
 fn required(parameters: &Value) -> Tools {
-    Tools { offered: [tool("act", parameters)].into(), choice: ToolChoice::Required, one_call: true }
+    Tools { offered: [tool("act", parameters)].into(), choice: ToolChoice::Required, single_tool_call: true }
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -39,18 +39,23 @@ struct Written {
     ending: Option<FinishReason>,
 }
 
-fn is_allowed(allowed: Option<&Allowed>, token: u32) -> bool {
+fn is_allowed(allowed: Option<&TokenBitmask>, token: u32) -> bool {
     allowed.is_none_or(|words| words[token as usize / 32] >> (token % 32) & 1 == 1)
 }
 
 /// Runs a reply of at most `room` tokens. Returns it with the number that it took.
-fn write(mut reply: Reply, room: usize, mut choose: impl FnMut(Option<&Allowed>) -> u32) -> (Written, usize) {
+fn write(
+    mut reply: Reply,
+    room: usize,
+    mut choose: impl FnMut(Option<&TokenBitmask>) -> u32,
+) -> (Written, usize) {
     let (mut written, mut open) = (Written::default(), None);
     for used in 1..=room {
         let allowed = reply.allowed(room - used + 1).unwrap();
         let token = choose(allowed.as_ref());
         assert!(is_allowed(allowed.as_ref(), token), "token {token} after {written:?} and {open:?}");
-        let ReplyDelta { text, calls, ending } = reply.take(token, room - used).unwrap();
+        let ReplyDelta { text, tool_calls: calls, finish_reason: ending } =
+            reply.accept_token(token, room - used).unwrap();
         assert!(text.is_empty() || (written.calls.is_empty() && open.is_none()), "text after a call");
         written.text += &text;
         for piece in calls {
@@ -73,7 +78,7 @@ fn recite<'a>(
     tokens: &'a TokEnv,
     script: &'a str,
     longest: usize,
-) -> impl FnMut(Option<&Allowed>) -> u32 + 'a {
+) -> impl FnMut(Option<&TokenBitmask>) -> u32 + 'a {
     let mut rest = script.as_bytes();
     move |_| {
         if rest.is_empty() {
@@ -90,7 +95,7 @@ fn ramble<'a>(
     tokens: &'a TokEnv,
     start: &str,
     round: impl Fn(usize) -> String,
-) -> impl FnMut(Option<&Allowed>) -> u32 + 'a {
+) -> impl FnMut(Option<&TokenBitmask>) -> u32 + 'a {
     let script = start.to_owned() + &(0..2000).map(round).collect::<String>();
     let mut wishes = tokens.tok_trie().greedy_tokenize(script.as_bytes()).into_iter();
     move |allowed| wishes.next().into_iter().chain(0..).find(|&token| is_allowed(allowed, token)).unwrap()

@@ -9,7 +9,7 @@ use super::random_schemas::{fits, random_root};
 use super::*;
 
 /// Takes any allowed token, and half the time one of a single byte, which is what JSON's structure is made of.
-fn dice<'a>(tokens: &'a TokEnv, rng: &'a mut StdRng) -> impl FnMut(Option<&Allowed>) -> u32 + 'a {
+fn dice<'a>(tokens: &'a TokEnv, rng: &'a mut StdRng) -> impl FnMut(Option<&TokenBitmask>) -> u32 + 'a {
     let trie = tokens.tok_trie();
     move |allowed| {
         let all: Vec<_> = (0..trie.vocab_size() as u32).filter(|&token| is_allowed(allowed, token)).collect();

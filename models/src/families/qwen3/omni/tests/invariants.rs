@@ -10,7 +10,9 @@ fn invariant_a_clips_rows_do_not_depend_on_its_batch_mates() {
     use antiphon_actors::encoder::EncoderProcessor;
     let mut model = usual_model(8);
     let Raw::Audio(long) = read_raw(&"long.wav".into()) else { unreachable!() };
-    let cut = |samples: usize| model.encoders.1.cut(&Raw::Audio(long[..samples].to_vec())).unwrap().remove(0);
+    let cut = |samples: usize| {
+        model.encoders.1.preprocess(&Raw::Audio(long[..samples].to_vec())).unwrap().remove(0)
+    };
     let pieces = [0, 1, 1700, 15_999, 16_000, 16_160, 50_000, 128_000].map(cut);
     let together = model.encoders.0.as_mut().unwrap().encode(&pieces.each_ref()).unwrap();
     assert_eq!(pieces.each_ref().map(|piece| piece.rows), [1, 1, 2, 13, 13, 14, 41, 104]);
@@ -90,16 +92,16 @@ fn streamed_sound_is_the_sound_of_one_pass() {
     let source = Source::Folder(reference_path("omni")).with_random_weights();
     let (checkpoint, codes) =
         (Checkpoint::open(&*backend, &source).unwrap(), case("long_speech").codes.concat().repeat(2));
-    let render = |stride_frames: usize| {
+    let render = |chunk_frames: usize| {
         let limits = usual_model(1).talker.unwrap().1.limits();
         let limits =
-            antiphon_actors::talker::CodecLimits { stride_frames, step_frames: stride_frames, ..limits };
+            antiphon_actors::talker::CodecLimits { chunk_frames, step_frames: chunk_frames, ..limits };
         let mut vocoder =
             Vocoder::load(&checkpoint, "code2wav", config.code2wav_config.as_ref().unwrap(), limits).unwrap();
         let chunk = |(codes, first_frame)| {
             vocoder.render(&backend, &[Chunk { slot: 1, first_frame, codes }]).unwrap().remove(0)
         };
-        codes.chunks(16 * stride_frames).zip((0..).step_by(stride_frames)).flat_map(chunk).collect::<Vec<_>>()
+        codes.chunks(16 * chunk_frames).zip((0..).step_by(chunk_frames)).flat_map(chunk).collect::<Vec<_>>()
     };
     let whole = render(170);
     assert_eq!(whole.len(), 170 * 1920 - 555);

@@ -10,10 +10,11 @@ use std::sync::{Arc, LazyLock};
 use antiphon_actors::SPEECH_RATE;
 use antiphon_actors::encoder::{EncoderModel, Media, Raw};
 use antiphon_actors::talker::{
-    CodecModel, CodecProcessor, Prefill, Stride, TalkerPrefill, Text, VoiceId, VoiceSettings,
+    CodecModel, CodecProcessor, DecodeChunk, PrefillChunk, TalkerPrefill, TextInput, VoiceId, VoiceSettings,
 };
 use antiphon_actors::thinker::{
-    Choice, Message, Part, Placed, Role, Run, Sampling, ThinkerModel, ThinkerProcessor, Tools, is_media_row,
+    Message, Part, PlacedItem, Role, Sampling, SamplingInput, ScheduledSequence, ThinkerModel,
+    ThinkerProcessor, Tools, is_media_row,
 };
 use antiphon_kernels::cpu::Cpu;
 use antiphon_kernels::{Position, Precision};
@@ -101,15 +102,19 @@ fn usual_model(max_batch: usize) -> Omni<Cpu> {
 /// A conversation on its way through the thinker.
 struct Prompt {
     tokens: Vec<u32>,
-    media: Arc<[Placed]>,
+    media: Arc<[PlacedItem]>,
     pages: Vec<u32>,
 }
 
 impl Prompt {
-    fn run(&self, places: Range<usize>) -> Run {
-        let choice =
-            Choice { sampling: Sampling::default(), uniform: 0.0, penalties: Vec::new(), allowed: None };
-        Run {
+    fn run(&self, places: Range<usize>) -> ScheduledSequence {
+        let choice = SamplingInput {
+            sampling: Sampling::default(),
+            uniform: 0.0,
+            penalties: Vec::new(),
+            allowed: None,
+        };
+        ScheduledSequence {
             tokens: self.tokens[places.clone()].to_vec(),
             start: places.start,
             pages: self.pages.clone(),
@@ -127,7 +132,7 @@ impl Omni<Cpu> {
             "text" => Part::Text(part["text"].as_str().unwrap().into()),
             kind => {
                 let media = Media::new(read_raw(&part[kind]));
-                media.cut(&self.encoders.1).unwrap();
+                media.preprocess(&self.encoders.1).unwrap();
                 all_media.push(Arc::clone(&media));
                 Part::Media(media)
             }
@@ -143,17 +148,17 @@ impl Omni<Cpu> {
         let messages: Vec<_> = case.messages.iter().map(message).collect();
         let tokens = self.thinker.1.encode(&messages, &Tools::default()).unwrap();
         let mut places = (0..tokens.len()).filter(|&place| is_media_row(tokens[place]));
-        let placed = all_media.iter().flat_map(|media| media.pieces()).map(|piece| {
-            let start = places.by_ref().take(piece.rows).min().unwrap();
-            Placed { start, piece: Arc::clone(piece) }
+        let placed = all_media.iter().flat_map(|media| media.items()).map(|item| {
+            let start = places.by_ref().take(item.rows).min().unwrap();
+            PlacedItem { start, item: Arc::clone(item) }
         });
         Prompt { media: placed.collect(), pages: (1 + 20 * caller..).take(20).collect(), tokens }
     }
 
     fn prepare(&mut self, case: &Case, caller: u32) -> Prompt {
         let prompt = self.render(case, caller);
-        for Placed { piece, .. } in prompt.media.iter() {
-            piece.set_embedding(self.encoders.0.as_mut().unwrap().encode(&[piece]).unwrap().remove(0));
+        for PlacedItem { item, .. } in prompt.media.iter() {
+            item.set_embedding(self.encoders.0.as_mut().unwrap().encode(&[item]).unwrap().remove(0));
         }
         prompt
     }
@@ -168,22 +173,22 @@ impl Omni<Cpu> {
 
     /// Reads the prefilled prompt's cue into `slot`, in uneven chunks.
     fn open(&mut self, case: &Case, prompt: &Prompt, slot: usize) -> Arc<TalkerPrefill> {
-        let cue = self.thinker.0.cue(&prompt.tokens, &prompt.media, &prompt.pages).unwrap();
+        let prefill = self.thinker.0.talker_prefill(&prompt.tokens, &prompt.media, &prompt.pages).unwrap();
         let (codec, processor) = self.talker.as_mut().unwrap();
         let voice = VoiceId(processor.voices().iter().position(|voice| voice.name == case.voice).unwrap());
-        let cue = Arc::new(
-            processor.open(cue.as_ref(), &VoiceSettings { voice, ..VoiceSettings::default() }).unwrap(),
+        let prefill = Arc::new(
+            processor.open(prefill.as_ref(), &VoiceSettings { voice, ..VoiceSettings::default() }).unwrap(),
         );
-        for first in (0..cue.keys.len()).step_by(37) {
+        for first in (0..prefill.keys.len()).step_by(37) {
             codec
-                .prefill(&[Prefill {
+                .prefill(&[PrefillChunk {
                     slot,
-                    cue: Arc::clone(&cue),
-                    rows: first..cue.keys.len().min(first + 37),
+                    prefill: Arc::clone(&prefill),
+                    rows: first..prefill.keys.len().min(first + 37),
                 }])
                 .unwrap();
         }
-        cue
+        prefill
     }
 
     /// Greedy speech for the cases together, in strides of changing lengths: each one's codes and samples.
@@ -192,17 +197,18 @@ impl Omni<Cpu> {
         let mut spoken = vec![(Vec::new(), Vec::new()); cases.len()];
         let mut budgets: Vec<_> = cases
             .iter()
-            .map(|(case, cue)| processor.frame_budget(cue.keys.len(), case.reply.len()))
+            .map(|(case, prefill)| processor.frame_budget(prefill.keys.len(), case.reply.len()))
             .collect();
         for step in 0.. {
-            let stride = |(slot, (case, cue)): (usize, &(&Case, Arc<TalkerPrefill>))| {
+            let stride = |(slot, (case, prefill)): (usize, &(&Case, Arc<TalkerPrefill>))| {
                 let first_frame = spoken[slot].0.len() / 16;
-                let text = case.reply.iter().map(|&token| Text::Token(token)).chain([Text::End]);
-                let text = text.chain(std::iter::repeat(Text::Pad)).take(budgets[slot]).skip(first_frame);
+                let text = case.reply.iter().map(|&token| TextInput::Token(token)).chain([TextInput::End]);
+                let text =
+                    text.chain(std::iter::repeat(TextInput::Pad)).take(budgets[slot]).skip(first_frame);
                 let text: Vec<_> = text.take(1 + (step + slot) % 4).collect();
-                (!text.is_empty()).then(|| Stride {
+                (!text.is_empty()).then(|| DecodeChunk {
                     slot,
-                    cue: Arc::clone(cue),
+                    prefill: Arc::clone(prefill),
                     first_frame,
                     text,
                     temperature: Some(0.0),

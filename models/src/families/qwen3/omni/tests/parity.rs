@@ -31,13 +31,12 @@ fn the_encoders_match_with_sound_and_a_picture_in_one_step() {
     let mut model = usual_model(4);
     let files = [&EXPECTED.clips[0]["file"], &EXPECTED.image["file"], &EXPECTED.clips[1]["file"]];
     let pieces: Vec<_> =
-        files.iter().flat_map(|file| model.encoders.1.cut(&read_raw(file)).unwrap()).collect();
+        files.iter().flat_map(|file| model.encoders.1.preprocess(&read_raw(file)).unwrap()).collect();
     let embeddings = model.encoders.0.as_mut().unwrap().encode(&pieces.iter().collect::<Vec<_>>()).unwrap();
     assert_seen(&embeddings[1], &EXPECTED.image);
     for (clip, windows) in EXPECTED.clips.iter().zip([0..1, 2..4]) {
-        let mel = pieces[windows.clone()]
-            .iter()
-            .flat_map(|piece| &piece.input.downcast_ref::<Window>().unwrap().mel);
+        let mel =
+            pieces[windows.clone()].iter().flat_map(|piece| &piece.payload.get::<Window>().unwrap().mel);
         assert!(apart(&mel.copied().collect::<Vec<_>>(), &clip["mel"]) < 1e-3, "{}", clip["file"]);
         let rows: Vec<_> =
             embeddings[windows].iter().flat_map(|embedding| &embedding.values).copied().collect();
@@ -63,7 +62,7 @@ fn pictures_are_resized_as_the_processor_does() {
             Patcher::new(&config.thinker_config.vision_config, preprocessing, most as usize).unwrap();
         let Raw::Image { width, height, rgb } = read_raw(&expected["file"]) else { unreachable!() };
         let piece = patcher.cut(width, height, &rgb).unwrap();
-        let picture: &Picture = piece.input.downcast_ref().unwrap();
+        let picture: &Picture = piece.payload.get().unwrap();
         assert!(
             expected["width"] == 16 * picture.grid.columns && expected["height"] == 16 * picture.grid.rows
         );
@@ -95,8 +94,8 @@ fn every_case_matches_from_its_prompt_to_its_samples() {
         );
         case.logits.assert_matches(&model.prefill(&prompt, 0, 23), TOLERANCE);
 
-        let cue = model.open(case, &prompt, 0);
-        let mut rows = rows_of(&cue).unwrap().iter().zip(case.talker_positions.iter().flatten());
+        let prefill = model.open(case, &prompt, 0);
+        let mut rows = rows_of(&prefill).unwrap().iter().zip(case.talker_positions.iter().flatten());
         assert!(rows.all(|(row, position)| row.position == *position), "{}", case.name);
         for pair in case.reply.windows(2) {
             prompt.tokens.push(pair[0]);
@@ -108,7 +107,7 @@ fn every_case_matches_from_its_prompt_to_its_samples() {
                 case.name
             );
         }
-        case.assert_spoken(&model.speak(&[(case, cue)])[0]);
+        case.assert_spoken(&model.speak(&[(case, prefill)])[0]);
     }
     assert!(EXPECTED.cases.iter().any(|case| case.ends_itself));
 }
@@ -122,15 +121,16 @@ fn a_cached_prefix_keeps_the_states_that_the_talker_needs() {
     let other = model.prepare(super::case("audio_and_image"), 1);
     model.prefill(&other, 0, 300);
     case.logits.assert_matches(&model.prefill(&prompt, 32, 300), TOLERANCE);
-    let cue = model.open(case, &prompt, 0);
-    case.assert_spoken(&model.speak(&[(case, cue)])[0]);
+    let prefill = model.open(case, &prompt, 0);
+    case.assert_spoken(&model.speak(&[(case, prefill)])[0]);
 }
 
 #[test]
 fn a_window_keeps_its_name_unless_later_sound_changes_its_spectrogram() {
     let model = usual_model(1);
     let Raw::Audio(long) = read_raw(&"long.wav".into()) else { unreachable!() };
-    let first_window = |samples: Vec<f32>| model.encoders.1.cut(&Raw::Audio(samples)).unwrap()[0].fingerprint;
+    let first_window =
+        |samples: Vec<f32>| model.encoders.1.preprocess(&Raw::Audio(samples)).unwrap()[0].fingerprint;
     assert_eq!(first_window(long[..8 * 16_000 + 400].to_vec()), first_window(long.clone()));
     // A louder sound raises the floor of the whole clip.
     let shout = (0..4000).map(|index| 30.0 * (index as f32 * 0.2).sin());
@@ -141,7 +141,7 @@ fn a_window_keeps_its_name_unless_later_sound_changes_its_spectrogram() {
 fn the_logits_notice_a_missing_deepstack() {
     let (mut model, case) = (usual_model(1), case("image"));
     let prompt = model.render(case, 0);
-    let piece = &prompt.media[0].piece;
+    let piece = &prompt.media[0].item;
     piece.set_embedding(Embedding {
         deepstack: Vec::new(),
         ..model.encoders.0.as_mut().unwrap().encode(&[piece]).unwrap().remove(0)
@@ -164,11 +164,11 @@ fn the_codes_notice_the_wrong_hidden_layer() {
         config["talker_config"]["accept_hidden_layer"] = 5.into();
         config["thinker_config"]["text_config"]["num_hidden_layers"] = 6.into();
     });
-    // Text reaches the talker as tokens, so only the other case may change.
+    // TextInput reaches the talker as tokens, so only the other case may change.
     for (case, is_same) in [(case("text"), true), (case("short_audio"), false)] {
         let prompt = model.prepare(case, 0);
         model.prefill(&prompt, 0, 64);
-        let cue = model.open(case, &prompt, 0);
-        assert_eq!(model.speak(&[(case, cue)])[0].0 == case.codes.concat(), is_same, "{}", case.name);
+        let prefill = model.open(case, &prompt, 0);
+        assert_eq!(model.speak(&[(case, prefill)])[0].0 == case.codes.concat(), is_same, "{}", case.name);
     }
 }

@@ -39,7 +39,7 @@ fn the_published_model_is_asked_for_exactly_and_fits_one_card() {
     assert!(cached >= 32 * 2048);
 
     let (codec, processor) = model.talker.as_mut().unwrap();
-    let cue = Arc::new(processor.open(None, &VoiceSettings::default()).unwrap());
+    let prefill = Arc::new(processor.open(None, &VoiceSettings::default()).unwrap());
     let report = |what: &str, callers: usize| {
         let cost = planner.take_cost();
         println!("{what}, {callers} callers: {} launches, {}", cost.launches, Bytes(cost.weight_bytes));
@@ -49,11 +49,11 @@ fn the_published_model_is_asked_for_exactly_and_fits_one_card() {
         let prompt = Prompt { tokens: vec![0], media: Arc::new([]), pages: vec![1] };
         model.thinker.0.step(&(0..callers).map(|_| prompt.run(0..1)).collect::<Vec<_>>()).unwrap();
         report("a token", callers);
-        let stride = |slot| Stride {
+        let stride = |slot| DecodeChunk {
             slot,
-            cue: Arc::clone(&cue),
+            prefill: Arc::clone(&prefill),
             first_frame: 0,
-            text: vec![Text::Pad],
+            text: vec![TextInput::Pad],
             temperature: Some(0.0),
             seed: 0,
         };
@@ -76,6 +76,8 @@ fn the_published_model_is_asked_for_exactly_and_fits_one_card() {
             .unwrap();
     model.encoders.0.as_mut().unwrap().encode(&[&pieces[0]]).unwrap();
     report("encoding 3 s", 1);
-    codec.prefill(&[Prefill { slot: 0, cue: Arc::clone(&cue), rows: 0..cue.keys.len() }]).unwrap();
+    codec
+        .prefill(&[PrefillChunk { slot: 0, prefill: Arc::clone(&prefill), rows: 0..prefill.keys.len() }])
+        .unwrap();
     report("the talker's cue", 1);
 }
