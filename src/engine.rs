@@ -27,7 +27,7 @@ pub struct Engine {
     pub voices: Voices,
     pub silero: Silero,
     pub ingest_threads: IngestThreads,
-    /// Present where this server is an encoder tier.
+    /// Present where this server is a disaggregated encoder.
     pub served_encoder: Option<Arc<Transport>>,
     remote_thinker: Option<Arc<ChatServer>>,
     /// For the bodies and the decoded audio of REST requests.
@@ -85,11 +85,12 @@ impl Engine {
         self.remote_thinker.as_ref().map_or_else(|| self.config.thinker.model.clone(), |server| server.name())
     }
 
-    /// Encodes one recording and one picture. Another server's encoder may yet come up, so that is not waited for.
+    /// Encodes one recording and one image. A disaggregated encoder may yet come up, so that is not waited
+    /// for.
     async fn warm_up_encoder(&self, processor: &dyn EncoderProcessor) -> Result<Vec<Part>> {
         let audio = processor.takes_audio().then(|| Raw::Audio(vec![0.0; SPEECH_RATE as usize]));
-        let picture = Raw::Image { width: 1, height: 1, rgb: vec![0; 3] };
-        let media: Vec<_> = audio.into_iter().chain([picture]).map(Media::new).collect();
+        let image = Raw::Image { width: 1, height: 1, rgb: vec![0; 3] };
+        let media: Vec<_> = audio.into_iter().chain([image]).map(Media::new).collect();
         media.iter().try_for_each(|media| media.preprocess(processor))?;
         let items = media.iter().flat_map(|media| media.items()).cloned().collect();
         let (sink, mut answer) = OutputSink::channel();
@@ -103,8 +104,8 @@ impl Engine {
         }
     }
 
-    /// A real request to the thinker, which also caches the default instructions, and one to the talker. The
-    /// recogniser has already encoded its silence.
+    /// Sends a real request to the thinker, which also puts the default instructions in the prefix cache, and
+    /// one to the talker. The recogniser warmed up as it loaded.
     async fn warm_up(&self) -> Result<()> {
         let parts = match &self.stages.processors().encoder {
             Some(encoder) => self.warm_up_encoder(&**encoder.processor()).await?,
@@ -115,24 +116,24 @@ impl Engine {
             let messages = messages.into_iter().filter(|(_, text)| !text.is_empty());
             let mut messages: Vec<_> = messages.map(|(role, text)| Message::text(role, text)).collect();
             messages.extend((!parts.is_empty()).then_some(Message { role: Role::User, parts }));
-            let (sink, mut thoughts) = OutputSink::channel();
+            let (sink, mut events) = OutputSink::channel();
             let _handle = self.stages.think(
                 Think { messages, max_tokens: Some(2), ..Think::default() },
                 Priority::Upload,
                 sink,
             )?;
-            while let Some(delivery) = thoughts.recv().await {
+            while let Some(delivery) = events.recv().await {
                 if let ThinkerEvent::Failed(failure) = delivery.event {
                     return Err(failure.into());
                 }
             }
         }
         if self.stages.processors().can_speak() {
-            let (sink, mut sounds) = OutputSink::channel();
+            let (sink, mut events) = OutputSink::channel();
             let speech_stream = self.stages.speak(VoiceSettings::default(), Priority::Upload, sink)?;
             speech_stream.say("**Ready** at 7:05.".into());
             speech_stream.finish();
-            while let Some(delivery) = sounds.recv().await {
+            while let Some(delivery) = events.recv().await {
                 if let TalkerEvent::Failed(failure) = delivery.event {
                     return Err(failure.into());
                 }

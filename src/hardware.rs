@@ -79,8 +79,8 @@ impl fmt::Display for Hardware {
                     f,
                     "the {name} in {precision}: compute capability {capability}, {multiprocessors} SMs, "
                 )?;
-                if let Ok(Some(room)) = cuda.memory_info() {
-                    write!(f, "{} free of {}, ", Bytes(room.free), Bytes(room.total))?;
+                if let Ok(Some(memory)) = cuda.memory_info() {
+                    write!(f, "{} free of {}, ", Bytes(memory.free), Bytes(memory.total))?;
                 }
                 write!(
                     f,

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use crate::metrics::{Metrics, StageMetrics};
 use crate::schedule::Urgency;
-use crate::turn::{Failure, contain};
+use crate::turn::{Failure, catch_panic};
 use crate::{Models, faults};
 
 /// How long after a step the device waits for a stage that is still planning. Without the wait, an urgent
@@ -23,7 +23,7 @@ const PLANNING_GRACE: Duration = Duration::from_millis(3);
 type Step = Box<dyn FnOnce(&mut Models) + Send>;
 
 enum LaneState {
-    Resting,
+    Idle,
     Planning,
     Offered(Urgency, Step),
     /// Running, or finished with its result not yet handled.
@@ -41,7 +41,7 @@ struct Offers {
 impl Offers {
     /// Only meaningful between steps, when a taken lane is one whose stage is about to plan.
     fn all_planned(&self) -> bool {
-        self.lanes.iter().all(|lane| matches!(lane, LaneState::Resting | LaneState::Offered(..)))
+        self.lanes.iter().all(|lane| matches!(lane, LaneState::Idle | LaneState::Offered(..)))
     }
 
     fn take_most_urgent(&mut self, now: Instant) -> Option<Step> {
@@ -56,14 +56,15 @@ impl Offers {
     }
 }
 
+/// What the device thread shares with the stages.
 #[derive(Default)]
-struct Board {
+struct Scheduler {
     offers: Mutex<Offers>,
     changed: Condvar,
     metrics: Arc<Metrics>,
 }
 
-impl Board {
+impl Scheduler {
     fn lock(&self) -> MutexGuard<'_, Offers> {
         self.offers.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -85,7 +86,7 @@ impl Board {
 }
 
 /// Keeps the device thread alive. It ends, and frees the models, when this and every lane are gone.
-pub struct Device(Arc<Board>);
+pub struct Device(Arc<Scheduler>);
 
 impl Device {
     /// Starts the thread and runs `load` on it. What `load` returns beside the models is passed back.
@@ -97,11 +98,11 @@ impl Device {
         E: From<std::io::Error> + Send + 'static,
     {
         let device = Self(Arc::default());
-        let (board, (report, loaded)) = (Arc::clone(&device.0), oneshot::channel());
+        let (scheduler, (report, loaded)) = (Arc::clone(&device.0), oneshot::channel());
         std::thread::Builder::new().name("device".into()).spawn(move || match load() {
             Ok((mut models, rest)) => {
                 report.send(Ok(rest)).ok();
-                while let Some(step) = board.next_step() {
+                while let Some(step) = scheduler.next_step() {
                     step(&mut models);
                 }
             }
@@ -125,12 +126,12 @@ impl Device {
     #[cfg(test)]
     pub(crate) fn simulated(mut models: Models, step_time: Duration) -> Self {
         let device = Self(Arc::default());
-        let board = Arc::clone(&device.0);
+        let scheduler = Arc::clone(&device.0);
         actix::spawn(async move {
-            while !board.lock().closed {
+            while !scheduler.lock().closed {
                 // The virtual clock moves only once every actor is idle, so this is also the planning grace.
                 tokio::time::sleep(Duration::from_millis(1)).await;
-                let step = board.lock().take_most_urgent(Instant::now());
+                let step = scheduler.lock().take_most_urgent(Instant::now());
                 if let Some(step) = step {
                     tokio::time::sleep(step_time).await;
                     step(&mut models);
@@ -149,13 +150,13 @@ impl Drop for Device {
 }
 
 /// A finished step: the plan it was made from, and what the model returned.
-pub(crate) struct Stepped<P, R> {
+pub(crate) struct StepOutput<P, R> {
     pub urgency: Urgency,
     pub plan: P,
     pub result: Result<R, Failure>,
 }
 
-impl<P, R> Message for Stepped<P, R> {
+impl<P, R> Message for StepOutput<P, R> {
     type Result = ();
 }
 
@@ -164,7 +165,7 @@ pub(crate) trait Batch: Send + 'static {
     fn sequences(&self) -> usize;
 }
 
-/// One stage's way to the device.
+/// One stage's queue to the device, which holds at most one step.
 pub(crate) struct Lane {
     device: Arc<Device>,
     index: usize,
@@ -177,7 +178,7 @@ pub(crate) struct Lane {
 impl Lane {
     pub fn new(device: &Arc<Device>, stage: &'static str) -> Self {
         let lanes = &mut device.0.lock().lanes;
-        lanes.push(LaneState::Resting);
+        lanes.push(LaneState::Idle);
         let (index, metrics) = (lanes.len() - 1, device.metrics().of(stage));
         Self { device: Arc::clone(device), index, stage, metrics, waiting_since: Cell::default() }
     }
@@ -186,13 +187,12 @@ impl Lane {
         self.device.metrics()
     }
 
-    /// Reports the depth of the stage's queue.
-    pub fn holds(&self, turns: usize) {
+    pub fn set_queue_depth(&self, turns: usize) {
         self.metrics.turns.set(turns as i64);
     }
 
     /// Takes back an offer that has not started. Returns `false` while a step is out; after `true` the stage
-    /// must [`offer`](Self::offer) or [`rest`](Self::rest).
+    /// must [`offer`](Self::offer) or [`idle`](Self::idle).
     pub fn reclaim(&self) -> bool {
         let lane = &mut self.device.0.lock().lanes[self.index];
         let free = !matches!(lane, LaneState::Taken);
@@ -202,7 +202,7 @@ impl Lane {
         free
     }
 
-    /// The stage has received its [`Stepped`].
+    /// The stage has received its [`StepOutput`].
     pub fn acknowledge(&self) {
         self.device.0.lock().lanes[self.index] = LaneState::Planning;
         self.waiting_since.set(None);
@@ -214,7 +214,7 @@ impl Lane {
         &self,
         urgency: Urgency,
         plan: P,
-        stage: Recipient<Stepped<P, R>>,
+        stage: Recipient<StepOutput<P, R>>,
         run: fn(&mut Models, &P) -> Result<R, Failure>,
     ) {
         let waiting_since = self.waiting_since.get().unwrap_or_else(Instant::now);
@@ -222,7 +222,7 @@ impl Lane {
         let (name, metrics) = (self.stage, self.metrics.clone());
         let step = move |models: &mut Models| {
             let began = Instant::now();
-            let result = contain(|| {
+            let result = catch_panic(|| {
                 faults::reach(name, "step");
                 faults::reach(name, "hang");
                 run(models, &plan)
@@ -231,14 +231,14 @@ impl Lane {
             metrics.steps.observe(began.elapsed().as_secs_f64());
             metrics.batch_sizes.observe(plan.sequences() as f64);
             metrics.failures.inc_by(result.is_err().into());
-            stage.do_send(Stepped { urgency, plan, result });
+            stage.do_send(StepOutput { urgency, plan, result });
         };
         self.set(LaneState::Offered(urgency, Box::new(step)));
     }
 
-    pub fn rest(&self) {
+    pub fn idle(&self) {
         self.waiting_since.set(None);
-        self.set(LaneState::Resting);
+        self.set(LaneState::Idle);
     }
 
     fn set(&self, state: LaneState) {

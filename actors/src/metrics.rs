@@ -83,21 +83,24 @@ pub(crate) struct StageMetrics {
 impl Default for Metrics {
     fn default() -> Self {
         let all = MetricRegistry::default();
-        let pages =
-            all.gauges("kv_pages", "KV cache pages that replies hold, or that wait for reuse.", "state");
-        let dry = options("stall_seconds_total", "Time that callers' players stood dry inside a reply.");
+        let pages = all.gauges(
+            "kv_pages",
+            "KV cache pages that replies hold, or that wait in the prefix cache.",
+            "state",
+        );
+        let stalled =
+            options("stall_seconds_total", "Time that callers' players spent in underrun during a reply.");
         Self {
             active_pages: pages.with_label_values(&["active"]),
             idle_pages: pages.with_label_values(&["idle"]),
             all_pages: all.gauge("kv_pages_limit", "Pages in the KV cache."),
             preemptions: all
-                .counter("kv_preemptions_total", "Replies that gave up their pages, to recompute."),
+                .counter("kv_preemptions_total", "Sequences preempted from the KV cache, to be recomputed."),
             prompt_tokens: all.counter("prompt_tokens_total", "Tokens of the prompts that were answered."),
-            cached_tokens: all
-                .counter("cached_tokens_total", "Those of them that the KV cache held already."),
-            reply_tokens: all.counter("reply_tokens_total", "Tokens written."),
-            stalls: all.counter("stalls_total", "Times that a caller's player ran dry inside a reply."),
-            stall_seconds: all.keep(Counter::with_opts(dry)),
+            cached_tokens: all.counter("cached_tokens_total", "Prompt tokens served by the prefix cache."),
+            reply_tokens: all.counter("reply_tokens_total", "Tokens generated."),
+            stalls: all.counter("stalls_total", "Underruns of a caller's player during a reply."),
+            stall_seconds: all.keep(Counter::with_opts(stalled)),
             turns: all.gauges("stage_turns", "Turns that a stage holds, waiting or running.", "stage"),
             batch_sizes: all.histograms("batch_size", "Sequences in a step.", "stage", &BATCH_SIZES),
             waits: all.durations("step_wait_seconds", "A step's wait for the device.", "stage"),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// Plays each piece of audio as soon as it has it and the piece before is over.
+/// Plays each chunk of audio as soon as it has it and the chunk before is over.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Player {
     /// When it will have played all it was given. Absent until something can be heard.

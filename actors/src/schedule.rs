@@ -1,15 +1,17 @@
-//! The deadline policy: a pure function from a piece of work and the time to its rank. Stages use it to form
+//! The scheduling policy: a pure function from some work and the time to its rank. Stages use it to form
 //! their batches, and the device to choose among the stages.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// A player with less than this left is about to run dry. It covers the steps of a next phrase.
-pub(crate) const RUNNING_DRY: Duration = Duration::from_millis(500);
-/// When a stage's uploads have gone this long without a step, one goes ahead of all but a player running dry.
-const UPLOAD_PATIENCE: Duration = Duration::from_secs(1);
-/// More rows of prompt than this still to compute are bulk.
+/// A player with less audio than this is about to underrun. It covers the steps of a next phrase.
+pub(crate) const UNDERRUN_MARGIN: Duration = Duration::from_millis(500);
+/// When a stage's uploads have gone this long without a step, one goes ahead of all but a player near
+/// underrun.
+const UPLOAD_MAX_WAIT: Duration = Duration::from_secs(1);
+/// A prompt with more rows than this still to compute is bulk work. It is a measure of the request, far above
+/// a spoken question, and so does not follow the step size.
 pub(crate) const BULK_ROWS: usize = 256;
 
 /// Who is waiting for a turn.
@@ -17,7 +19,7 @@ pub(crate) const BULK_ROWS: usize = 256;
 pub enum Priority {
     /// Someone on a call.
     Live,
-    /// Nobody yet: the caller has paused, and may go on.
+    /// Nobody yet: the caller has paused, and the turn is dropped if they go on.
     Speculative,
     /// A REST request.
     Upload,
@@ -34,15 +36,15 @@ pub(crate) enum Urgency {
     Speculative(Instant),
     /// When it was last served, and since when its stage has run no step for any upload.
     Upload {
-        served: Instant,
-        passed_over: Instant,
+        last_served: Instant,
+        starved_since: Instant,
     },
 }
 
 /// Most urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Class {
-    RunningDry,
+    NearUnderrun,
     FirstOutput,
     Live,
     Speculative,
@@ -59,59 +61,61 @@ pub(crate) struct Rank {
 impl Urgency {
     pub fn rank(self, now: Instant) -> Rank {
         let (class, at) = match self {
-            Self::Playback(end) if end < now + RUNNING_DRY => (Class::RunningDry, end),
+            Self::Playback(end) if end < now + UNDERRUN_MARGIN => (Class::NearUnderrun, end),
             Self::Playback(end) => (Class::Live, end),
             Self::FirstOutput(since) => (Class::FirstOutput, since),
             // As urgent as a player with a second in hand, so text and speech share the device.
-            Self::Live(served) => (Class::Live, served + Duration::from_secs(1)),
+            Self::Live(last_served) => (Class::Live, last_served + Duration::from_secs(1)),
             Self::Speculative(since) => (Class::Speculative, since),
-            Self::Upload { served, passed_over } if passed_over + UPLOAD_PATIENCE <= now => {
-                (Class::FirstOutput, served)
+            Self::Upload { last_served, starved_since } if starved_since + UPLOAD_MAX_WAIT <= now => {
+                (Class::FirstOutput, last_served)
             }
-            Self::Upload { served, .. } => (Class::Upload, served),
+            Self::Upload { last_served, .. } => (Class::Upload, last_served),
         };
         Rank { class, at }
     }
 }
 
-/// A turn's claim on a stage, before playback gives it a deadline.
+/// What ranks a turn in a stage, before playback gives it a deadline.
 #[derive(Clone, Copy)]
 pub(crate) struct SchedulingState {
     pub priority: Priority,
     /// Whether it is only for the record, so that no reply waits for it.
     pub incidental: bool,
     arrived: Instant,
-    pub served: Instant,
-    passed_over: Instant,
+    pub last_served: Instant,
+    starved_since: Instant,
 }
 
 impl SchedulingState {
     /// `arrived` is when the caller began to wait, so a turn keeps its place from one stage to the next.
     pub fn new(priority: Priority, arrived: Instant) -> Self {
         let now = Instant::now();
-        Self { priority, incidental: false, arrived, served: now, passed_over: now }
+        Self { priority, incidental: false, arrived, last_served: now, starved_since: now }
     }
 
     pub fn urgency(self) -> Urgency {
         match self.priority {
-            Priority::Live if self.incidental => Urgency::Live(self.served),
+            Priority::Live if self.incidental => Urgency::Live(self.last_served),
             Priority::Live => Urgency::FirstOutput(self.arrived),
             Priority::Speculative => Urgency::Speculative(self.arrived),
-            Priority::Upload => Urgency::Upload { served: self.served, passed_over: self.passed_over },
+            Priority::Upload => {
+                Urgency::Upload { last_served: self.last_served, starved_since: self.starved_since }
+            }
         }
     }
 
     /// For a turn with far more input than a question has. It would hold up every new turn behind it, so it
     /// takes its share beside the replies instead.
     pub fn bulk_urgency(self) -> Urgency {
-        if self.priority == Priority::Live { Urgency::Live(self.served) } else { self.urgency() }
+        if self.priority == Priority::Live { Urgency::Live(self.last_served) } else { self.urgency() }
     }
 
-    /// A step for one upload restarts the patience of all in its stage, so that what they take from calls
-    /// does not grow with their number.
+    /// A step for one upload restarts the wait of all in its stage, so that what they take from calls does
+    /// not grow with their number.
     pub fn note_step(&mut self, urgency: Urgency, now: Instant) {
         if matches!(urgency, Urgency::Upload { .. }) {
-            self.passed_over = now;
+            self.starved_since = now;
         }
     }
 }
@@ -127,15 +131,15 @@ mod tests {
         let most_urgent_first = [
             Urgency::Playback(now - ms(10)),
             Urgency::Playback(now + ms(400)),
-            Urgency::Upload { served: now - ms(1500), passed_over: now - ms(1000) },
+            Urgency::Upload { last_served: now - ms(1500), starved_since: now - ms(1000) },
             Urgency::FirstOutput(now - ms(300)),
             Urgency::FirstOutput(now),
             Urgency::Playback(now + ms(600)),
             Urgency::Live(now),
             Urgency::Playback(now + ms(2000)),
             Urgency::Speculative(now - ms(200)),
-            Urgency::Upload { served: now - ms(5000), passed_over: now - ms(900) },
-            Urgency::Upload { served: now, passed_over: now },
+            Urgency::Upload { last_served: now - ms(5000), starved_since: now - ms(900) },
+            Urgency::Upload { last_served: now, starved_since: now },
         ];
         for pair in most_urgent_first.windows(2) {
             assert!(pair[0].rank(now) < pair[1].rank(now), "{pair:?}");

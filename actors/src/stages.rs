@@ -1,4 +1,5 @@
-//! The door to the stage actors. Calls and REST routes both come through it, and so share batches.
+//! The entry point to the stage actors. Calls and REST routes both submit their requests here, and so share
+//! batches.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,12 +11,12 @@ use tokio::time::Instant;
 use crate::asr::{Asr, AsrEvent, AsrProcessor, Transcribe, Transcript};
 use crate::device::Lane;
 use crate::encoder::{Encoder, EncoderProcessor, MultimodalItem, NO_ENCODER};
-use crate::flow::Control;
+use crate::request::Control;
 use crate::schedule::SchedulingState;
-use crate::supervision::{Answer, always_answered, supervise};
+use crate::supervision::{StageOutput, fail_on_drop, supervise};
 use crate::talker::{self, Codec, Phrases, SpeechStream, SpeechStreamFactory, TalkerEvent, VoiceSettings};
 use crate::thinker::{Conversation, RemoteThinkerActor, Think, Thinker, ThinkerEvent, Tool, Tools};
-use crate::turn::{contain, on_host};
+use crate::turn::{catch_panic, on_host};
 use crate::{
     Budget, Delivery, Device, EncoderPlacement, Failure, MetricRegistry, OutputSink, Priority, Processors,
     RequestHandle, TalkerProcessor, ThinkerPlacement,
@@ -34,7 +35,7 @@ impl<R, E> actix::Message for Submit<R, E> {
     type Result = ();
 }
 
-/// The mailboxes of the Thinker, or of the actor that stands in for a remote one.
+/// The Thinker, or the actor that stands in for a remote one.
 #[derive(Clone)]
 enum ThinkerAddress {
     Local(Addr<Thinker>),
@@ -109,18 +110,18 @@ impl Stages {
         self.overruns.load(Ordering::Relaxed)
     }
 
-    /// The host half of the recogniser, for checking a request before its audio is decoded.
+    /// The recogniser's processor, for checking a request before its audio is decoded.
     pub fn recogniser(&self) -> Result<&dyn AsrProcessor, Failure> {
         self.processors.asr.as_deref().ok_or(NO_RECOGNISER)
     }
 
-    /// The host half of the encoder, for refusing a recording or an image as soon as it comes.
+    /// The encoder's processor, for refusing a recording or an image as soon as it comes.
     pub fn encoder(&self) -> Result<&Arc<dyn EncoderProcessor>, Failure> {
         let encoder = self.processors.local_thinker().and(self.processors.encoder.as_ref());
         encoder.map(EncoderPlacement::processor).ok_or(NO_ENCODER)
     }
 
-    /// For the thinker of another server. Delivers one event, once every piece has its embedding.
+    /// Serves a disaggregated encoder. Delivers one event, once every item has its embedding.
     pub fn encode(
         &self,
         items: Vec<Arc<MultimodalItem>>,
@@ -147,15 +148,16 @@ impl Stages {
         scheduling: SchedulingState,
         sink: OutputSink<Result<Transcript, Failure>>,
     ) -> Result<RequestHandle, Failure> {
-        let whole_only = OutputSink::new(sink.turn, move |delivery: Delivery<_>| match delivery.event {
+        let done_only = OutputSink::new(sink.turn, move |delivery: Delivery<_>| match delivery.event {
             Ok(AsrEvent::Delta(_)) => {}
             Ok(AsrEvent::Done(transcript)) => sink.send(Ok(transcript)),
             Err(failure) => sink.send(Err(failure)),
         });
-        Ok(submit(self.asr.as_ref().ok_or(NO_RECOGNISER)?, request, scheduling, whole_only))
+        Ok(submit(self.asr.as_ref().ok_or(NO_RECOGNISER)?, request, scheduling, done_only))
     }
 
-    /// Also delivers each clip's part, as soon as those before it are done. Text is too small to need credit.
+    /// Also delivers each clip's text as a delta, as soon as those before it are done. Text is too small to
+    /// need backpressure.
     pub fn transcribe_in_parts(
         &self,
         request: Transcribe,
@@ -196,7 +198,7 @@ impl Stages {
     /// Refuses now the settings that every stream would be refused for.
     pub fn check_voice(&self, voice: &VoiceSettings) -> Result<(), Failure> {
         let Some(TalkerProcessor::Codec(processor)) = &self.processors.talker else { return Ok(()) };
-        contain(|| processor.open(None, voice).map(drop))
+        catch_panic(|| processor.open(None, voice).map(drop))
     }
 
     /// Opens a stream of speech. If the same turn is in the thinker, that is paced to its playback.
@@ -236,9 +238,9 @@ pub(crate) fn submit<A, R, E>(
 where
     A: Actor<Context = actix::Context<A>> + actix::Handler<Submit<R, E>> + actix::Handler<Control>,
     R: Send + 'static,
-    E: Answer,
+    E: StageOutput,
 {
     let turn = sink.turn;
-    stage.do_send(Submit { request, scheduling, sink: always_answered(sink) });
+    stage.do_send(Submit { request, scheduling, sink: fail_on_drop(sink) });
     RequestHandle { turn, stage: stage.clone().recipient() }
 }

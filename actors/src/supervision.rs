@@ -50,34 +50,35 @@ fn run<A: Supervised<Context = Context<A>>>(context: Context<A>, actor: A) -> Ad
     address
 }
 
-/// An event of a turn in a stage, of which one is the last.
-pub(crate) trait Answer: Send + 'static {
+/// A stage's event for one turn. Exactly one of a turn's events is terminal.
+pub(crate) trait StageOutput: Send + 'static {
     fn failed(failure: Failure) -> Self;
-    fn is_last(&self) -> bool;
+    fn is_terminal(&self) -> bool;
 }
 
-/// An outlet that fails its turn if it is dropped before the last event, so a stage cannot leave a client waiting.
-pub(crate) fn always_answered<E: Answer>(sink: OutputSink<E>) -> OutputSink<E> {
-    let owed = Owed { sink, is_settled: Cell::new(false) };
-    OutputSink::new(owed.sink.turn, move |delivery| owed.pass_on(delivery))
+/// Wraps a sink so that it fails its turn if it is dropped before the terminal event. A stage can then never
+/// leave a client waiting.
+pub(crate) fn fail_on_drop<E: StageOutput>(sink: OutputSink<E>) -> OutputSink<E> {
+    let guard = FailOnDrop { sink, is_finished: Cell::new(false) };
+    OutputSink::new(guard.sink.turn, move |delivery| guard.pass_on(delivery))
 }
 
-struct Owed<E: Answer> {
+struct FailOnDrop<E: StageOutput> {
     sink: OutputSink<E>,
-    is_settled: Cell<bool>,
+    is_finished: Cell<bool>,
 }
 
-impl<E: Answer> Owed<E> {
+impl<E: StageOutput> FailOnDrop<E> {
     fn pass_on(&self, Delivery { event, permit, .. }: Delivery<E>) {
-        self.is_settled.update(|settled| settled || event.is_last());
+        self.is_finished.update(|finished| finished || event.is_terminal());
         self.sink.send_with(event, permit);
     }
 }
 
-impl<E: Answer> Drop for Owed<E> {
-    /// A cancelled turn gets this too, where it finds no taker.
+impl<E: StageOutput> Drop for FailOnDrop<E> {
+    /// A cancelled turn gets this too, and nobody is listening.
     fn drop(&mut self) {
-        if !self.is_settled.get() {
+        if !self.is_finished.get() {
             self.sink.send(E::failed(Failure::Internal("a stage crashed during this request".into())));
         }
     }

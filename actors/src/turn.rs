@@ -1,11 +1,11 @@
-//! What names a piece of work, and how it can fail.
+//! Turn ids and failures, and the guards that keep a fault in model code to the turns that it was serving.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Names one transcription or one reply in every message about it. Ids are never reused, so a result that
-/// comes after its turn was cancelled finds no taker, and they ascend, so the lower is the older.
+/// comes after its turn was cancelled is ignored. They ascend, so the lower is the older.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TurnId(u64);
 
@@ -33,7 +33,7 @@ pub enum Failure {
     Internal(String),
 }
 
-/// The answer to come from another server. Dropping it hangs up.
+/// Another server's response. Dropping it closes the connection.
 pub type RemoteFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, Failure>> + 'a>>;
 
 impl Failure {
@@ -43,7 +43,7 @@ impl Failure {
 }
 
 /// Runs model code so that a panic in it fails only the turns it was serving.
-pub(crate) fn contain<T>(work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+pub(crate) fn catch_panic<T>(work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
     let result = catch_unwind(AssertUnwindSafe(work));
     let result =
         result.unwrap_or_else(|_| Err(Failure::Internal("the model crashed on this request".into())));
@@ -54,7 +54,7 @@ pub(crate) fn contain<T>(work: impl FnOnce() -> Result<T, Failure>) -> Result<T,
 }
 
 /// Checks that a model answered every row of a step. A row without an answer would wait for ever.
-pub(crate) fn one_each<T>(results: Vec<T>, rows: usize) -> Result<Vec<T>, Failure> {
+pub(crate) fn one_per_row<T>(results: Vec<T>, rows: usize) -> Result<Vec<T>, Failure> {
     if results.len() != rows {
         return Err(Failure::Internal(format!("the model gave {} results for {rows} rows", results.len())));
     }
@@ -65,6 +65,6 @@ pub(crate) fn one_each<T>(results: Vec<T>, rows: usize) -> Result<Vec<T>, Failur
 pub(crate) async fn on_host<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
 ) -> Result<T, Failure> {
-    let result = tokio::task::spawn_blocking(|| contain(work)).await;
+    let result = tokio::task::spawn_blocking(|| catch_panic(work)).await;
     result.unwrap_or_else(|_| Err(Failure::Internal("the server is shutting down".into())))
 }

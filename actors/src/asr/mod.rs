@@ -15,14 +15,14 @@ use tokio::time::Instant;
 pub use self::contract::{
     Admission, AsrLimits, AsrModel, AsrParams, AsrProcessor, Attempt, Decoded, PackedAudio, Task,
 };
-use self::queue::{Clip, ClipState, Job, Plan, Queue, Work};
+use self::queue::{Clip, Job, Plan, Queue, StepResult, Work};
 pub use self::transcript::{AsrEvent, Detail, Segment, Token, Transcript, Word};
-use crate::device::{Batch, Lane, Stepped};
-use crate::flow::Control;
+use crate::device::{Batch, Lane, StepOutput};
 use crate::ingest::Speech;
+use crate::request::Control;
 use crate::stages::Submit;
-use crate::supervision::Answer;
-use crate::turn::one_each;
+use crate::supervision::StageOutput;
+use crate::turn::one_per_row;
 use crate::{Failure, Models, Priority};
 
 pub struct Transcribe {
@@ -43,11 +43,11 @@ impl Asr {
 
     fn replan(&mut self, context: &mut Context<Self>) {
         self.queue.deliver_finished();
-        self.lane.holds(self.queue.jobs.len());
+        self.lane.set_queue_depth(self.queue.jobs.len());
         if self.lane.reclaim() {
             match self.queue.plan(&*self.processor, Instant::now()) {
                 Some((urgency, plan)) => self.lane.offer(urgency, plan, context.address().recipient(), step),
-                None => self.lane.rest(),
+                None => self.lane.idle(),
             }
         }
     }
@@ -59,26 +59,26 @@ impl Batch for Plan {
     }
 }
 
-impl Answer for Result<AsrEvent, Failure> {
+impl StageOutput for Result<AsrEvent, Failure> {
     fn failed(failure: Failure) -> Self {
         Err(failure)
     }
 
-    fn is_last(&self) -> bool {
+    fn is_terminal(&self) -> bool {
         !matches!(self, Ok(AsrEvent::Delta(_)))
     }
 }
 
-fn step(models: &mut Models, plan: &Plan) -> Result<ClipState, Failure> {
+fn step(models: &mut Models, plan: &Plan) -> Result<StepResult, Failure> {
     let model = models.asr.as_mut().ok_or(Failure::NoStage("speech recogniser"))?;
     match &plan.work {
         Work::Admit(audio, admissions) => model.admit(audio, admissions)?,
         Work::Encode => {}
         Work::Decode => {
-            return one_each(model.decode(&plan.slots)?, plan.slots.len()).map(ClipState::Decoded);
+            return one_per_row(model.decode(&plan.slots)?, plan.slots.len()).map(StepResult::Decoded);
         }
     }
-    Ok(ClipState::Encoded { finished: model.encode()? })
+    Ok(StepResult::Encoded { finished: model.encode()? })
 }
 
 impl Actor for Asr {
@@ -125,12 +125,12 @@ impl Handler<Control> for Asr {
     }
 }
 
-impl Handler<Stepped<Plan, ClipState>> for Asr {
+impl Handler<StepOutput<Plan, StepResult>> for Asr {
     type Result = ();
 
     fn handle(
         &mut self,
-        Stepped { urgency, plan, result }: Stepped<Plan, ClipState>,
+        StepOutput { urgency, plan, result }: StepOutput<Plan, StepResult>,
         context: &mut Context<Self>,
     ) {
         self.lane.acknowledge();
@@ -139,7 +139,7 @@ impl Handler<Stepped<Plan, ClipState>> for Asr {
             self.queue.abandon_encoding();
         }
         match result {
-            Ok(progress) => self.queue.advance(&plan, progress, Instant::now()),
+            Ok(result) => self.queue.advance(&plan, result, Instant::now()),
             Err(failure) => {
                 for job in plan.clips.iter().filter_map(|(turn, _)| self.queue.jobs.remove(turn)) {
                     job.sink.send(Err(failure.clone()));

@@ -14,17 +14,17 @@ use crate::{Failure, OutputSink, Priority, SPEECH_RATE, TurnId};
 
 /// The most slots that one long recording holds, which bounds its memory and leaves room for others.
 const SLOTS_PER_TURN: usize = 8;
-/// More speech than this is bulk.
+/// A request with more speech than this is bulk work.
 const BULK_SAMPLES: usize = 15 * SPEECH_RATE as usize;
-/// A clip that the model cannot finish is halved until it is this short, which is then the most that is lost.
-const SHORTEST_TO_HALVE: usize = 4 * SPEECH_RATE as usize;
+/// A truncated clip is split in two until it is this short, which is then the most speech that is lost.
+const MIN_SAMPLES_TO_SPLIT: usize = 4 * SPEECH_RATE as usize;
 
 pub struct Job {
     pub sink: OutputSink<Result<AsrEvent, Failure>>,
     pub scheduling: SchedulingState,
     pub params: Arc<AsrParams>,
     pub clips: Vec<Clip>,
-    /// What has been sent, for the first clips.
+    /// The deltas sent so far, one for each of the first clips.
     pub parts: Vec<Transcript>,
 }
 
@@ -34,13 +34,12 @@ impl Job {
         if samples > BULK_SAMPLES { self.scheduling.bulk_urgency() } else { self.scheduling.urgency() }
     }
 
-    fn halve_unfinished_clips(&mut self) {
-        while let Some(index) = self.clips.iter().position(|clip| matches!(clip.state, State::Unfinished(_)))
-        {
-            let Clip { start, samples, state: State::Unfinished(best), .. } = self.clips.remove(index) else {
+    fn split_truncated_clips(&mut self) {
+        while let Some(index) = self.clips.iter().position(|clip| matches!(clip.state, State::Truncated(_))) {
+            let Clip { start, samples, state: State::Truncated(best), .. } = self.clips.remove(index) else {
                 return;
             };
-            let replacements = if samples.len() >= SHORTEST_TO_HALVE {
+            let replacements = if samples.len() >= MIN_SAMPLES_TO_SPLIT {
                 let (first, second) = samples.split_at(quietest_middle(&samples));
                 vec![Clip::new(start, first), Clip::new(start + first.len(), second)]
             } else {
@@ -50,22 +49,23 @@ impl Job {
         }
     }
 
-    /// Sends the clips that are done and have none unfinished before them. Returns whether that was all.
+    /// Sends the finished clips that have no unfinished one before them. Returns whether the transcript is
+    /// complete.
     fn deliver(&mut self) -> bool {
         while let Some(Clip { start, state: State::Done(part), .. }) = self.clips.get_mut(self.parts.len()) {
             let mut part = std::mem::take(part);
-            part.place(
+            part.shift_to(
                 *start as f64 / f64::from(SPEECH_RATE),
                 self.parts.iter().all(|part| part.text.is_empty()),
             );
             self.sink.send(Ok(AsrEvent::Delta(part.clone())));
             self.parts.push(part);
         }
-        let is_whole = self.parts.len() == self.clips.len();
-        if is_whole {
+        let is_done = self.parts.len() == self.clips.len();
+        if is_done {
             self.sink.send(Ok(AsrEvent::Done(Transcript::join(std::mem::take(&mut self.parts)))));
         }
-        is_whole
+        is_done
     }
 }
 
@@ -74,8 +74,8 @@ pub struct Clip {
     start: usize,
     samples: Vec<f32>,
     attempt: Attempt,
-    /// Whether its encoding was abandoned for a call's. That happens once at most, so it cannot starve.
-    has_given_way: bool,
+    /// Whether its encoding was preempted by a call's. That happens once at most, so it cannot starve.
+    was_preempted: bool,
     state: State,
 }
 
@@ -84,7 +84,7 @@ enum State {
     Waiting,
     Encoding(usize),
     Decoding(usize),
-    Unfinished(Transcript),
+    Truncated(Transcript),
     Done(Transcript),
 }
 
@@ -94,7 +94,7 @@ impl Clip {
             start,
             samples: samples.to_vec(),
             attempt: Attempt::First,
-            has_given_way: false,
+            was_preempted: false,
             state: State::Waiting,
         }
     }
@@ -102,7 +102,7 @@ impl Clip {
     fn slot(&self) -> Option<usize> {
         match self.state {
             State::Encoding(slot) | State::Decoding(slot) => Some(slot),
-            State::Waiting | State::Unfinished(_) | State::Done(_) => None,
+            State::Waiting | State::Truncated(_) | State::Done(_) => None,
         }
     }
 }
@@ -120,7 +120,7 @@ pub enum Work {
     Decode,
 }
 
-pub enum ClipState {
+pub enum StepResult {
     Encoded { finished: bool },
     Decoded(Vec<Decoded>),
 }
@@ -177,8 +177,9 @@ impl Queue {
         else {
             return Some((decoding.first()?.job.urgency(), Plan::of(&decoding, Work::Decode)));
         };
-        let gives_way = |entry: &&Entry| entry.is_upload() && !entry.clip.has_given_way && !lead.is_upload();
-        if !encoding.iter().all(gives_way) {
+        let is_preemptible =
+            |entry: &&Entry| entry.is_upload() && !entry.clip.was_preempted && !lead.is_upload();
+        if !encoding.iter().all(is_preemptible) {
             return Some((lead.job.urgency(), Plan::of(&encoding, Work::Encode)));
         }
         let (entries, admissions): (Vec<_>, Vec<_>) = admissible.into_iter().unzip();
@@ -194,20 +195,20 @@ impl Queue {
     pub fn abandon_encoding(&mut self) {
         for clip in self.jobs.values_mut().flat_map(|job| &mut job.clips) {
             if matches!(clip.state, State::Encoding(_)) {
-                (clip.state, clip.has_given_way) = (State::Waiting, true);
+                (clip.state, clip.was_preempted) = (State::Waiting, true);
             }
         }
     }
 
-    pub fn advance(&mut self, plan: &Plan, progress: ClipState, now: Instant) {
-        let states: Vec<State> = match progress {
-            ClipState::Encoded { finished: false } => {
+    pub fn advance(&mut self, plan: &Plan, result: StepResult, now: Instant) {
+        let states: Vec<State> = match result {
+            StepResult::Encoded { finished: false } => {
                 plan.slots.iter().copied().map(State::Encoding).collect()
             }
-            ClipState::Encoded { finished: true } => {
+            StepResult::Encoded { finished: true } => {
                 plan.slots.iter().copied().map(State::Decoding).collect()
             }
-            ClipState::Decoded(results) => {
+            StepResult::Decoded(results) => {
                 let next = |((result, &slot), (turn, _)): (_, &(TurnId, _))| match result {
                     Decoded::Failed(failure) => {
                         self.jobs
@@ -218,7 +219,7 @@ impl Queue {
                     }
                     Decoded::Continuing => State::Decoding(slot),
                     Decoded::NeedsRetry => State::Waiting,
-                    Decoded::Truncated(transcript) => State::Unfinished(transcript),
+                    Decoded::Truncated(transcript) => State::Truncated(transcript),
                     Decoded::Finished(transcript) => State::Done(transcript),
                 };
                 results.into_iter().zip(&plan.slots).zip(&plan.clips).map(next).collect()
@@ -235,13 +236,13 @@ impl Queue {
                 self.jobs.remove(turn);
                 continue;
             }
-            (clip.state, job.scheduling.served) = (state, now);
+            (clip.state, job.scheduling.last_served) = (state, now);
         }
         // Last, because it renumbers the clips.
-        self.jobs.values_mut().for_each(Job::halve_unfinished_clips);
+        self.jobs.values_mut().for_each(Job::split_truncated_clips);
     }
 
-    /// Sends what is done, and removes the turns that are whole.
+    /// Sends what is finished, and removes the turns that are complete.
     pub fn deliver_finished(&mut self) {
         self.jobs.retain(|_, job| !job.deliver());
     }

@@ -65,9 +65,9 @@ impl Segment {
 
 impl Transcript {
     /// Makes the transcript of a clip that starts at `seconds` a part of the whole.
-    pub(super) fn place(&mut self, seconds: f64, opens: bool) {
+    pub(super) fn shift_to(&mut self, seconds: f64, is_first: bool) {
         // Each part brings its own leading space, where its script has spaces.
-        self.text = if opens { self.text.trim() } else { self.text.trim_end() }.to_owned();
+        self.text = if is_first { self.text.trim() } else { self.text.trim_end() }.to_owned();
         let delay = |times: &mut Range<f64>| *times = times.start + seconds..times.end + seconds;
         for segment in &mut self.segments {
             segment.clip_start_seconds = seconds;

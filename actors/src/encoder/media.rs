@@ -1,4 +1,4 @@
-//! Sound and pictures on their way into a prompt: raw, cut into pieces, then encoded.
+//! Audio and images on their way into a prompt: raw, preprocessed into multimodal items, then encoded.
 
 use std::any::Any;
 use std::fmt;
@@ -6,10 +6,10 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 
 use super::EncoderProcessor;
-use crate::turn::contain;
+use crate::turn::catch_panic;
 use crate::{Failure, Payload};
 
-/// About what one row of a prompt holds: 80 ms of sound, or a square of 32 pixels.
+/// About what one row of a prompt holds: 80 ms of audio, or a square of 32 pixels.
 const USUAL_ROW_SAMPLES: usize = 1280;
 const USUAL_ROW_PIXELS: usize = 32 * 32;
 
@@ -20,7 +20,8 @@ pub enum Raw {
     Image { width: usize, height: usize, rgb: Vec<u8> },
 }
 
-/// One recording or one image. It is cut once, however many prompts it is in, and then lets go of its [`Raw`].
+/// One recording or one image. It is preprocessed once, however many prompts it is in, and then frees its
+/// [`Raw`].
 pub struct Media {
     is_image: bool,
     likely_rows: usize,
@@ -41,27 +42,27 @@ impl Media {
         self.is_image
     }
 
-    /// None until it is cut.
+    /// Empty until it is preprocessed.
     pub fn items(&self) -> &[Arc<MultimodalItem>] {
         self.items.get().and_then(|items| items.as_deref().ok()).unwrap_or_default()
     }
 
-    /// An estimate until it is cut.
+    /// An estimate until it is preprocessed.
     pub fn rows(&self) -> usize {
         self.items.get().map_or(self.likely_rows, |_| self.items().iter().map(|item| item.rows).sum())
     }
 
-    /// Cuts it, unless that is done. It may be slow.
+    /// Splits it into items, unless that is done. It may be slow.
     pub fn preprocess(&self, processor: &dyn EncoderProcessor) -> Result<(), Failure> {
         let items = self.items.get_or_init(|| {
             let raw = self.raw.lock().unwrap_or_else(PoisonError::into_inner).take();
-            let items = raw.map_or(Ok(Vec::new()), |raw| contain(|| processor.preprocess(&raw)))?;
+            let items = raw.map_or(Ok(Vec::new()), |raw| catch_panic(|| processor.preprocess(&raw)))?;
             Ok(items.into_iter().map(Arc::new).collect())
         });
         items.as_ref().map(drop).map_err(Failure::clone)
     }
 
-    /// Whether the model would not take it.
+    /// Whether preprocessing refused it.
     pub(crate) fn is_refused(&self) -> bool {
         self.items.get().is_some_and(Result::is_err)
     }
@@ -82,7 +83,7 @@ impl fmt::Debug for Media {
 
 /// What encodes independently of all else: one window of audio, or one image.
 pub struct MultimodalItem {
-    /// Pieces with the same one have the same embedding.
+    /// Items with the same fingerprint have the same embedding.
     pub fingerprint: u64,
     /// How many rows of the prompt it fills.
     pub rows: usize,
@@ -106,7 +107,7 @@ impl MultimodalItem {
     }
 }
 
-/// A piece's rows, with no padding.
+/// An item's rows, with no padding.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Embedding {
     pub values: Vec<f32>,

@@ -1,13 +1,14 @@
-//! The Encoder actor: pieces of sound and pictures in, rows of a prompt out.
+//! The Encoder actor: multimodal items in, embeddings for rows of a prompt out.
 //!
-//! The Thinker brings it the pieces of each prompt. Those of any caller are packed into one step. Pieces with the
-//! same content are encoded once, and the latest are kept for whoever brings them again.
+//! The Thinker submits the items of each prompt, and those of all callers are packed into one step. Items
+//! with the same content are encoded once, and the latest embeddings are cached.
 //!
-//! With a [`RemoteEncoder`], it sends the pieces there in place of the device, the most urgent first.
+//! With a disaggregated encoder, it sends the items to a [`RemoteEncoder`] in place of the device, the most
+//! urgent first.
 
+mod cache;
 mod contract;
 mod media;
-mod recent;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -15,36 +16,36 @@ use std::sync::Arc;
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Supervised, WrapFuture};
 use tokio::time::Instant;
 
+use self::cache::EncoderCache;
 pub use self::contract::{EncoderLimits, EncoderModel, EncoderProcessor, RemoteEncoder};
 pub use self::media::{Embedding, Media, MultimodalItem, Raw, fingerprint};
-use self::recent::Recent;
-use crate::device::{Batch, Lane, Stepped};
-use crate::flow::Control;
+use crate::device::{Batch, Lane, StepOutput};
+use crate::request::Control;
 use crate::schedule::{BULK_ROWS, Urgency};
 use crate::stages::Submit;
-use crate::supervision::Answer;
-use crate::turn::one_each;
+use crate::supervision::StageOutput;
+use crate::turn::one_per_row;
 use crate::{Failure, Models, Priority, TurnId};
 
-const RECENT_BYTES: usize = 256 << 20;
-/// How many pieces may be at a remote encoder at once. Uploads leave most of the places to calls.
-const MOST_SENT: usize = 32;
-const MOST_SENT_FOR_UPLOADS: usize = 8;
+const CACHE_BYTES: usize = 256 << 20;
+/// How many items may be at a disaggregated encoder at once. Uploads leave most of that limit to calls.
+const MAX_IN_FLIGHT: usize = 32;
+const MAX_IN_FLIGHT_FOR_UPLOADS: usize = 8;
 
 pub(crate) const NO_ENCODER: Failure = Failure::NoStage("model that takes audio and images (--omni)");
 
-/// A request for the embeddings of these pieces. Its one answer comes when they all have theirs.
+/// A request for the embeddings of these items. Its one event comes when they all have theirs.
 pub(crate) type Job = Submit<Vec<Arc<MultimodalItem>>, Result<(), Failure>>;
 
 pub(crate) struct Encoder {
     limits: EncoderLimits,
     lane: Lane,
     remote: Option<Arc<dyn RemoteEncoder>>,
-    /// The fingerprints of the pieces that the remote encoder has yet to answer.
-    sent: HashSet<u64>,
-    /// Each with only the pieces that it still waits for.
+    /// The fingerprints of the items that the disaggregated encoder has yet to answer.
+    in_flight: HashSet<u64>,
+    /// Each holds only the items that it still waits for.
     jobs: BTreeMap<TurnId, Job>,
-    recent: Recent,
+    cache: EncoderCache,
 }
 
 impl Encoder {
@@ -53,9 +54,9 @@ impl Encoder {
             limits,
             lane,
             remote,
-            sent: HashSet::new(),
+            in_flight: HashSet::new(),
             jobs: BTreeMap::new(),
-            recent: Recent::new(RECENT_BYTES),
+            cache: EncoderCache::new(CACHE_BYTES),
         }
     }
 
@@ -67,13 +68,13 @@ impl Encoder {
             }
             !job.request.is_empty()
         });
-        self.lane.holds(self.jobs.len());
+        self.lane.set_queue_depth(self.jobs.len());
         if let Some(remote) = self.remote.clone() {
             self.send_to(&remote, context);
         } else if self.lane.reclaim() {
             match self.plan(Instant::now()) {
                 Some((urgency, plan)) => self.lane.offer(urgency, plan, context.address().recipient(), step),
-                None => self.lane.rest(),
+                None => self.lane.idle(),
             }
         }
     }
@@ -87,21 +88,21 @@ impl Encoder {
     fn next_to_send(&self) -> Option<(Urgency, Priority, Arc<MultimodalItem>)> {
         self.by_urgency(Instant::now()).into_iter().find_map(|(urgency, job)| {
             let priority = job.scheduling.priority;
-            let most = if priority == Priority::Upload { MOST_SENT_FOR_UPLOADS } else { MOST_SENT };
-            let item = job.request.iter().find(|item| !self.sent.contains(&item.fingerprint))?;
-            (self.sent.len() < most).then(|| (urgency, priority, Arc::clone(item)))
+            let limit = if priority == Priority::Upload { MAX_IN_FLIGHT_FOR_UPLOADS } else { MAX_IN_FLIGHT };
+            let item = job.request.iter().find(|item| !self.in_flight.contains(&item.fingerprint))?;
+            (self.in_flight.len() < limit).then(|| (urgency, priority, Arc::clone(item)))
         })
     }
 
     fn send_to(&mut self, remote: &Arc<dyn RemoteEncoder>, context: &mut Context<Self>) {
         while let Some((urgency, priority, item)) = self.next_to_send() {
-            self.sent.insert(item.fingerprint);
+            self.in_flight.insert(item.fingerprint);
             let remote = Arc::clone(remote);
             let answer = async move { (remote.encode(Arc::clone(&item), priority).await, item) };
             context.spawn(answer.into_actor(self).map(move |(result, item), encoder, context| {
-                encoder.sent.remove(&item.fingerprint);
+                encoder.in_flight.remove(&item.fingerprint);
                 let result = result.map(|embedding| vec![Arc::new(embedding)]);
-                encoder.share_out(Stepped { urgency, plan: Plan(vec![item]), result });
+                encoder.distribute(StepOutput { urgency, plan: Plan(vec![item]), result });
                 encoder.replan(context);
             }));
         }
@@ -114,7 +115,7 @@ impl Encoder {
         let mates = jobs.iter().take_while(|(urgency, _)| urgency.rank(now).class == lead.rank(now).class);
         let (mut plan, mut rows) = (Plan(Vec::new()), 0);
         for item in mates.flat_map(|(_, job)| &job.request) {
-            if plan.place_of(item).is_some() {
+            if plan.index_of(item).is_some() {
                 continue;
             }
             rows += item.rows;
@@ -127,25 +128,26 @@ impl Encoder {
     }
 
     /// Gives a result to every job that waits for it.
-    fn share_out(&mut self, Stepped { urgency, plan, result }: Stepped<Plan, Vec<Arc<Embedding>>>) {
+    fn distribute(&mut self, StepOutput { urgency, plan, result }: StepOutput<Plan, Vec<Arc<Embedding>>>) {
         let now = Instant::now();
         self.jobs.retain(|_, job| {
             job.scheduling.note_step(urgency, now);
-            for (item, place) in job.request.iter().filter_map(|item| Some((item, plan.place_of(item)?))) {
+            for (item, index) in job.request.iter().filter_map(|item| Some((item, plan.index_of(item)?))) {
                 match &result {
-                    Ok(embeddings) => item.set_embedding(Arc::clone(&embeddings[place])),
+                    Ok(embeddings) => item.set_embedding(Arc::clone(&embeddings[index])),
                     Err(failure) => {
                         job.sink.send(Err(failure.clone()));
                         return false;
                     }
                 }
-                job.scheduling.served = now;
+                job.scheduling.last_served = now;
             }
             true
         });
-        // Also those of a guess that was dropped meanwhile: the next guess starts with the same windows.
+        // Even if its speculative turn was dropped meanwhile, since the next one starts with the same
+        // windows.
         for (item, embedding) in plan.0.iter().zip(result.unwrap_or_default()) {
-            self.recent.keep(item.fingerprint, embedding);
+            self.cache.insert(item.fingerprint, embedding);
         }
     }
 }
@@ -158,7 +160,7 @@ fn urgency(job: &Job) -> Urgency {
 struct Plan(Vec<Arc<MultimodalItem>>);
 
 impl Plan {
-    fn place_of(&self, item: &MultimodalItem) -> Option<usize> {
+    fn index_of(&self, item: &MultimodalItem) -> Option<usize> {
         self.0.iter().position(|planned| planned.fingerprint == item.fingerprint)
     }
 }
@@ -169,12 +171,12 @@ impl Batch for Plan {
     }
 }
 
-impl Answer for Result<(), Failure> {
+impl StageOutput for Result<(), Failure> {
     fn failed(failure: Failure) -> Self {
         Err(failure)
     }
 
-    fn is_last(&self) -> bool {
+    fn is_terminal(&self) -> bool {
         true
     }
 }
@@ -182,7 +184,7 @@ impl Answer for Result<(), Failure> {
 fn step(models: &mut Models, plan: &Plan) -> Result<Vec<Arc<Embedding>>, Failure> {
     let items: Vec<_> = plan.0.iter().map(|item| &**item).collect();
     let embeddings = models.encoder.as_mut().ok_or(NO_ENCODER)?.encode(&items)?;
-    one_each(embeddings.into_iter().map(Arc::new).collect(), items.len())
+    one_per_row(embeddings.into_iter().map(Arc::new).collect(), items.len())
 }
 
 impl Actor for Encoder {
@@ -191,8 +193,8 @@ impl Actor for Encoder {
 
 impl Supervised for Encoder {
     fn restarting(&mut self, context: &mut Context<Self>) {
-        (self.jobs, self.recent) = (BTreeMap::new(), Recent::new(RECENT_BYTES));
-        self.sent.clear();
+        (self.jobs, self.cache) = (BTreeMap::new(), EncoderCache::new(CACHE_BYTES));
+        self.in_flight.clear();
         self.replan(context);
     }
 }
@@ -202,7 +204,7 @@ impl Handler<Job> for Encoder {
 
     fn handle(&mut self, job: Job, context: &mut Context<Self>) {
         for item in &job.request {
-            self.recent.find(item.fingerprint).into_iter().for_each(|known| item.set_embedding(known));
+            self.cache.get(item.fingerprint).into_iter().for_each(|known| item.set_embedding(known));
         }
         self.jobs.insert(job.sink.turn, job);
         self.replan(context);
@@ -224,12 +226,12 @@ impl Handler<Control> for Encoder {
     }
 }
 
-impl Handler<Stepped<Plan, Vec<Arc<Embedding>>>> for Encoder {
+impl Handler<StepOutput<Plan, Vec<Arc<Embedding>>>> for Encoder {
     type Result = ();
 
-    fn handle(&mut self, stepped: Stepped<Plan, Vec<Arc<Embedding>>>, context: &mut Context<Self>) {
+    fn handle(&mut self, stepped: StepOutput<Plan, Vec<Arc<Embedding>>>, context: &mut Context<Self>) {
         self.lane.acknowledge();
-        self.share_out(stepped);
+        self.distribute(stepped);
         self.replan(context);
     }
 }

@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use crate::{Failure, Payload};
 
-/// The talker's host half.
+/// The part of a phrase talker that runs on the host.
 pub trait PhraseProcessor: Send + Sync {
-    /// At least one. A [`VoiceId`] is a place in this list, and is checked before it reaches the other methods.
+    /// At least one. A [`VoiceId`] is an index into this list, and is checked before it reaches the other
+    /// methods.
     fn voices(&self) -> &[Voice];
     fn limits(&self, voice: VoiceId) -> PhraseLimits;
     fn phraser(&self, voice: VoiceId) -> Box<dyn Phraser>;
-    /// Settles how a phrase will sound, and so how long it is. Any randomness comes from `seed`.
+    /// Decides how a phrase will sound, and so how long it is. Any randomness comes from `seed`. Phrases of
+    /// different streams may be prepared at the same time.
     fn prepare(&self, spoken: &str, voice: &VoiceSettings, seed: u64) -> Result<PreparedPhrase, Failure>;
 }
 
@@ -22,9 +24,10 @@ pub trait Phraser {
     fn finish(&mut self) -> Vec<Phrase>;
 }
 
-/// The talker's device half. One step may mix voices.
+/// The part of a phrase talker that runs on the device. One step may mix voices.
 pub trait PhraseModel {
-    /// The samples of each chunk. They must not depend on its batch mates, nor on how its score is cut.
+    /// The samples of each chunk. They must not depend on its batch mates, nor on how its phrase is cut into
+    /// chunks.
     fn render(&mut self, chunks: &[Chunk]) -> Result<Vec<Vec<f32>>, Failure>;
 }
 

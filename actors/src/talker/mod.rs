@@ -27,67 +27,72 @@ pub use self::contract::{
     VoiceSettings,
 };
 pub(crate) use self::phrases::Phrases;
-use self::playback::{Output, Playback};
+use self::playback::{OutputSpec, Playback};
 pub use self::speech_stream::{FeedItem, SpeechParams, SpeechStream, TalkerEvent};
-use self::speech_stream::{Said, Say};
-use crate::device::{Batch, Lane, Stepped};
-use crate::flow::{Backpressure, Control};
+use self::speech_stream::{Push, SpeechInput};
+use crate::backpressure::Backpressure;
+use crate::device::{Batch, Lane, StepOutput};
+use crate::request::Control;
 use crate::schedule::{SchedulingState, Urgency};
 use crate::stages::{Submit, submit};
 use crate::supervision::supervise;
 use crate::thinker::Demand;
-use crate::turn::contain;
+use crate::turn::catch_panic;
 use crate::{Failure, Models, OutputSink, TurnId, WIRE_RATE};
 
 /// Audio that may be on its way to one client.
-const UNREAD_SAMPLES: usize = 4 * WIRE_RATE as usize;
+const MAX_UNREAD_SAMPLES: usize = 4 * WIRE_RATE as usize;
 /// Wider than any voice can use. Durations are divided by the speed, and must stay finite.
 const SPEEDS: RangeInclusive<f32> = 0.1..=10.0;
 
-/// Opens a stream in a Talker of either manner.
+/// Opens a stream in a Talker, whatever its strategy.
 pub(crate) type SpeechStreamFactory =
     Arc<dyn Fn(VoiceSettings, SchedulingState, OutputSink<TalkerEvent>) -> SpeechStream + Send + Sync>;
 
 /// One reply being spoken.
 pub(crate) trait Stream: Unpin {
     fn playback(&mut self) -> &mut Playback;
-    /// All the model code that a stream runs is in here, where a panic is contained.
-    fn hear(&mut self, said: Said) -> Result<(), Failure>;
-    /// When it will want its next step, if it has one to want.
+    /// All the model code that a stream runs is in here, where a panic is caught.
+    fn push(&mut self, input: SpeechInput) -> Result<(), Failure>;
+    /// When it will want its next step, if it has work for one.
     fn due(&self, now: Instant) -> Option<Instant>;
     /// Sends whatever needs no step. Returns whether the reply is over.
-    fn settle(&mut self) -> bool;
-    /// Absent before there is anything to say, when text is needed at once, which goes without saying. The thinker
-    /// is told even after the last text, since it may have tool calls still to write.
+    fn flush(&mut self) -> bool;
+    /// Absent before there is anything to say, when the thinker already treats the turn as urgent. It is
+    /// reported even after the last text, since the thinker may have tool calls still to write.
     fn demand(&self, now: Instant) -> Option<Demand>;
 }
 
-type Streams<M> = BTreeMap<TurnId, <M as Strategy>::Stream>;
+type Streams<S> = BTreeMap<TurnId, <S as Strategy>::Stream>;
 
 /// How one kind of model is fed and batched.
 pub(crate) trait Strategy: Sized + Unpin + 'static {
     type Stream: Stream;
     type Plan: Batch;
-    type Done: Send;
+    type StepResult: Send;
 
     /// Absent if there is no such voice.
-    fn output(&self, voice: VoiceId) -> Option<Output>;
+    fn output(&self, voice: VoiceId) -> Option<OutputSpec>;
     fn open(&self, voice: VoiceSettings, playback: Playback) -> Self::Stream;
     /// Does what comes before each plan. Returns when it must be called again, if nothing else happens.
-    fn tend(talker: &mut Talker<Self>, now: Instant, context: &mut Context<Talker<Self>>) -> Option<Instant>;
+    fn before_plan(
+        talker: &mut Talker<Self>,
+        now: Instant,
+        context: &mut Context<Talker<Self>>,
+    ) -> Option<Instant>;
     fn plan(&self, streams: &Streams<Self>, now: Instant) -> Option<(Urgency, Self::Plan)>;
-    fn step(models: &mut Models, plan: &Self::Plan) -> Result<Self::Done, Failure>;
-    fn accept(talker: &mut Talker<Self>, plan: Self::Plan, result: Result<Self::Done, Failure>);
+    fn step(models: &mut Models, plan: &Self::Plan) -> Result<Self::StepResult, Failure>;
+    fn accept(talker: &mut Talker<Self>, plan: Self::Plan, result: Result<Self::StepResult, Failure>);
     /// Forgets all that it knew of earlier streams.
     fn clear(&mut self);
 }
 
-pub(crate) struct Talker<M: Strategy> {
-    strategy: M,
+pub(crate) struct Talker<S: Strategy> {
+    strategy: S,
     lane: Lane,
     thinker: Option<Recipient<Demand>>,
-    streams: Streams<M>,
-    alarm: SpawnHandle,
+    streams: Streams<S>,
+    timer: SpawnHandle,
     overruns: Arc<AtomicU64>,
 }
 
@@ -103,7 +108,7 @@ pub(crate) fn start(
         lane,
         thinker,
         streams: BTreeMap::new(),
-        alarm: SpawnHandle::default(),
+        timer: SpawnHandle::default(),
         overruns: Arc::clone(overruns),
     });
     Arc::new(move |voice, scheduling, sink| SpeechStream {
@@ -112,12 +117,12 @@ pub(crate) fn start(
     })
 }
 
-impl<M: Strategy> Talker<M> {
+impl<S: Strategy> Talker<S> {
     /// Changes a stream, if it is still there, and deals with what follows from that.
-    fn update(&mut self, turn: TurnId, change: impl FnOnce(&mut M::Stream)) {
+    fn update(&mut self, turn: TurnId, change: impl FnOnce(&mut S::Stream)) {
         let Some(stream) = self.streams.get_mut(&turn) else { return };
         change(stream);
-        let over = stream.settle();
+        let over = stream.flush();
         if let (Some(thinker), Some(demand)) = (&self.thinker, stream.demand(Instant::now())) {
             thinker.do_send(demand);
         }
@@ -139,28 +144,28 @@ impl<M: Strategy> Talker<M> {
 
     fn replan(&mut self, context: &mut Context<Self>) {
         let now = Instant::now();
-        let tend_at = M::tend(self, now, context);
-        self.lane.holds(self.streams.len());
+        let wake_at = S::before_plan(self, now, context);
+        self.lane.set_queue_depth(self.streams.len());
         if !self.lane.reclaim() {
             return;
         }
         match self.strategy.plan(&self.streams, now) {
-            Some((urgency, plan)) => self.lane.offer(urgency, plan, context.address().recipient(), M::step),
-            None => self.lane.rest(),
+            Some((urgency, plan)) => self.lane.offer(urgency, plan, context.address().recipient(), S::step),
+            None => self.lane.idle(),
         }
-        context.cancel_future(self.alarm);
+        context.cancel_future(self.timer);
         let due = self.streams.values().filter_map(|stream| stream.due(now));
-        if let Some(at) = due.chain(tend_at).filter(|&at| at > now).min() {
-            self.alarm = context.notify_later(Control::Wake, at - now);
+        if let Some(at) = due.chain(wake_at).filter(|&at| at > now).min() {
+            self.timer = context.notify_later(Control::Wake, at - now);
         }
     }
 }
 
-impl<M: Strategy> Actor for Talker<M> {
+impl<S: Strategy> Actor for Talker<S> {
     type Context = Context<Self>;
 }
 
-impl<M: Strategy> Supervised for Talker<M> {
+impl<S: Strategy> Supervised for Talker<S> {
     fn restarting(&mut self, context: &mut Context<Self>) {
         self.streams.clear();
         self.strategy.clear();
@@ -168,7 +173,7 @@ impl<M: Strategy> Supervised for Talker<M> {
     }
 }
 
-impl<M: Strategy> Handler<Submit<VoiceSettings, TalkerEvent>> for Talker<M> {
+impl<S: Strategy> Handler<Submit<VoiceSettings, TalkerEvent>> for Talker<S> {
     type Result = ();
 
     fn handle(&mut self, message: Submit<VoiceSettings, TalkerEvent>, context: &mut Context<Self>) {
@@ -180,19 +185,19 @@ impl<M: Strategy> Handler<Submit<VoiceSettings, TalkerEvent>> for Talker<M> {
         let Some(output) = self.strategy.output(voice.voice) else {
             return sink.send(TalkerEvent::Failed(Failure::Invalid("there is no such voice".into())));
         };
-        let backpressure = Backpressure::new(UNREAD_SAMPLES, context.address().recipient());
+        let backpressure = Backpressure::new(MAX_UNREAD_SAMPLES, context.address().recipient());
         if let Some(playback) = Playback::open(sink, scheduling, backpressure, output, self.lane.metrics()) {
             self.streams.insert(playback.sink.turn, self.strategy.open(voice, playback));
         }
     }
 }
 
-impl<M: Strategy> Handler<Say> for Talker<M> {
+impl<S: Strategy> Handler<Push> for Talker<S> {
     type Result = ();
 
-    fn handle(&mut self, Say(turn, said): Say, context: &mut Context<Self>) {
+    fn handle(&mut self, Push(turn, input): Push, context: &mut Context<Self>) {
         let Some(stream) = self.streams.get_mut(&turn) else { return };
-        match contain(|| stream.hear(said)) {
+        match catch_panic(|| stream.push(input)) {
             Ok(()) => self.update(turn, |_| {}),
             Err(failure) => self.fail(turn, failure),
         }
@@ -200,7 +205,7 @@ impl<M: Strategy> Handler<Say> for Talker<M> {
     }
 }
 
-impl<M: Strategy> Handler<Control> for Talker<M> {
+impl<S: Strategy> Handler<Control> for Talker<S> {
     type Result = ();
 
     fn handle(&mut self, control: Control, context: &mut Context<Self>) {
@@ -213,19 +218,19 @@ impl<M: Strategy> Handler<Control> for Talker<M> {
     }
 }
 
-impl<M: Strategy> Handler<Stepped<M::Plan, M::Done>> for Talker<M> {
+impl<S: Strategy> Handler<StepOutput<S::Plan, S::StepResult>> for Talker<S> {
     type Result = ();
 
     fn handle(
         &mut self,
-        Stepped { urgency, plan, result }: Stepped<M::Plan, M::Done>,
+        StepOutput { urgency, plan, result }: StepOutput<S::Plan, S::StepResult>,
         context: &mut Context<Self>,
     ) {
         self.lane.acknowledge();
         for stream in self.streams.values_mut() {
             stream.playback().scheduling.note_step(urgency, Instant::now());
         }
-        M::accept(self, plan, result);
+        S::accept(self, plan, result);
         self.replan(context);
     }
 }

@@ -1,4 +1,4 @@
-//! One stream's way to its listener: the credit for its audio, the clock of its player, and so its pace.
+//! One stream's audio on its way to the client: its backpressure, the clock of its player, and so its pace.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::TalkerEvent;
-use crate::flow::Backpressure;
+use crate::backpressure::Backpressure;
 use crate::metrics::Metrics;
 use crate::player::Player;
 use crate::schedule::{SchedulingState, Urgency};
@@ -18,10 +18,10 @@ pub const LEAD: Duration = Duration::from_secs(2);
 
 /// What differs from one kind of talker to another.
 #[derive(Clone, Copy)]
-pub struct Output {
+pub struct OutputSpec {
     pub sample_rate: u32,
-    /// A guess stops once it has more than this ready.
-    pub guessed: Duration,
+    /// A speculative turn stops once it has more than this ready.
+    pub speculative_audio: Duration,
 }
 
 pub struct Playback {
@@ -29,11 +29,12 @@ pub struct Playback {
     pub scheduling: SchedulingState,
     /// The audio sent so far.
     pub sent: Duration,
-    output: Output,
+    output: OutputSpec,
     backpressure: Backpressure,
     resampler: Resampler,
     player: Player,
-    /// Whether the last audio used up its credit, so that a gap after it is the client's own doing.
+    /// Whether the last audio reached the limit of backpressure, so that a gap after it is the client's own
+    /// doing.
     was_unread: bool,
     metrics: Arc<Metrics>,
 }
@@ -44,7 +45,7 @@ impl Playback {
         sink: OutputSink<TalkerEvent>,
         scheduling: SchedulingState,
         backpressure: Backpressure,
-        output: Output,
+        output: OutputSpec,
         metrics: &Arc<Metrics>,
     ) -> Option<Self> {
         let resampler = Resampler::new(output.sample_rate, WIRE_RATE);
@@ -63,7 +64,7 @@ impl Playback {
         })
     }
 
-    /// What a guess had ready starts to play now.
+    /// What a speculative turn had ready starts to play now.
     pub fn confirm(&mut self, now: Instant) {
         let was = std::mem::replace(&mut self.scheduling.priority, Priority::Live);
         if was == Priority::Speculative && !self.sent.is_zero() {
@@ -80,19 +81,20 @@ impl Playback {
         self.player.until().map(|end| end.checked_sub(left).unwrap_or(end))
     }
 
-    /// When it will want more audio, unless it is held up.
+    /// When it will want more audio, unless it is blocked.
     pub fn due(&self, now: Instant) -> Option<Instant> {
-        (!self.is_held_up()).then(|| self.down_to(LEAD).unwrap_or(now))
+        (!self.is_blocked()).then(|| self.down_to(LEAD).unwrap_or(now))
     }
 
     pub fn is_unread(&self) -> bool {
-        !self.backpressure.is_open()
+        !self.backpressure.has_capacity()
     }
 
-    /// A guess stops after its beginning, and any stream when its client stops reading.
-    fn is_held_up(&self) -> bool {
+    /// A speculative turn stops after its first audio, and any stream when its client stops reading.
+    fn is_blocked(&self) -> bool {
         self.is_unread()
-            || (self.scheduling.priority == Priority::Speculative && self.sent > self.output.guessed)
+            || (self.scheduling.priority == Priority::Speculative
+                && self.sent > self.output.speculative_audio)
     }
 
     pub fn duration_of(&self, samples: usize) -> Duration {
@@ -104,11 +106,11 @@ impl Playback {
         let (duration, samples) = (self.duration_of(samples.len()), self.resampler.push(samples));
         self.send_audio(samples);
         self.sent += duration;
-        self.scheduling.served = now;
+        self.scheduling.last_served = now;
         if self.scheduling.priority == Priority::Live && !duration.is_zero() {
-            if let Some(ran_dry) = self.player.until().filter(|&until| until < now && !self.was_unread) {
+            if let Some(underrun) = self.player.until().filter(|&until| until < now && !self.was_unread) {
                 self.metrics.stalls.inc();
-                self.metrics.stall_seconds.inc_by((now - ran_dry).as_secs_f64());
+                self.metrics.stall_seconds.inc_by((now - underrun).as_secs_f64());
             }
             self.player.queue(duration, now);
         }
@@ -123,17 +125,18 @@ impl Playback {
 
     /// How soon more text is needed, with `unspoken` in hand.
     pub fn demand(&self, unspoken: Duration, now: Instant) -> Demand {
-        // A guess's audio is still to be played. An upload has no player, so only its talker paces its text.
+        // A speculative turn's audio is still to be played. An upload has no player, so only its talker paces
+        // its text.
         let unplayed =
             if self.scheduling.priority == Priority::Speculative { self.sent } else { Duration::ZERO };
         let runs_out = self.player.free_at(now) + unplayed + unspoken;
-        let (playing, held_up) = (self.player.until().is_some(), self.is_held_up());
-        Demand { turn: self.sink.turn, runs_out, unspoken, playing, held_up }
+        let (playing, blocked) = (self.player.until().is_some(), self.is_blocked());
+        Demand { turn: self.sink.turn, runs_out, unspoken, playing, blocked }
     }
 
     fn send_audio(&self, samples: Vec<f32>) {
         if !samples.is_empty() {
-            let permit = self.backpressure.spend(samples.len());
+            let permit = self.backpressure.acquire(samples.len());
             self.sink.send_with(TalkerEvent::Audio(samples), permit);
         }
     }

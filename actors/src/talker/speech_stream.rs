@@ -5,7 +5,7 @@ use std::time::Duration;
 use actix::{Message, Recipient};
 
 use super::TalkerPrefill;
-use crate::supervision::Answer;
+use crate::supervision::StageOutput;
 use crate::{Failure, RequestHandle, TurnId};
 
 /// A stream ends with `Ended` or `Failed`.
@@ -22,17 +22,18 @@ pub enum TalkerEvent {
     Failed(Failure),
 }
 
-impl Answer for TalkerEvent {
+impl StageOutput for TalkerEvent {
     fn failed(failure: Failure) -> Self {
         Self::Failed(failure)
     }
 
-    fn is_last(&self) -> bool {
+    fn is_terminal(&self) -> bool {
         matches!(self, Self::Ended | Self::Failed(_))
     }
 }
 
-/// What a thinker tells its own talker, which speaks that in place of the text. The cue comes first.
+/// The token feed from a thinker to its own talker, which speaks that in place of the text. The talker
+/// prefill comes first.
 #[derive(Clone, Debug)]
 pub enum FeedItem {
     TalkerPrefill(TalkerPrefill),
@@ -41,7 +42,8 @@ pub enum FeedItem {
     Text(String),
 }
 
-/// How a script is to be read. A model follows those that it can, and an empty one leaves the choice to it.
+/// How a whole text is to be spoken. A model follows those that it can, and an empty one leaves the choice to
+/// it.
 #[derive(Clone, Debug, Default)]
 pub struct SpeechParams {
     pub language: String,
@@ -49,45 +51,45 @@ pub struct SpeechParams {
     pub temperature: Option<f32>,
 }
 
-pub(crate) enum Said {
+pub(crate) enum SpeechInput {
     Text(String),
     /// All the text that there will be.
-    Script(String, SpeechParams),
+    FullText(String, SpeechParams),
     FeedItem(FeedItem),
     End,
 }
 
 #[derive(Message)]
 #[rtype("()")]
-pub(crate) struct Say(pub TurnId, pub Said);
+pub(crate) struct Push(pub TurnId, pub SpeechInput);
 
-/// The way into one stream of speech. Dropping it silences the stream.
+/// The input of one stream of speech. Dropping it cancels the stream.
 pub struct SpeechStream {
     pub(crate) handle: RequestHandle,
-    pub(super) talker: Recipient<Say>,
+    pub(super) talker: Recipient<Push>,
 }
 
 impl SpeechStream {
     pub fn say(&self, text: String) {
-        self.send(Said::Text(text));
+        self.send(SpeechInput::Text(text));
     }
 
     /// Says all the text at once, which lets a model read ahead, and finishes.
-    pub fn say_all(&self, text: String, directions: SpeechParams) {
-        self.send(Said::Script(text, directions));
+    pub fn say_all(&self, text: String, params: SpeechParams) {
+        self.send(SpeechInput::FullText(text, params));
         self.finish();
     }
 
-    pub fn feed(&self, line: FeedItem) {
-        self.send(Said::FeedItem(line));
+    pub fn feed(&self, item: FeedItem) {
+        self.send(SpeechInput::FeedItem(item));
     }
 
     /// No more text will come.
     pub fn finish(&self) {
-        self.send(Said::End);
+        self.send(SpeechInput::End);
     }
 
-    fn send(&self, said: Said) {
-        self.talker.do_send(Say(self.handle.turn, said));
+    fn send(&self, input: SpeechInput) {
+        self.talker.do_send(Push(self.handle.turn, input));
     }
 }

@@ -1,4 +1,4 @@
-//! The codec talker's strides, slots and pace.
+//! The codec talker's chunks, slots and pace.
 
 use tokio::time::{Instant, sleep};
 
@@ -35,11 +35,11 @@ fn speech_starts_on_the_first_token_with_one_frame_and_keeps_just_ahead_of_its_p
         let first = server.steps(Kind::Speak)[0].at;
         assert_eq!(server.steps(Kind::Think).iter().filter(|step| step.at < first).count(), 1);
         assert_eq!(reply.audio[0].1.len(), FIRST_FRAME_SAMPLES);
-        assert_eq!(server.log.strides.borrow().iter().flatten().max(), Some(&CODEC.chunk_frames));
-        let (dry, most) = reply.playback();
-        assert!(dry.is_zero() && most <= ms(2700), "{dry:?} {most:?}");
+        assert_eq!(server.log.chunks.borrow().iter().flatten().max(), Some(&CODEC.chunk_frames));
+        let (underrun, most) = reply.playback();
+        assert!(underrun.is_zero() && most <= ms(2700), "{underrun:?} {most:?}");
         assert!(server.steps(Kind::Think).last().unwrap().at > first + ms(4000), "the thinker is paced");
-        assert_eq!((reply.text, server.last_dictation()), (answer("say 100"), answer("say 100")));
+        assert_eq!((reply.text, server.last_token_feed()), (answer("say 100"), answer("say 100")));
     });
 }
 
@@ -48,18 +48,18 @@ fn late_text_is_waited_for_and_changes_nothing() {
     simulate(async {
         let (server, text) = (Server::omni(LIMITS, CODEC, |_| {}), "one two three four five ");
         let at_once = server.speak(text, greedy()).await.unwrap();
-        assert_eq!(server.log.strides.borrow().concat(), [1, 2, 4, 8, 8]);
+        assert_eq!(server.log.chunks.borrow().concat(), [1, 2, 4, 8, 8]);
 
-        let (sink, mut sounds) = OutputSink::channel();
+        let (sink, mut events) = OutputSink::channel();
         let speech_stream = server.stages.speak(greedy(), Priority::Live, sink).unwrap();
-        for piece in ["on", "e tw", "o", " three fo", "ur five "] {
-            speech_stream.say(piece.into());
+        for text in ["on", "e tw", "o", " three fo", "ur five "] {
+            speech_stream.say(text.into());
             sleep(ms(1000)).await;
         }
-        assert_eq!(server.log.dictated.borrow()[1].join(" ") + " ", text);
+        assert_eq!(server.log.fed.borrow()[1].join(" ") + " ", text);
         speech_stream.finish();
         let mut late = Vec::new();
-        while let Some(delivery) = sounds.recv().await {
+        while let Some(delivery) = events.recv().await {
             if let TalkerEvent::Audio(samples) = delivery.event {
                 late.extend(samples);
             }
@@ -73,18 +73,18 @@ fn long_text_is_cut_after_sentences_or_else_words_and_none_is_lost() {
     simulate(async {
         let (server, text) =
             (Server::omni(LIMITS, CODEC, |_| {}), "one two three. ".repeat(50) + &"on ".repeat(300));
-        let (sink, mut sounds) = OutputSink::channel();
+        let (sink, mut events) = OutputSink::channel();
         let (speech_stream, mut captions) =
             (server.stages.speak(greedy(), Priority::Live, sink).unwrap(), String::new());
         text.chars().for_each(|character| speech_stream.say(character.into()));
         speech_stream.finish();
-        while let Some(delivery) = sounds.recv().await {
+        while let Some(delivery) = events.recv().await {
             if let TalkerEvent::Phrase { text, .. } = delivery.event {
                 captions += &text;
             }
         }
         let words = |fed: &Vec<String>| fed.iter().position(|word| word == "<End>").unwrap();
-        let passages: Vec<_> = server.log.dictated.borrow().iter().map(words).collect();
+        let passages: Vec<_> = server.log.fed.borrow().iter().map(words).collect();
         assert_eq!((captions, passages), (text, vec![41 * 3, 9 * 3 + 256, 44]));
     });
 }
@@ -113,9 +113,9 @@ fn calls_share_steps_and_sound_as_they_do_alone() {
                     [reply, alone].map(|reply| reply.audio.into_iter().flat_map(|(_, samples)| samples));
                 assert!(shared.eq(alone));
             }
-            let strides = server.log.strides.borrow();
-            assert_eq!(strides.iter().map(Vec::len).max(), Some(max_batch.min(3)));
-            assert!(strides.iter().all(|step| step.iter().all(|frames| *frames <= step[0])));
+            let chunks = server.log.chunks.borrow();
+            assert_eq!(chunks.iter().map(Vec::len).max(), Some(max_batch.min(3)));
+            assert!(chunks.iter().all(|step| step.iter().all(|frames| *frames <= step[0])));
         });
     }
 }

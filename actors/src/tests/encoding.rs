@@ -1,4 +1,4 @@
-//! Sound and pictures on their way into the thinker.
+//! Audio and images on their way into the thinker.
 
 use std::sync::Arc;
 
@@ -47,7 +47,7 @@ fn media_of_one_size_are_told_apart_by_the_cache_and_the_same_are_reused() {
 }
 
 #[test]
-fn pieces_of_all_callers_are_packed_and_equal_ones_are_encoded_once() {
+fn items_of_all_callers_are_packed_and_equal_ones_are_encoded_once() {
     for max_batch in [1, 2, 3, 8] {
         simulate(async {
             let server = Server::omni(LIMITS, crate::talker::CodecLimits { max_batch, ..CODEC }, |_| {});

@@ -13,7 +13,7 @@ use crate::thinker::{ScheduledSequence, ThinkerLimits, ThinkerModel};
 use crate::{Device, Failure, Models, Priority, Stages};
 
 #[test]
-fn a_clip_is_retried_once_and_thoroughly() {
+fn a_clip_is_retried_only_once() {
     simulate(async {
         let server = Server::start(LIMITS);
         assert_eq!(server.transcribe("what mumble it").await, Ok("what mumble it".into()));
@@ -62,12 +62,9 @@ fn a_step_that_fails_ends_only_its_own_turns_and_the_server_goes_on() {
 fn a_row_that_is_not_a_number_fails_alone_in_every_stage() {
     simulate(async {
         let (server, failure) = (Server::omni(LIMITS, CODEC, |_| {}), Failure::not_numbers());
-        let thoughts =
+        let replies =
             together(["nan", "hello"].map(|text| server.think(request(text), Priority::Live).finish())).await;
-        assert_eq!(
-            (&thoughts[0], &thoughts[1].as_ref().unwrap().0),
-            (&Err(failure.clone()), &answer("hello"))
-        );
+        assert_eq!((&replies[0], &replies[1].as_ref().unwrap().0), (&Err(failure.clone()), &answer("hello")));
         let transcripts =
             together(["it is nan", "what time is it"].map(|words| server.transcribe(words))).await;
         assert_eq!(transcripts, [Err(failure.clone()), Ok("what time is it".into())]);
@@ -81,7 +78,7 @@ fn a_row_that_is_not_a_number_fails_alone_in_every_stage() {
 }
 
 #[test]
-fn a_player_that_runs_dry_is_counted_unless_its_client_stopped_reading() {
+fn an_underrun_is_counted_unless_its_client_stopped_reading() {
     simulate(async {
         let server = Server::start(ThinkerLimits { max_batch: 1, ..LIMITS });
         let mut caller = server.call(settings());
@@ -97,8 +94,11 @@ fn a_player_that_runs_dry_is_counted_unless_its_client_stopped_reading() {
                 caller.replies()[0].playback().0.as_secs_f64()
             }
         });
-        let dry: f64 = together(crowd).await.iter().sum();
-        assert!(dry > 1.0 && (server.metric("stall_seconds_total") - dry).abs() < 0.1 * dry, "{dry}");
+        let underrun: f64 = together(crowd).await.iter().sum();
+        assert!(
+            underrun > 1.0 && (server.metric("stall_seconds_total") - underrun).abs() < 0.1 * underrun,
+            "{underrun}"
+        );
     });
 }
 
@@ -161,9 +161,9 @@ fn a_missing_stage_fails_only_what_needs_it() {
 struct Witness(mpsc::Sender<Option<String>>);
 
 impl ThinkerModel for Witness {
-    fn step(&mut self, runs: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure> {
+    fn step(&mut self, batch: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure> {
         self.0.send(std::thread::current().name().map(String::from)).unwrap();
-        Ok(vec![Some(0); runs.len()])
+        Ok(vec![Some(0); batch.len()])
     }
 }
 

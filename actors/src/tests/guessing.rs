@@ -35,7 +35,7 @@ fn a_guess_has_the_first_audio_ready_when_the_pause_ends() {
         assert_eq!(reply.audio[0].0, stopped);
         assert_eq!(reply.playback().0, ms(0));
         assert_eq!(
-            (server.log.efforts.borrow().len(), server.log.prompts.borrow().len()),
+            (server.log.attempts.borrow().len(), server.log.prompts.borrow().len()),
             (1, 1),
             "nothing is done twice"
         );

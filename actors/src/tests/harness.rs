@@ -235,7 +235,7 @@ impl Server {
             speech_stream.finish();
         });
         async move {
-            let (_mouth, mut audio) = (speech_stream?, Vec::new());
+            let (_stream, mut audio) = (speech_stream?, Vec::new());
             loop {
                 match next(&mut events).await {
                     TalkerEvent::Phrase { .. } => {}
@@ -278,8 +278,8 @@ impl Server {
     }
 
     /// The text that the codec's latest stream was fed before its end, after which it must have had only pads.
-    pub fn last_dictation(&self) -> String {
-        let fed = self.log.dictated.borrow().last().cloned().expect("a stream");
+    pub fn last_token_feed(&self) -> String {
+        let fed = self.log.fed.borrow().last().cloned().expect("a stream");
         let end = fed.iter().position(|word| word == "<End>").expect("the end of the text");
         assert!(fed[end + 1..].iter().all(|word| word == "<Pad>"), "{fed:?}");
         fed[..end].iter().map(|word| format!("{word} ")).collect()

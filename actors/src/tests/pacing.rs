@@ -17,8 +17,8 @@ fn a_reply_runs_only_seconds_ahead_of_its_playback() {
         let mut caller = server.call(settings());
         caller.converse("say 100").await;
         let reply = &caller.replies()[0];
-        let (dry, most_in_hand) = reply.playback();
-        assert_eq!((dry, reply.duration()), (ms(0), ms(100 * WORD_MS)));
+        let (underrun, most_in_hand) = reply.playback();
+        assert_eq!((underrun, reply.duration()), (ms(0), ms(100 * WORD_MS)));
         assert!(most_in_hand < ms(3500), "{most_in_hand:?}");
         for (words, step) in (0..).zip(server.steps(Kind::Think)) {
             assert!(
@@ -30,7 +30,7 @@ fn a_reply_runs_only_seconds_ahead_of_its_playback() {
 }
 
 #[test]
-fn several_players_never_run_dry_beside_an_upload() {
+fn several_players_never_underrun_beside_an_upload() {
     simulate(async {
         for max_batch in [1, 8] {
             let server = Server::start(ThinkerLimits { max_batch, ..LIMITS });
@@ -112,7 +112,7 @@ fn an_upload_yields_to_calls_but_does_not_starve() {
 }
 
 #[test]
-fn an_uploads_encoding_gives_way_to_a_call_once() {
+fn a_call_preempts_an_uploads_encoding_once() {
     simulate(async {
         let server = Server::start(LIMITS);
         let upload = server.transcribe("time");
@@ -134,19 +134,20 @@ fn an_uploads_encoding_gives_way_to_a_call_once() {
 fn a_spoken_upload_is_not_paced_to_a_player() {
     simulate(async {
         let (server, turn) = (Server::start(LIMITS), TurnId::next());
-        let (sender, mut sounds) = tokio::sync::mpsc::unbounded_channel();
-        let sink = OutputSink::new(turn, move |sound: Delivery<TalkerEvent>| _ = sender.send(sound.event));
+        let (sender, mut events) = tokio::sync::mpsc::unbounded_channel();
+        let sink =
+            OutputSink::new(turn, move |delivery: Delivery<TalkerEvent>| _ = sender.send(delivery.event));
         let speech_stream = server.stages.speak(VoiceSettings::default(), Priority::Upload, sink).unwrap();
         let speech_stream = Arc::new(speech_stream);
         let _open_after_the_text_ends = Arc::clone(&speech_stream);
-        let sink = OutputSink::new(turn, move |thought: Delivery<ThinkerEvent>| match thought.event {
+        let sink = OutputSink::new(turn, move |delivery: Delivery<ThinkerEvent>| match delivery.event {
             ThinkerEvent::Text { text, .. } => speech_stream.say(text),
             ThinkerEvent::Ended { .. } => speech_stream.finish(),
             _ => {}
         });
         let _handle =
             server.stages.think(Think { spoken: true, ..request("say 100") }, Priority::Upload, sink);
-        let end = async { while !matches!(sounds.recv().await.unwrap(), TalkerEvent::Ended) {} };
+        let end = async { while !matches!(events.recv().await.unwrap(), TalkerEvent::Ended) {} };
         timeout(ms(3000), end).await.expect("30 s of speech at the device's own pace");
     });
 }

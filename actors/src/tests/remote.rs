@@ -1,4 +1,4 @@
-//! A thinker and an encoder on other servers.
+//! A remote thinker and a disaggregated encoder.
 
 use std::sync::{Arc, Mutex};
 
@@ -73,7 +73,7 @@ impl Drop for Stream {
     }
 }
 
-fn relaying(speculates: bool) -> (Server, Arc<Mutex<Record>>) {
+fn with_remote_thinker(speculates: bool) -> (Server, Arc<Mutex<Record>>) {
     let record = Arc::default();
     let engine: Arc<dyn RemoteThinker> = Arc::new(Engine { speculates, record: Arc::clone(&record) });
     (
@@ -83,12 +83,12 @@ fn relaying(speculates: bool) -> (Server, Arc<Mutex<Record>>) {
 }
 
 #[test]
-fn a_guess_reaches_a_remote_thinker_only_if_it_takes_them() {
+fn a_speculative_turn_reaches_a_remote_thinker_only_if_it_takes_them() {
     for (speculates, expected) in
         [(true, &["what time", "what time is it"][..]), (false, &["what time is it"])]
     {
         simulate(async {
-            let (server, record) = relaying(speculates);
+            let (server, record) = with_remote_thinker(speculates);
             let mut caller = server.call(settings());
             caller.stream(&[speech("what time"), silence(300), speech("is it"), silence(3000)]).await;
             assert_eq!(caller.outcomes(), [Outcome::Completed]);
@@ -99,9 +99,9 @@ fn a_guess_reaches_a_remote_thinker_only_if_it_takes_them() {
 }
 
 #[test]
-fn speech_over_a_remote_reply_hangs_up_on_it() {
+fn a_barge_in_closes_the_remote_replys_stream() {
     simulate(async {
-        let (server, record) = relaying(true);
+        let (server, record) = with_remote_thinker(true);
         let mut caller = server.call(settings());
         caller.ask("say 40").await;
         caller.until_audio().await;
@@ -115,7 +115,7 @@ fn speech_over_a_remote_reply_hangs_up_on_it() {
 #[test]
 fn a_remote_reply_is_read_no_faster_than_its_client_reads_and_not_for_ever() {
     simulate(async {
-        let (server, record) = relaying(true);
+        let (server, record) = with_remote_thinker(true);
         let pending = server.think(request("say 40"), Priority::Upload);
         sleep(PATIENCE).await;
         assert_eq!(record.lock().unwrap().words, 4096_usize.div_ceil("time. ".len()));
@@ -127,7 +127,7 @@ fn a_remote_reply_is_read_no_faster_than_its_client_reads_and_not_for_ever() {
 #[test]
 fn a_long_call_loses_its_older_half_at_once() {
     simulate(async {
-        let (server, record) = relaying(true);
+        let (server, record) = with_remote_thinker(true);
         let mut caller = server.call(text_settings());
         for _ in 0..8 {
             caller.converse(&"time ".repeat(100)).await;
@@ -137,32 +137,33 @@ fn a_long_call_loses_its_older_half_at_once() {
     });
 }
 
-/// It takes a second for each piece, and notes each one's priority as it comes.
+/// It takes a second for each item, and notes each one's priority as it comes.
 #[derive(Default)]
-struct Tier(Mutex<Vec<Priority>>);
+struct Disaggregated(Mutex<Vec<Priority>>);
 
-impl RemoteEncoder for Tier {
+impl RemoteEncoder for Disaggregated {
     fn encode(&self, item: Arc<MultimodalItem>, priority: Priority) -> RemoteFuture<'_, Embedding> {
         self.0.lock().unwrap().push(priority);
         Box::pin(async move {
             sleep(ms(1000)).await;
-            let values = item.payload.get::<Vec<f32>>().ok_or(Failure::Internal("no piece".into()))?;
+            let values = item.payload.get::<Vec<f32>>().ok_or(Failure::Internal("no item".into()))?;
             Ok(Embedding { values: values.clone(), deepstack: Vec::new() })
         })
     }
 }
 
 #[test]
-fn a_tier_gets_each_piece_once_and_uploads_leave_room_for_calls() {
+fn a_disaggregated_encoder_gets_each_item_once_and_uploads_leave_room_for_calls() {
     simulate(async {
-        let tier = Arc::new(Tier::default());
-        let server = Server::omni(LIMITS, CODEC, |processors| processors.disaggregate_encoder(tier.clone()));
+        let remote = Arc::new(Disaggregated::default());
+        let server =
+            Server::omni(LIMITS, CODEC, |processors| processors.disaggregate_encoder(remote.clone()));
         let upload = || server.think(showing((1..=20).map(|byte| image(byte, 1))), Priority::Upload).text();
         let uploads = [upload(), upload()];
         sleep(ms(500)).await;
         assert_eq!(server.think(showing([image(21, 3)]), Priority::Live).text().await, answer("p21 p21 p21"));
         together(uploads).await;
-        let sent = tier.0.lock().unwrap();
+        let sent = remote.0.lock().unwrap();
         assert_eq!((sent.len(), sent.iter().position(|&priority| priority == Priority::Live)), (21, Some(8)));
         assert_eq!(server.total(Kind::Encode), 0);
     });

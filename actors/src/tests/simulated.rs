@@ -37,7 +37,7 @@ pub const LEXICON: [&str; 16] = [
 /// The length of a word in the talker's voice.
 pub const WORD_MS: u64 = 300;
 pub const PHRASE_WORDS: usize = 4;
-/// A row of sound that holds no word, which the thinker overlooks.
+/// A row of audio that holds no word, which the thinker overlooks.
 pub const BLANK_ROW: &str = "<_>";
 pub const END: &str = "<end>";
 
@@ -85,9 +85,9 @@ pub struct Log {
     /// Each reply's prompt, as the thinker read it from its pages.
     pub prompts: RefCell<Vec<String>>,
     /// What each stream of the codec was fed, a word for each frame.
-    pub dictated: RefCell<Vec<Vec<String>>>,
+    pub fed: RefCell<Vec<Vec<String>>>,
     /// The frames of each stream in each of its steps.
-    pub strides: RefCell<Vec<Vec<usize>>>,
+    pub chunks: RefCell<Vec<Vec<usize>>>,
 }
 
 impl Log {
@@ -276,7 +276,7 @@ impl ThinkerProcessor for Processor {
         tools: &Tools,
         _schema: Option<&str>,
     ) -> Result<Option<Box<dyn GrammarMatcher>>, Failure> {
-        super::simulated_guide::matcher(&self.vocabulary, messages, tools)
+        super::simulated_matcher::matcher(&self.vocabulary, messages, tools)
     }
 
     fn is_eos(&self, token: u32) -> bool {
@@ -289,7 +289,7 @@ impl ThinkerProcessor for Processor {
 }
 
 /// A reply has as many words as a number in its question asks for, or else eight.
-fn next_word(context: &[String], draw: u32) -> Option<String> {
+fn next_word(context: &[String], random: u32) -> Option<String> {
     let opening = context.iter().rposition(|word| word == "<Assistant>").expect("the opening of a reply");
     let question = context[..opening].rsplit(|word| word == "<User>").next().unwrap_or_default();
     let asks = |wanted| question.iter().any(|word| word == wanted);
@@ -305,7 +305,7 @@ fn next_word(context: &[String], draw: u32) -> Option<String> {
         length if written >= length => END.into(),
         _ => format!(
             "w{}{}",
-            10 + hash((context, draw)) % 90,
+            10 + hash((context, random)) % 90,
             if (written + 1).is_multiple_of(PHRASE_WORDS) { "." } else { "" }
         ),
     })
@@ -329,26 +329,28 @@ struct Writer {
 }
 
 impl Writer {
-    fn cell(&mut self, run: &ScheduledSequence, position: usize) -> &mut u32 {
+    fn cell(&mut self, sequence: &ScheduledSequence, position: usize) -> &mut u32 {
         let page_tokens = self.cache[0].len();
-        &mut self.cache[run.pages[position / page_tokens] as usize - 1][position % page_tokens]
+        &mut self.cache[sequence.pages[position / page_tokens] as usize - 1][position % page_tokens]
     }
 }
 
 impl ThinkerModel for Writer {
-    fn step(&mut self, runs: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure> {
-        self.log.step(Kind::Think, runs.len(), runs.iter().map(|run| run.tokens.len()).sum());
+    fn step(&mut self, batch: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure> {
+        self.log.step(Kind::Think, batch.len(), batch.iter().map(|sequence| sequence.tokens.len()).sum());
         // All rows write before any reads, as in a real layer, so two rows on one page spoil each other.
-        for run in runs {
-            for (position, &token) in (run.start..).zip(&run.tokens) {
-                let row = is_media_row(token).then(|| super::simulated_omni::word_at(&run.media, position));
-                *self.cell(run, position) = row.map_or(token, |word| self.vocabulary.token(&word));
+        for sequence in batch {
+            for (position, &token) in (sequence.start..).zip(&sequence.tokens) {
+                let row =
+                    is_media_row(token).then(|| super::simulated_omni::word_at(&sequence.media, position));
+                *self.cell(sequence, position) = row.map_or(token, |word| self.vocabulary.token(&word));
             }
         }
-        let choose = |run: &ScheduledSequence| {
-            let choice = run.choice.as_ref()?;
-            let tokens: Vec<_> =
-                (0..run.start + run.tokens.len()).map(|position| *self.cell(run, position)).collect();
+        let choose = |sequence: &ScheduledSequence| {
+            let choice = sequence.choice.as_ref()?;
+            let tokens: Vec<_> = (0..sequence.start + sequence.tokens.len())
+                .map(|position| *self.cell(sequence, position))
+                .collect();
             let context: Vec<_> = tokens
                 .into_iter()
                 .map(|token| self.vocabulary.word(token))
@@ -360,10 +362,10 @@ impl ThinkerModel for Writer {
             if let Some(allowed) = &choice.allowed {
                 return (0..).find(|&token| allowed[token as usize / 32] >> (token % 32) & 1 == 1);
             }
-            let draw = if choice.sampling.temperature > 0.0 { choice.uniform.to_bits() } else { 0 };
-            Some(self.vocabulary.token(&next_word(&context, draw)?))
+            let random = if choice.sampling.temperature > 0.0 { choice.uniform.to_bits() } else { 0 };
+            Some(self.vocabulary.token(&next_word(&context, random)?))
         };
-        let chosen: Vec<_> = runs.iter().filter_map(choose).collect();
+        let chosen: Vec<_> = batch.iter().filter_map(choose).collect();
         let is_a_number = |&token: &u32| self.vocabulary.word(token) != "<NaN>";
         Ok(chosen.into_iter().map(|token| Some(token).filter(is_a_number)).collect())
     }
@@ -376,7 +378,7 @@ impl ThinkerModel for Writer {
     ) -> Result<Option<TalkerPrefill>, Failure> {
         let cached = pages.iter().flat_map(|&page| &self.cache[page as usize - 1]).take(prompt.len());
         let words: Vec<_> = cached.map(|&token| self.vocabulary.word(token)).collect();
-        assert!(!words.iter().any(|word| word == "miscue"), "the cue was told to crash");
+        assert!(!words.iter().any(|word| word == "unprefillable"), "the talker prefill was told to crash");
         Ok(Some(TalkerPrefill { keys: words.iter().map(hash).collect(), payload: Payload::new(()) }))
     }
 }

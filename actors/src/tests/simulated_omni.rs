@@ -101,9 +101,9 @@ impl EncoderModel for Encoder {
 
 /// What the thinker reads in the row at `position`.
 pub fn word_at(media: &[PlacedItem], position: usize) -> String {
-    let PlacedItem { start, item } = media.iter().rfind(|placed| placed.start <= position).expect("a piece");
+    let PlacedItem { start, item } = media.iter().rfind(|placed| placed.start <= position).expect("an item");
     assert!(position < start + item.rows);
-    match item.embedding().expect("an encoded piece").values.get(position - start) {
+    match item.embedding().expect("an encoded item").values.get(position - start) {
         Some(&pixel) if pixel >= FIRST_PIXEL => format!("p{}", pixel - FIRST_PIXEL),
         Some(&word) => LEXICON[word as usize].into(),
         None => BLANK_ROW.into(),
@@ -169,11 +169,11 @@ struct Codec {
 }
 
 impl Codec {
-    fn stride(
+    fn chunk(
         &mut self,
         DecodeChunk { slot, prefill, first_frame, text, temperature, seed }: &DecodeChunk,
     ) -> DecodedAudio {
-        let (slot, mut streams) = (&mut self.slots[*slot], self.log.dictated.borrow_mut());
+        let (slot, mut streams) = (&mut self.slots[*slot], self.log.fed.borrow_mut());
         if *first_frame == 0 {
             slot.rows.truncate(prefill.keys.len());
             slot.stream = streams.len();
@@ -181,13 +181,14 @@ impl Codec {
         }
         let fed = &mut streams[slot.stream];
         assert_eq!((&slot.rows, fed.len()), (&prefill.keys, *first_frame));
-        let mut spoken = DecodedAudio { samples: Vec::new(), frames: 0, ended: false, failed: false };
+        let mut decoded = DecodedAudio { samples: Vec::new(), frames: 0, ended: false, failed: false };
         for text in text {
             let (words, frame) = (fed.iter().position(|word| word == "<End>"), fed.len());
-            spoken.ended = words.is_some_and(|words| frame >= FRAMES_PER_WORD * words) && fed[0] != "endless";
-            spoken.failed = fed.last().is_some_and(|word| word == "nan");
-            spoken.ended |= spoken.failed || *seed == CURT_SEED && frame == 5;
-            if spoken.ended {
+            decoded.ended =
+                words.is_some_and(|words| frame >= FRAMES_PER_WORD * words) && fed[0] != "endless";
+            decoded.failed = fed.last().is_some_and(|word| word == "nan");
+            decoded.ended |= decoded.failed || *seed == CURT_SEED && frame == 5;
+            if decoded.ended {
                 break;
             }
             fed.push(if let TextInput::Token(token) = text {
@@ -198,7 +199,7 @@ impl Codec {
             assert_ne!(fed[frame], "unspeakable.", "the codec was told to crash");
             let level = (hash((&slot.rows, &fed, (*temperature != Some(0.0)).then_some(seed))) % 1000) as f32
                 / 1000.0;
-            spoken.samples.extend(vec![
+            decoded.samples.extend(vec![
                 level;
                 if frame == 0 {
                     FIRST_FRAME_SAMPLES
@@ -206,9 +207,9 @@ impl Codec {
                     self.limits.frame_samples
                 }
             ]);
-            spoken.frames += 1;
+            decoded.frames += 1;
         }
-        spoken
+        decoded
     }
 }
 
@@ -223,14 +224,14 @@ impl CodecModel for Codec {
         Ok(())
     }
 
-    fn decode(&mut self, strides: &[DecodeChunk]) -> Result<Vec<DecodedAudio>, Failure> {
-        let frames: Vec<_> = strides.iter().map(|stride| stride.text.len()).collect();
+    fn decode(&mut self, chunks: &[DecodeChunk]) -> Result<Vec<DecodedAudio>, Failure> {
+        let frames: Vec<_> = chunks.iter().map(|chunk| chunk.text.len()).collect();
         assert!(
             frames.len() <= self.limits.max_batch && frames.iter().sum::<usize>() <= self.limits.step_frames
         );
         assert!(frames.iter().all(|frames| (1..=self.limits.chunk_frames).contains(frames)));
         self.log.step(Kind::Speak, frames.len(), frames.iter().sum());
-        self.log.strides.borrow_mut().push(frames);
-        Ok(strides.iter().map(|stride| self.stride(stride)).collect())
+        self.log.chunks.borrow_mut().push(frames);
+        Ok(chunks.iter().map(|chunk| self.chunk(chunk)).collect())
     }
 }

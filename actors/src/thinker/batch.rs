@@ -1,11 +1,12 @@
-//! Continuous batching: which sequences share the next step, and where their pages come from.
+//! Continuous batching with chunked prefill: which sequences share the next step, and which are preempted
+//! when the KV cache is full.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::cache::PageCache;
+use super::prefix_cache::PrefixCache;
 use super::sequence::{PacingState, Sequence};
 use super::{ScheduledSequence, ThinkerLimits, Usage};
 use crate::TurnId;
@@ -16,47 +17,48 @@ use crate::schedule::Urgency;
 #[derive(Default)]
 pub struct Plan {
     pub turns: Vec<TurnId>,
-    pub runs: Vec<ScheduledSequence>,
-    /// For each run, its whole prompt if the model is to be asked for a cue.
-    pub cued: Vec<Option<Vec<u32>>>,
+    pub scheduled: Vec<ScheduledSequence>,
+    /// For each sequence, its whole prompt if the model is to be asked for a talker prefill.
+    pub talker_prompts: Vec<Option<Vec<u32>>>,
 }
 
 impl Batch for Plan {
     fn sequences(&self) -> usize {
-        self.runs.len()
+        self.scheduled.len()
     }
 }
 
 pub struct Batcher {
     pub sequences: BTreeMap<TurnId, Sequence>,
-    pub cache: PageCache,
+    pub cache: PrefixCache,
     limits: ThinkerLimits,
-    /// Whether the talker is one that takes cues.
-    cues: bool,
+    /// Whether the talker is one that takes a prefill from the thinker.
+    prefills_talker: bool,
     metrics: Arc<Metrics>,
 }
 
 impl Batcher {
-    pub fn new(limits: ThinkerLimits, cues: bool, metrics: Arc<Metrics>) -> Self {
+    pub fn new(limits: ThinkerLimits, prefills_talker: bool, metrics: Arc<Metrics>) -> Self {
         metrics.all_pages.set(limits.pages.into());
         Self {
             sequences: BTreeMap::new(),
-            cache: PageCache::new(limits.pages, limits.page_tokens),
+            cache: PrefixCache::new(limits.pages, limits.page_tokens),
             limits,
-            cues,
+            prefills_talker,
             metrics,
         }
     }
 
     /// Drops every sequence, and all that is cached.
     pub fn clear(&mut self) {
-        *self = Self::new(self.limits, self.cues, Arc::clone(&self.metrics));
+        *self = Self::new(self.limits, self.prefills_talker, Arc::clone(&self.metrics));
     }
 
-    /// A page that replies share counts for each, up to all that are in use: the exact figure is too slow for a step.
+    /// Updates the gauges. A shared page counts once for each sequence, up to all that are in use, since the
+    /// exact figure is too slow to find at every step.
     pub fn count_pages(&self) {
         let used = self.limits.pages as usize - self.cache.free_pages();
-        let active = used.min(self.sequences.values().map(|sequence| sequence.chain.page_count()).sum());
+        let active = used.min(self.sequences.values().map(|sequence| sequence.table.page_count()).sum());
         self.metrics.active_pages.set(active as i64);
         self.metrics.idle_pages.set((used - active) as i64);
     }
@@ -65,34 +67,35 @@ impl Batcher {
     /// price, so they join only a step of their own class.
     pub fn plan(&mut self, now: Instant) -> Option<(Urgency, Plan)> {
         let candidate = |(&turn, sequence): (&TurnId, &Sequence)| match sequence.pacing(now) {
-            PacingState::Full(_) => None,
-            pacing => Some((pacing != PacingState::Hungry, sequence.urgency().rank(now), turn)),
+            PacingState::Paused(_) => None,
+            pacing => Some((pacing != PacingState::Due, sequence.urgency().rank(now), turn)),
         };
         let mut order: Vec<_> = self.sequences.iter().filter_map(candidate).collect();
         order.sort();
 
-        let (mut plan, mut lead, mut prompt_room) = (Plan::default(), None, self.limits.prefill_chunk);
-        for (riding, rank, turn) in order {
-            if plan.runs.len() == self.limits.max_batch || (riding && lead.is_none()) {
+        let (mut plan, mut lead, mut token_budget) = (Plan::default(), None, self.limits.prefill_chunk);
+        for (piggybacks, rank, turn) in order {
+            if plan.scheduled.len() == self.limits.max_batch || (piggybacks && lead.is_none()) {
                 break;
             }
             let Some(mut sequence) = self.sequences.remove(&turn) else { continue };
             if sequence.uncached() > 1 {
                 self.cache
-                    .borrow_prefix(&mut sequence.chain, self.sequences.values().map(|other| &other.chain));
+                    .reuse_prefix(&mut sequence.table, self.sequences.values().map(|other| &other.table));
             }
             let count = match sequence.uncached() {
                 1 => 1,
-                _ if riding || lead.is_some_and(|(class, _)| class != rank.class) => 0,
-                uncached => uncached.min(prompt_room),
+                _ if piggybacks || lead.is_some_and(|(class, _)| class != rank.class) => 0,
+                uncached => uncached.min(token_budget),
             };
-            if count > 0 && self.make_room(turn, &mut sequence, count, &plan.turns) {
+            if count > 0 && self.reserve_or_preempt(turn, &mut sequence, count, &plan.turns) {
                 lead.get_or_insert((rank.class, sequence.urgency()));
-                prompt_room -= if sequence.uncached() > 1 { count } else { 0 };
+                token_budget -= if sequence.uncached() > 1 { count } else { 0 };
                 plan.turns.push(turn);
-                let run = sequence.run(count);
-                plan.cued.push(self.cues.then(|| sequence.prompt_to_cue(&run)).flatten());
-                plan.runs.push(run);
+                let scheduled = sequence.schedule(count);
+                plan.talker_prompts
+                    .push(self.prefills_talker.then(|| sequence.prompt_for_talker(&scheduled)).flatten());
+                plan.scheduled.push(scheduled);
             }
             self.sequences.insert(turn, sequence);
         }
@@ -100,15 +103,15 @@ impl Batcher {
     }
 
     /// When the next paced sequence will ask for a step.
-    pub fn next_hunger(&self, now: Instant) -> Option<Instant> {
-        let hungry_at = |sequence: &Sequence| match sequence.pacing(now) {
-            PacingState::Hungry => None,
-            PacingState::Riding(at) | PacingState::Full(at) => at,
+    pub fn next_due(&self, now: Instant) -> Option<Instant> {
+        let due_at = |sequence: &Sequence| match sequence.pacing(now) {
+            PacingState::Due => None,
+            PacingState::Piggyback(at) | PacingState::Paused(at) => at,
         };
-        self.sequences.values().filter_map(hungry_at).min()
+        self.sequences.values().filter_map(due_at).min()
     }
 
-    /// Ends a sequence, and keeps what it computed.
+    /// Ends a sequence, and leaves what it computed in the prefix cache.
     pub fn retire(&mut self, turn: TurnId) {
         if let Some(sequence) = self.sequences.remove(&turn) {
             let Usage { prompt_tokens, cached_tokens, reply_tokens } = sequence.usage();
@@ -117,26 +120,33 @@ impl Batcher {
                 self.metrics.cached_tokens.inc_by(cached_tokens as u64);
                 self.metrics.reply_tokens.inc_by(reply_tokens as u64);
             }
-            self.cache.park(sequence.chain);
+            self.cache.insert(sequence.table);
         }
     }
 
-    /// In a full cache, takes pages from its juniors, which recompute theirs later. Seniority ignores deadlines
-    /// (calls before uploads, then by age, and last whatever is held up), so the most senior always finishes.
-    fn make_room(&mut self, turn: TurnId, sequence: &mut Sequence, count: usize, planned: &[TurnId]) -> bool {
+    /// In a full cache, preempts junior sequences, which recompute their pages later. Seniority ignores
+    /// deadlines (calls before uploads, then by age, and last whatever is blocked), so the most senior always
+    /// finishes.
+    fn reserve_or_preempt(
+        &mut self,
+        turn: TurnId,
+        sequence: &mut Sequence,
+        count: usize,
+        planned: &[TurnId],
+    ) -> bool {
         let seniority =
-            |turn, of: &Sequence| (of.is_held_up(), of.scheduling.priority == crate::Priority::Upload, turn);
-        let (own, tokens) = (seniority(turn, sequence), sequence.chain.cached + count);
-        while !self.cache.reserve(&mut sequence.chain, tokens) {
+            |turn, of: &Sequence| (of.is_blocked(), of.scheduling.priority == crate::Priority::Upload, turn);
+        let (own, tokens) = (seniority(turn, sequence), sequence.table.cached + count);
+        while !self.cache.reserve(&mut sequence.table, tokens) {
             let holders = self
                 .sequences
                 .iter_mut()
-                .filter(|(turn, other)| other.chain.page_count() > 0 && !planned.contains(turn));
+                .filter(|(turn, other)| other.table.page_count() > 0 && !planned.contains(turn));
             match holders
                 .map(|(&turn, other)| (seniority(turn, other), other))
                 .max_by_key(|&(order, _)| order)
             {
-                Some((order, victim)) if order > own => victim.chain.release(),
+                Some((order, victim)) if order > own => victim.table.release(),
                 _ => return false,
             }
             self.metrics.preemptions.inc();

@@ -7,7 +7,7 @@ use crate::encoder::MultimodalItem;
 use crate::talker::TalkerPrefill;
 use crate::{Failure, RemoteFuture};
 
-/// Stands in a prompt for each row of sound or picture.
+/// The placeholder token for each row of audio or image in a prompt.
 pub const MEDIA_ROW: u32 = 1 << 31;
 
 /// By the time that a model sees such a token, its other bits are a hash of the row's content.
@@ -15,14 +15,15 @@ pub fn is_media_row(token: u32) -> bool {
     token & MEDIA_ROW != 0
 }
 
-/// The model's host half.
+/// The part of a language model that runs on the host.
 pub trait ThinkerProcessor: Send + Sync {
     fn limits(&self) -> ThinkerLimits;
     /// The tokens of `messages` and `tools` in the model's chat template, up to the opening of its reply.
-    /// Nothing in either may become a control token. All media are cut by now, and each row of each piece is
-    /// one [`MEDIA_ROW`], in order.
+    /// Nothing in either may become a control token. All media are preprocessed by now, and each row of each
+    /// item is one [`MEDIA_ROW`], in order.
     fn encode(&self, messages: &[Message], tools: &Tools) -> Result<Vec<u32>, Failure>;
-    /// The guide for a reply to that prompt, unless it can only be plain text. Its text must fit `schema`.
+    /// The grammar matcher for a reply to that prompt, unless it can only be plain text. Its text must fit
+    /// `schema`.
     fn matcher(
         &self,
         messages: &[Message],
@@ -39,13 +40,13 @@ pub trait Detokenizer {
     fn push(&mut self, token: u32) -> String;
 }
 
-/// Holds one reply to a grammar, and tells its text from its calls. It may be slow, so it works on the host's
-/// pool. `room` is how many more tokens the reply may have.
+/// Holds one reply to a grammar, and tells its text from its tool calls. It may be slow, so it runs on the
+/// host's pool. `tokens_left` is how many more tokens the reply may have.
 pub trait GrammarMatcher: Send {
-    /// The choices for the next token, of which there is at least one, unless any will do.
-    fn allowed(&mut self, room: usize) -> Result<Option<TokenBitmask>, Failure>;
-    /// Takes the chosen token. With no room after it, the reply must end.
-    fn accept_token(&mut self, token: u32, room: usize) -> Result<ReplyDelta, Failure>;
+    /// The mask for the next token, which allows at least one. Absent if any will do.
+    fn allowed(&mut self, tokens_left: usize) -> Result<Option<TokenBitmask>, Failure>;
+    /// Takes the sampled token. With no tokens left after it, the reply must end.
+    fn accept_token(&mut self, token: u32, tokens_left: usize) -> Result<ReplyDelta, Failure>;
 }
 
 /// One bit for each token of the vocabulary, from the lowest bit of the first word.
@@ -59,11 +60,12 @@ pub struct ReplyDelta {
     pub finish_reason: Option<FinishReason>,
 }
 
-/// The model's device half. A run's result must not depend on its batch mates.
+/// The part of a language model that runs on the device. A sequence's result must not depend on its batch
+/// mates.
 pub trait ThinkerModel {
-    /// Caches every run's tokens. Returns the next token of each run that has a choice, in order. A run
-    /// whose logits are not numbers has none, and fails alone.
-    fn step(&mut self, runs: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure>;
+    /// Puts every sequence's tokens in the KV cache. Returns the next token of each that has a `choice`, in
+    /// order. A sequence whose logits are not numbers has none, and fails alone.
+    fn step(&mut self, batch: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure>;
 
     /// What this model's own talker is to read before it speaks the reply. It is asked straight after the step
     /// that puts the last of a spoken `prompt` in `pages`.
@@ -81,7 +83,7 @@ pub trait ThinkerModel {
 pub trait RemoteThinker: Send + Sync {
     /// The tokens that a call's history is kept within.
     fn context(&self) -> usize;
-    /// Whether to ask during a pause, for a reply that is thrown away if the caller goes on.
+    /// Whether to send it speculative turns, whose replies are thrown away if the caller goes on.
     fn speculates(&self) -> bool;
     /// Done once the server has accepted the request.
     fn start_reply<'a>(&'a self, request: &'a Think) -> RemoteFuture<'a, Box<dyn RemoteReply>>;
@@ -89,7 +91,7 @@ pub trait RemoteThinker: Send + Sync {
 
 /// Dropping it stops the other server's work.
 pub trait RemoteReply {
-    /// No text comes after a call. Not to be called after an ending or an error.
+    /// No text comes after a tool call. Not to be called after a finish reason or an error.
     fn next(&mut self) -> RemoteFuture<'_, (ReplyDelta, Usage)>;
 }
 
@@ -142,11 +144,11 @@ pub struct ScheduledSequence {
     pub pages: Vec<u32>,
     /// All those of the prompt, in order. Any that overlaps `tokens` is encoded.
     pub media: Arc<[PlacedItem]>,
-    /// Absent while more of the prompt is to come.
+    /// How to sample the next token. Absent while more of the prompt is to come.
     pub choice: Option<SamplingInput>,
 }
 
-/// A piece, and the position in the prompt of its first row.
+/// A multimodal item, and the position in the prompt of its first row.
 #[derive(Clone)]
 pub struct PlacedItem {
     pub start: usize,

@@ -1,6 +1,6 @@
 //! What a thinker is given: messages, the tools it may call, and the form its reply must have.
 //!
-//! Schemas and arguments are JSON text, which only the model's front reads.
+//! Schemas and arguments are JSON text, which only the model's processor reads.
 
 use std::sync::Arc;
 
@@ -83,7 +83,7 @@ pub struct Tool {
 pub struct Tools {
     pub offered: Arc<[Tool]>,
     pub choice: ToolChoice,
-    /// Whether the reply ends after its first call.
+    /// Whether the reply ends after its first tool call.
     pub single_tool_call: bool,
 }
 

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::cache::common_prefix;
-use super::sequence::Guided;
+use super::guided_decoding::Guided;
+use super::prefix_cache::common_prefix;
 use super::{
     MEDIA_ROW, Message, Overflow, Part, PlacedItem, Role, Think, ThinkerProcessor, Tool, ToolChoice, Tools,
     is_media_row,
@@ -13,8 +13,8 @@ use crate::Failure;
 use crate::encoder::{EncoderProcessor, NO_ENCODER, fingerprint};
 
 /// No tokenizer averages this many bytes a token on real text, so longer input is refused untokenized.
-pub const MOST_BYTES_PER_TOKEN: usize = 16;
-/// What a row of sound or picture weighs against text.
+pub const MAX_BYTES_PER_TOKEN: usize = 16;
+/// What a row of audio or image weighs against text.
 pub const USUAL_BYTES_PER_TOKEN: usize = 4;
 
 pub struct Prompt {
@@ -25,12 +25,12 @@ pub struct Prompt {
     /// How many messages after the instructions were left out.
     pub dropped: usize,
     /// The most tokens that the reply may have.
-    pub room: usize,
+    pub max_reply_tokens: usize,
     pub guided: Option<Guided>,
 }
 
 /// The part of a request that makes its prompt.
-pub struct Draft {
+pub struct PromptInput {
     messages: Vec<Message>,
     tools: Tools,
     schema: Option<String>,
@@ -38,7 +38,7 @@ pub struct Draft {
     max_tokens: usize,
 }
 
-impl Draft {
+impl PromptInput {
     pub fn take_from(request: &mut Think, processor: &dyn ThinkerProcessor) -> Self {
         Self {
             messages: std::mem::take(&mut request.messages),
@@ -64,16 +64,16 @@ impl Draft {
         let mut tokens = self.fit(processor, encoder, pinned)?;
         let media = place_media(&self.messages, &mut tokens)?;
         let Self { mut messages, tools, schema, max_tokens, .. } = self;
-        let (dropped, room) =
+        let (dropped, max_reply_tokens) =
             (given - messages.len(), max_tokens.min(processor.limits().context - tokens.len()));
         let matcher = processor.matcher(&messages, &tools, schema.as_deref())?;
-        let guided = matcher.map(|matcher| Guided::start(matcher, room)).transpose()?;
+        let guided = matcher.map(|matcher| Guided::start(matcher, max_reply_tokens)).transpose()?;
 
         messages.truncate(pinned);
         messages.push(Message::text(Role::User, ""));
         let instructions =
             processor.encode(&messages, &tools).map_or(0, |bare| common_prefix(&bare, &tokens));
-        Ok(Prompt { tokens, media, instructions, dropped, room, guided })
+        Ok(Prompt { tokens, media, instructions, dropped, max_reply_tokens, guided })
     }
 
     /// A full context loses its older half at once. Dropping a turn at a time would shift every position, and
@@ -91,15 +91,15 @@ impl Draft {
                 Overflow::DropOldest => older_half(&self.messages[pinned..]),
                 Overflow::Refuse => None,
             };
-            let room_for_reply = droppable.map_or(1, |_| self.max_tokens.min(context / 4).max(1));
-            if cut_media(&self.messages, encoder, context)?
-                && tool_bytes + bytes(&self.messages) <= context * MOST_BYTES_PER_TOKEN
+            let reserved_for_reply = droppable.map_or(1, |_| self.max_tokens.min(context / 4).max(1));
+            if preprocess_media(&self.messages, encoder, context)?
+                && tool_bytes + bytes(&self.messages) <= context * MAX_BYTES_PER_TOKEN
             {
                 let tokens = processor.encode(&self.messages, &self.tools)?;
                 if tokens.is_empty() {
                     return Err(Failure::Invalid("the messages make an empty prompt".into()));
                 }
-                if tokens.len() + room_for_reply <= context {
+                if tokens.len() + reserved_for_reply <= context {
                     return Ok(tokens);
                 }
             }
@@ -109,8 +109,9 @@ impl Draft {
     }
 }
 
-/// Says whether all media fit `context` rows. The newest go first, so that those which cannot fit stay uncut.
-fn cut_media(
+/// Says whether all media fit `context` rows. The newest go first, so that those which cannot fit are never
+/// preprocessed.
+fn preprocess_media(
     messages: &[Message],
     encoder: Option<&dyn EncoderProcessor>,
     context: usize,
@@ -126,7 +127,7 @@ fn cut_media(
     Ok(true)
 }
 
-/// Finds each piece's rows in `tokens`, and gives them keys by which the cache tells contents apart.
+/// Finds each item's rows in `tokens`, and gives them keys by which the prefix cache tells contents apart.
 fn place_media(messages: &[Message], tokens: &mut [u32]) -> Result<Vec<PlacedItem>, Failure> {
     let misplaced = || Failure::Internal("the chat template has no place for the audio and images".into());
     let (mut placed, mut next) = (Vec::new(), 0);
@@ -174,10 +175,10 @@ pub fn bytes(messages: &[Message]) -> usize {
     messages.iter().flat_map(|message| &message.parts).map(|part| size(part) + 1).sum()
 }
 
-/// How many messages to drop: at least one, never the last, and never a call without its result. What remains
-/// starts with the user where it can.
+/// How many messages to drop: at least one, never the last, and never a tool call without its result. What
+/// remains starts with the user where it can.
 pub fn older_half(history: &[Message]) -> Option<usize> {
-    // Ids can repeat, so a call's result is the first that follows it.
+    // Ids can repeat, so a tool call's result is the first that follows it.
     let (mut unanswered, mut answered_at) = (HashMap::new(), vec![0; history.len()]);
     for (index, message) in history.iter().enumerate() {
         unanswered.extend(message.tool_calls().map(|call| (&call.id, index)));

@@ -1,4 +1,4 @@
-//! One reply being written: when it wants a step, and what it does with each token.
+//! One reply being generated: when it wants a step, and what it does with each token.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
@@ -7,95 +7,70 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::cache::BlockTable;
+use super::guided_decoding::{Guided, MatcherJob};
+use super::prefix_cache::BlockTable;
 use super::stop::StopFilter;
-use super::token_feed::{Sequel, TokenFeed};
+use super::token_feed::{TokenFeed, Upcoming};
 use super::{
-    Demand, Detokenizer, FinishReason, GrammarMatcher, PENALTY_WINDOW, PlacedItem, ReplyDelta, Sampling,
-    SamplingInput, ScheduledSequence, Think, ThinkerEvent, ThinkerProcessor, TokenBitmask, Usage,
+    Demand, Detokenizer, FinishReason, PENALTY_WINDOW, PlacedItem, ReplyDelta, Sampling, SamplingInput,
+    ScheduledSequence, Think, ThinkerEvent, ThinkerProcessor, Usage,
 };
-use crate::flow::Backpressure;
+use crate::backpressure::Backpressure;
 use crate::schedule::{BULK_ROWS, SchedulingState, Urgency};
 use crate::talker::{FeedItem, TalkerPrefill};
-use crate::{Failure, OutputSink, Priority};
+use crate::{OutputSink, Priority};
 
-/// A spoken reply asks for steps while it is less than this far ahead of its playback. More would be wasted by
-/// an interruption.
+/// A spoken reply asks for steps while it is less than this far ahead of its playback. More would be wasted
+/// by a barge-in.
 const LEAD: Duration = Duration::from_secs(3);
 /// Up to here it still joins the steps that others ask for, which are nearly free.
-const RIDING_LEAD: Duration = Duration::from_secs(6);
+const PIGGYBACK_LEAD: Duration = Duration::from_secs(6);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum PacingState {
-    Hungry,
-    /// Would join a step, and will ask for one at this time unless its talker is held up.
-    Riding(Option<Instant>),
-    Full(Option<Instant>),
+    /// Asks for a step.
+    Due,
+    /// Joins a step that another asks for. It is due at this time, unless its talker is blocked.
+    Piggyback(Option<Instant>),
+    /// Joins no step. It is due at this time, unless it is blocked.
+    Paused(Option<Instant>),
 }
 
-/// A guide, with what it allows next.
-pub struct Guided {
-    matcher: Box<dyn GrammarMatcher>,
-    allowed: Option<TokenBitmask>,
-}
-
-impl Guided {
-    pub fn start(mut matcher: Box<dyn GrammarMatcher>, room: usize) -> Result<Self, Failure> {
-        Ok(Self { allowed: matcher.allowed(room)?, matcher })
-    }
-}
-
-/// A guide's work on one token, to be done on the host.
-pub struct Consultation {
-    matcher: Box<dyn GrammarMatcher>,
-    token: u32,
-    room: usize,
-}
-
-impl Consultation {
-    pub fn hold(self) -> Result<(Guided, ReplyDelta), Failure> {
-        let Self { mut matcher, token, room } = self;
-        let progress = matcher.accept_token(token, room)?;
-        let allowed = if progress.finish_reason.is_none() { matcher.allowed(room)? } else { None };
-        Ok((Guided { matcher, allowed }, progress))
-    }
-}
-
-/// What makes sense of a reply's tokens.
-pub enum Reader {
+/// What turns a reply's tokens into text and tool calls.
+pub enum OutputParser {
     Plain(Box<dyn Detokenizer>),
-    /// Absent during a consultation.
+    /// Absent while its matcher is at work on the host.
     Guided(Option<Guided>),
 }
 
 /// What a sequence needs after a token.
 pub enum Next {
     Step,
-    Consult(Consultation),
+    RunMatcher(MatcherJob),
     Retire,
 }
 
 pub struct Sequence {
     pub sink: OutputSink<ThinkerEvent>,
     pub scheduling: SchedulingState,
-    pub chain: BlockTable,
-    /// The talker's last word on this turn, once it has something to say.
+    pub table: BlockTable,
+    /// The talker's latest demand for this turn, once it has something to say.
     pub demand: Option<Demand>,
     pub media: Arc<[PlacedItem]>,
     /// Whether its limit is the model's default, so that reaching it completes the reply.
     pub has_default_limit: bool,
     backpressure: Backpressure,
     spoken: bool,
-    /// Present from the model's cue to the end of the text.
+    /// Present from the talker prefill to the end of the text.
     token_feed: Option<TokenFeed>,
     sampling: Sampling,
     seed: u64,
     ignore_eos: bool,
     prompt_tokens: usize,
     computed_prompt_tokens: usize,
-    /// The length of the chain at which the reply is cut off.
-    longest: usize,
-    reader: Reader,
+    /// The length, prompt included, at which the reply is cut off.
+    max_length: usize,
+    parser: OutputParser,
     stops: StopFilter,
 }
 
@@ -104,16 +79,16 @@ impl Sequence {
         request: Think,
         scheduling: SchedulingState,
         sink: OutputSink<ThinkerEvent>,
-        chain: BlockTable,
+        table: BlockTable,
         backpressure: Backpressure,
-        reader: Reader,
-        room: usize,
+        parser: OutputParser,
+        max_reply_tokens: usize,
     ) -> Self {
-        let prompt_tokens = chain.tokens.len();
+        let prompt_tokens = table.tokens.len();
         Self {
             sink,
             scheduling,
-            chain,
+            table,
             demand: None,
             media: Arc::default(),
             has_default_limit: false,
@@ -125,8 +100,8 @@ impl Sequence {
             ignore_eos: request.ignore_eos,
             prompt_tokens,
             computed_prompt_tokens: 0,
-            longest: prompt_tokens + room,
-            reader,
+            max_length: prompt_tokens + max_reply_tokens,
+            parser,
             stops: StopFilter::new(request.stop),
         }
     }
@@ -135,10 +110,10 @@ impl Sequence {
         match (self.scheduling.priority, self.demand) {
             (Priority::Live, Some(demand)) if demand.playing => Urgency::Playback(demand.runs_out),
             // However short the first phrase, more text must not go ahead of its audio.
-            (Priority::Live, Some(_)) => Urgency::Live(self.scheduling.served),
+            (Priority::Live, Some(_)) => Urgency::Live(self.scheduling.last_served),
             (Priority::Speculative, Some(demand)) => Urgency::Speculative(demand.runs_out),
             (Priority::Live, None) if !self.spoken && !self.reply().is_empty() => {
-                Urgency::Live(self.scheduling.served)
+                Urgency::Live(self.scheduling.last_served)
             }
             _ if self.uncached() > BULK_ROWS => self.scheduling.bulk_urgency(),
             _ => self.scheduling.urgency(),
@@ -146,31 +121,31 @@ impl Sequence {
     }
 
     pub fn pacing(&self, now: Instant) -> PacingState {
-        if !self.backpressure.is_open() || matches!(self.reader, Reader::Guided(None)) {
-            return PacingState::Full(None);
+        if !self.backpressure.has_capacity() || matches!(self.parser, OutputParser::Guided(None)) {
+            return PacingState::Paused(None);
         }
-        let Some(Demand { runs_out, unspoken, .. }) = self.demand else { return PacingState::Hungry };
-        let hungry_at = runs_out.checked_sub(LEAD).filter(|_| unspoken < LEAD);
+        let Some(Demand { runs_out, unspoken, .. }) = self.demand else { return PacingState::Due };
+        let due_at = runs_out.checked_sub(LEAD).filter(|_| unspoken < LEAD);
         match runs_out.saturating_duration_since(now).max(unspoken) {
-            lead if lead <= LEAD => PacingState::Hungry,
-            lead if lead <= RIDING_LEAD => PacingState::Riding(hungry_at),
-            _ => PacingState::Full(hungry_at),
+            lead if lead <= LEAD => PacingState::Due,
+            lead if lead <= PIGGYBACK_LEAD => PacingState::Piggyback(due_at),
+            _ => PacingState::Paused(due_at),
         }
     }
 
     /// Whether it may never go on, as when its client has stopped reading its text or its audio.
-    pub fn is_held_up(&self) -> bool {
-        !self.backpressure.is_open() || self.demand.is_some_and(|demand| demand.held_up)
+    pub fn is_blocked(&self) -> bool {
+        !self.backpressure.has_capacity() || self.demand.is_some_and(|demand| demand.blocked)
     }
 
     pub fn uncached(&self) -> usize {
-        self.chain.tokens.len() - self.chain.cached
+        self.table.tokens.len() - self.table.cached
     }
 
-    /// The run for its next `count` tokens.
-    pub fn run(&self, count: usize) -> ScheduledSequence {
+    /// Its part of a step that computes its next `count` tokens.
+    pub fn schedule(&self, count: usize) -> ScheduledSequence {
         let (start, Sampling { repetition_penalty, frequency_penalty, presence_penalty, .. }) =
-            (self.chain.cached, self.sampling);
+            (self.table.cached, self.sampling);
         let choice = (count == self.uncached()).then(|| {
             let mut penalties = BTreeMap::new();
             if (repetition_penalty, frequency_penalty, presence_penalty) != (1.0, 0.0, 0.0) {
@@ -179,8 +154,8 @@ impl Sequence {
                 }
             }
             let uniform = uniform(self.seed, self.reply().len() as u64);
-            let allowed = match &self.reader {
-                Reader::Guided(Some(guided)) => guided.allowed.clone(),
+            let allowed = match &self.parser {
+                OutputParser::Guided(Some(guided)) => guided.allowed.clone(),
                 _ => None,
             };
             SamplingInput {
@@ -191,63 +166,65 @@ impl Sequence {
             }
         });
         ScheduledSequence {
-            tokens: self.chain.tokens[start..][..count].to_vec(),
+            tokens: self.table.tokens[start..][..count].to_vec(),
             start,
-            pages: self.chain.page_ids(),
+            pages: self.table.page_ids(),
             media: Arc::clone(&self.media),
             choice,
         }
     }
 
-    /// The whole prompt, if it is to be spoken and `run` finishes it.
-    pub fn prompt_to_cue(&self, run: &ScheduledSequence) -> Option<Vec<u32>> {
-        (self.spoken && run.choice.is_some() && self.reply().is_empty()).then(|| self.chain.tokens.clone())
+    /// The whole prompt, if the reply is to be spoken and `scheduled` finishes the prefill.
+    pub fn prompt_for_talker(&self, scheduled: &ScheduledSequence) -> Option<Vec<u32>> {
+        (self.spoken && scheduled.choice.is_some() && self.reply().is_empty())
+            .then(|| self.table.tokens.clone())
     }
 
     /// From here on, the talker gets the reply's tokens beside its text.
-    pub fn accept_cue(&mut self, cue: TalkerPrefill, processor: &dyn ThinkerProcessor) {
-        let may_hold_text = matches!(self.reader, Reader::Guided(_)) || !self.stops.is_empty();
+    pub fn accept_talker_prefill(&mut self, prefill: TalkerPrefill, processor: &dyn ThinkerProcessor) {
+        let may_hold_text = matches!(self.parser, OutputParser::Guided(_)) || !self.stops.is_empty();
         self.token_feed = Some(TokenFeed::new(may_hold_text.then(|| processor.detokenizer())));
-        self.sink.send(ThinkerEvent::FeedItem(FeedItem::TalkerPrefill(cue)));
+        self.sink.send(ThinkerEvent::FeedItem(FeedItem::TalkerPrefill(prefill)));
     }
 
-    /// Takes in a finished run.
+    /// Takes in its part of a finished step.
     pub fn advance(
         &mut self,
-        run: &ScheduledSequence,
+        scheduled: &ScheduledSequence,
         chosen: Option<u32>,
         processor: &dyn ThinkerProcessor,
         now: Instant,
     ) -> Next {
-        self.scheduling.served = now;
-        self.chain.cached = run.start + run.tokens.len();
-        self.computed_prompt_tokens += self.chain.cached.min(self.prompt_tokens).saturating_sub(run.start);
+        self.scheduling.last_served = now;
+        self.table.cached = scheduled.start + scheduled.tokens.len();
+        self.computed_prompt_tokens +=
+            self.table.cached.min(self.prompt_tokens).saturating_sub(scheduled.start);
         let Some(token) = chosen else { return Next::Step };
-        self.chain.tokens.push(token);
+        self.table.tokens.push(token);
         if let Some(token_feed) = self.token_feed.as_mut().filter(|_| !processor.is_eos(token)) {
-            token_feed.wrote(token);
+            token_feed.push(token);
         }
 
-        let room = self.longest - self.chain.tokens.len();
-        let progress = match &mut self.reader {
-            Reader::Guided(guided) => {
-                let consult = |Guided { matcher, .. }| Next::Consult(Consultation { matcher, token, room });
-                return guided.take().map_or(Next::Step, consult);
+        let tokens_left = self.max_length - self.table.tokens.len();
+        let delta = match &mut self.parser {
+            OutputParser::Guided(guided) => {
+                let job = |guided: Guided| Next::RunMatcher(guided.into_job(token, tokens_left));
+                return guided.take().map_or(Next::Step, job);
             }
-            Reader::Plain(_) if processor.is_eos(token) && !self.ignore_eos => {
+            OutputParser::Plain(_) if processor.is_eos(token) && !self.ignore_eos => {
                 ReplyDelta { finish_reason: Some(FinishReason::Stop), ..ReplyDelta::default() }
             }
-            Reader::Plain(detokenizer) => {
+            OutputParser::Plain(detokenizer) => {
                 ReplyDelta { text: detokenizer.push(token), ..ReplyDelta::default() }
             }
         };
-        self.publish(progress)
+        self.publish(delta)
     }
 
-    /// Takes in a finished consultation.
-    pub fn resume(&mut self, guided: Guided, progress: ReplyDelta) -> Next {
-        self.reader = Reader::Guided(Some(guided));
-        self.publish(progress)
+    /// Takes in a finished [`MatcherJob`].
+    pub fn resume(&mut self, guided: Guided, delta: ReplyDelta) -> Next {
+        self.parser = OutputParser::Guided(Some(guided));
+        self.publish(delta)
     }
 
     fn publish(&mut self, ReplyDelta { text, mut tool_calls, finish_reason }: ReplyDelta) -> Next {
@@ -257,26 +234,26 @@ impl Sequence {
             Some(FinishReason::Stop)
         } else {
             let at_limit = if self.has_default_limit { FinishReason::Stop } else { FinishReason::Length };
-            finish_reason.or((self.chain.tokens.len() >= self.longest).then_some(at_limit))
+            finish_reason.or((self.table.tokens.len() >= self.max_length).then_some(at_limit))
         };
         if finish_reason.is_some() || !tool_calls.is_empty() {
             text += &self.stops.flush();
         }
-        let sequel = match finish_reason {
-            _ if stopped || !tool_calls.is_empty() => Sequel::Unspoken,
-            Some(_) => Sequel::Nothing,
-            None => Sequel::MoreText,
+        let upcoming = match finish_reason {
+            _ if stopped || !tool_calls.is_empty() => Upcoming::Unspoken,
+            Some(_) => Upcoming::Nothing,
+            None => Upcoming::MoreText,
         };
-        let lines = self.token_feed.as_mut().map(|token_feed| token_feed.follow(&text, sequel));
-        self.token_feed.take_if(|_| sequel != Sequel::MoreText);
+        let items = self.token_feed.as_mut().map(|token_feed| token_feed.release(&text, upcoming));
+        self.token_feed.take_if(|_| upcoming != Upcoming::MoreText);
         let usage = self.usage();
         if !text.is_empty() {
-            let permit = self.backpressure.spend(text.len());
+            let permit = self.backpressure.acquire(text.len());
             self.sink.send_with(ThinkerEvent::Text { text, usage }, permit);
         }
-        lines.into_iter().flatten().for_each(|line| self.sink.send(ThinkerEvent::FeedItem(line)));
+        items.into_iter().flatten().for_each(|item| self.sink.send(ThinkerEvent::FeedItem(item)));
         for delta in tool_calls {
-            let permit = self.backpressure.spend(delta.size());
+            let permit = self.backpressure.acquire(delta.size());
             self.sink.send_with(ThinkerEvent::ToolCall { delta, usage }, permit);
         }
         let Some(finish_reason) = finish_reason else { return Next::Step };
@@ -285,7 +262,7 @@ impl Sequence {
     }
 
     fn reply(&self) -> &[u32] {
-        &self.chain.tokens[self.prompt_tokens..]
+        &self.table.tokens[self.prompt_tokens..]
     }
 
     pub fn usage(&self) -> Usage {
@@ -297,7 +274,7 @@ impl Sequence {
     }
 }
 
-/// SplitMix64's `index`th number, in `[0, 1)`. Having no state, it gives a replanned step the same draw.
+/// SplitMix64's `index`th number, in `[0, 1)`. Having no state, it gives a replanned step the same sample.
 pub fn uniform(seed: u64, index: u64) -> f32 {
     let mut bits = seed.wrapping_add((index + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
     bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);

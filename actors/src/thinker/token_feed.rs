@@ -1,7 +1,7 @@
-//! Which of a reply's tokens its own talker gets.
+//! The token feed: which of a reply's tokens go to the model's own talker.
 //!
 //! They are exactly those whose text was sent as text. So a token waits while its text is held back, and is
-//! left out if that turns out to be a stop string or a call's markup.
+//! left out if that turns out to be a stop string or a tool call's markup.
 
 use std::collections::VecDeque;
 
@@ -13,7 +13,7 @@ pub struct TokenFeed {
     detokenizer: Option<Box<dyn Detokenizer>>,
     /// Each with the text that it completes.
     waiting: VecDeque<(u32, String)>,
-    /// Text that was sent, and is in no line yet.
+    /// Text that was sent to the client, and not yet to the talker.
     sent: String,
 }
 
@@ -22,47 +22,47 @@ impl TokenFeed {
         Self { detokenizer, waiting: VecDeque::new(), sent: String::new() }
     }
 
-    pub fn wrote(&mut self, token: u32) {
+    pub fn push(&mut self, token: u32) {
         let text = self.detokenizer.as_mut().map(|detokenizer| detokenizer.push(token));
         self.waiting.push_back((token, text.unwrap_or_default()));
     }
 
     /// What the talker gets now that `text` was sent.
-    pub fn follow(&mut self, text: &str, sequel: Sequel) -> Vec<FeedItem> {
-        let mut lines = Vec::new();
+    pub fn release(&mut self, text: &str, upcoming: Upcoming) -> Vec<FeedItem> {
+        let mut items = Vec::new();
         if self.detokenizer.is_none() {
             return self.waiting.drain(..).map(|(token, _)| FeedItem::Token(token)).collect();
         }
         self.sent += text;
         // A token with no text may be the start of what comes after it, so it shares that fate.
         while let Some((token, text)) = self.waiting.pop_front_if(|(_, text)| {
-            self.sent.starts_with(&**text) && (!self.sent.is_empty() || sequel == Sequel::Nothing)
+            self.sent.starts_with(&**text) && (!self.sent.is_empty() || upcoming == Upcoming::Nothing)
         }) {
             self.sent.drain(..text.len());
-            lines.push(FeedItem::Token(token));
+            items.push(FeedItem::Token(token));
         }
         let is_inside_token = self.waiting.front().is_some_and(|(_, text)| text.starts_with(&self.sent));
-        let may_complete = is_inside_token && sequel == Sequel::MoreText;
+        let may_complete = is_inside_token && upcoming == Upcoming::MoreText;
         if !self.sent.is_empty() && !may_complete {
             self.waiting.clear();
-            lines.push(FeedItem::Text(std::mem::take(&mut self.sent)));
+            items.push(FeedItem::Text(std::mem::take(&mut self.sent)));
         }
-        lines
+        items
     }
 }
 
-/// What comes after a piece of text.
+/// What comes after some text.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sequel {
+pub enum Upcoming {
     MoreText,
-    /// A stop string or a call.
+    /// A stop string or a tool call.
     Unspoken,
     Nothing,
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Sequel::*;
+    use super::Upcoming::*;
     use super::*;
 
     struct Spelling(Vec<&'static str>);
@@ -73,38 +73,38 @@ mod tests {
         }
     }
 
-    /// The lines of a reply, given each token's own text and the text that was sent after it.
-    fn lines(reply: &[(&'static str, &str)], last: Sequel) -> String {
+    /// The feed of a reply, given each token's own text and the text that was sent after it.
+    fn feed(reply: &[(&'static str, &str)], last: Upcoming) -> String {
         let spelling = Spelling(reply.iter().map(|&(own, _)| own).collect());
-        let (mut token_feed, mut lines) = (TokenFeed::new(Some(Box::new(spelling))), Vec::new());
+        let (mut token_feed, mut items) = (TokenFeed::new(Some(Box::new(spelling))), Vec::new());
         for (token, (_, sent)) in reply.iter().enumerate() {
-            token_feed.wrote(token as u32);
-            lines.extend(token_feed.follow(sent, if token + 1 == reply.len() { last } else { MoreText }));
+            token_feed.push(token as u32);
+            items.extend(token_feed.release(sent, if token + 1 == reply.len() { last } else { MoreText }));
         }
-        let name = |line| match line {
+        let name = |item| match item {
             FeedItem::Token(token) => token.to_string(),
             FeedItem::Text(text) => format!("{text:?}"),
             FeedItem::TalkerPrefill(_) => unreachable!(),
         };
-        lines.into_iter().map(name).collect::<Vec<_>>().join(" ")
+        items.into_iter().map(name).collect::<Vec<_>>().join(" ")
     }
 
     #[test]
-    fn tokens_whose_text_was_late_or_empty_are_all_dictated() {
+    fn tokens_whose_text_was_late_or_empty_are_all_fed() {
         let reply = [("caf", "caf"), ("", ""), ("é s", "é "), ("t", ""), ("ay", "stay"), ("", "")];
-        assert_eq!(lines(&reply, Nothing), "0 1 2 3 4 5");
+        assert_eq!(feed(&reply, Nothing), "0 1 2 3 4 5");
     }
 
     #[test]
-    fn no_part_of_a_stop_string_or_of_markup_is_dictated() {
-        assert_eq!(lines(&[("a", "a"), ("", ""), ("é", ""), ("nd", "")], Unspoken), "0");
-        assert_eq!(lines(&[("a", "a"), ("b.<", "b."), ("tool>", "")], Unspoken), r#"0 "b.""#);
-        assert_eq!(lines(&[("a", "a"), ("<", ""), ("to", "")], Nothing), "0");
+    fn no_part_of_a_stop_string_or_of_markup_is_fed() {
+        assert_eq!(feed(&[("a", "a"), ("", ""), ("é", ""), ("nd", "")], Unspoken), "0");
+        assert_eq!(feed(&[("a", "a"), ("b.<", "b."), ("tool>", "")], Unspoken), r#"0 "b.""#);
+        assert_eq!(feed(&[("a", "a"), ("<", ""), ("to", "")], Nothing), "0");
     }
 
     #[test]
-    fn text_that_a_guide_changed_is_dictated_as_it_was_sent() {
+    fn text_that_a_matcher_changed_is_fed_as_it_was_sent() {
         let reply = [(" Hi", "Hi"), (" a", " a"), ("</tag>", ""), (" b", " b"), (" c", " c")];
-        assert_eq!(lines(&reply, Nothing), r#""Hi" 1 " b" 4"#);
+        assert_eq!(feed(&reply, Nothing), r#""Hi" 1 " b" 4"#);
     }
 }

@@ -66,7 +66,7 @@ mod tests {
     fn whole_words_follow_the_audio_and_none_is_lost() {
         let mut captions = Captions::default();
         captions.push("Hello there, 42 你好世界");
-        let phrase = |sound| match sound {
+        let phrase = |event| match event {
             Some(TalkerEvent::Phrase { text, duration }) => format!("{text}/{}", duration.as_millis()),
             _ => String::new(),
         };

@@ -8,17 +8,17 @@ use std::time::Duration;
 use crate::talker::{SpeechParams, Voice, VoiceSettings};
 use crate::{Failure, Payload};
 
-/// The codec talker's host half.
+/// The part of a codec talker that runs on the host.
 pub trait CodecProcessor: Send + Sync {
     /// At least one. A voice is checked before it reaches [`open`](Self::open).
     fn voices(&self) -> &[Voice];
     fn limits(&self) -> CodecLimits;
     /// The tokens of plain text, none of which may be a control token.
     fn tokens(&self, text: &str) -> Result<Vec<u32>, Failure>;
-    /// For one reply's plain text. The thinker's own tokens are not sifted.
+    /// For one reply's plain text. The thinker's own tokens are not filtered.
     fn text_filter(&self) -> Box<dyn TextFilter>;
-    /// The whole prefill of a stream, from the thinker's cue if there is one. It must be quick, and refuses
-    /// settings that the model cannot follow.
+    /// The whole prefill of a stream, which starts with the thinker's `prefill` if there is one. It must be
+    /// quick, and refuses settings that the model cannot follow.
     fn open(&self, prefill: Option<&TalkerPrefill>, voice: &VoiceSettings) -> Result<TalkerPrefill, Failure>;
     /// A prefill that holds all the `tokens` to be spoken, if the model can read ahead.
     fn open_full_text(
@@ -43,12 +43,12 @@ pub trait TextFilter: Send {
     fn push(&mut self, written: Option<char>) -> String;
 }
 
-/// The codec talker's device half, which keeps all its state by slot. A stream's result must not depend on its
-/// batch mates, nor on how its prefill and its frames are cut into steps.
+/// The part of a codec talker that runs on the device, and keeps all its state by slot. A stream's result
+/// must not depend on its batch mates, nor on how its prefill and its frames are cut into steps.
 pub trait CodecModel {
     /// A slot keeps its rows for later streams. Those before `rows` are there already.
     fn prefill(&mut self, prefills: &[PrefillChunk]) -> Result<(), Failure>;
-    fn decode(&mut self, strides: &[DecodeChunk]) -> Result<Vec<DecodedAudio>, Failure>;
+    fn decode(&mut self, chunks: &[DecodeChunk]) -> Result<Vec<DecodedAudio>, Failure>;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -77,10 +77,11 @@ pub struct TalkerPrefill {
 
 impl fmt::Debug for TalkerPrefill {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "a cue of {} rows", self.keys.len())
+        write!(formatter, "a talker prefill of {} rows", self.keys.len())
     }
 }
 
+/// One stream's rows in a step of prefill.
 pub struct PrefillChunk {
     pub slot: usize,
     pub prefill: Arc<TalkerPrefill>,
@@ -100,8 +101,8 @@ pub struct DecodeChunk {
     pub seed: u64,
 }
 
-/// Frame `i` takes token `i`. After the last token comes `End`, once, and then `Pad`. A script that
-/// is in the cue leaves only `Pad`.
+/// Frame `i` takes token `i`. After the last token comes `End`, once, and then `Pad`. If the full text is in
+/// the prefill, every frame takes `Pad`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TextInput {
     Token(u32),
@@ -110,7 +111,7 @@ pub enum TextInput {
 }
 
 pub struct DecodedAudio {
-    /// A first stride may have fewer than its frames' worth.
+    /// A first chunk may have fewer than its frames' worth.
     pub samples: Vec<f32>,
     /// As many as were wanted, unless it `ended`.
     pub frames: usize,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::captions::{is_syllable, time_to_say};
 use crate::Failure;
 use crate::talker::{
-    CodecProcessor, FeedItem, Said, SpeechParams, TalkerPrefill, TextFilter, TextInput, VoiceSettings,
+    CodecProcessor, FeedItem, SpeechInput, SpeechParams, TalkerPrefill, TextFilter, TextInput, VoiceSettings,
 };
 
 /// The shares of the longest passage from which one ends after a sentence, and after any word.
@@ -16,14 +16,14 @@ const AFTER_WORD: f64 = 0.9;
 
 #[derive(Default)]
 pub struct Passage {
-    /// Absent until the thinker's cue or the first text.
+    /// Absent until the thinker's talker prefill or the first text.
     pub prefill: Option<Arc<TalkerPrefill>>,
     pub tokens: Vec<u32>,
-    pub is_whole: bool,
+    pub is_complete: bool,
     pub frame_budget: usize,
     /// Its text, until that is taken for captions.
     pub written: String,
-    /// Whether the cue holds the tokens, which leaves the frames only pads.
+    /// Whether the prefill holds the tokens, which leaves the frames only pads.
     is_prefilled: bool,
 }
 
@@ -41,13 +41,13 @@ impl Passage {
 pub struct Passages {
     pub current: Passage,
     pub later: VecDeque<Passage>,
-    /// Those of a script.
-    pub directions: Option<SpeechParams>,
+    /// Present if the full text came at once.
+    pub params: Option<SpeechParams>,
     processor: Arc<dyn CodecProcessor>,
     text_filter: Box<dyn TextFilter>,
     voice: VoiceSettings,
     /// Whether the tokens are the thinker's own, and the text is only for captions.
-    dictated: bool,
+    has_token_feed: bool,
     /// Text that may be the start of a word.
     untokenized: String,
     /// How long the last passage should take so far, and its last character.
@@ -60,38 +60,40 @@ impl Passages {
         Self {
             current: Passage::default(),
             later: VecDeque::new(),
-            directions: None,
+            params: None,
             text_filter: processor.text_filter(),
             processor,
             voice,
-            dictated: false,
+            has_token_feed: false,
             untokenized: String::new(),
             estimated: Duration::ZERO,
             previous: None,
         }
     }
 
-    pub fn hear(&mut self, said: Said) -> Result<(), Failure> {
-        match said {
-            _ if self.last().is_whole => {}
-            Said::Text(text) if self.dictated => self.current.written += &text,
-            Said::Text(text) => {
+    pub fn push(&mut self, input: SpeechInput) -> Result<(), Failure> {
+        match input {
+            _ if self.last().is_complete => {}
+            SpeechInput::Text(text) if self.has_token_feed => self.current.written += &text,
+            SpeechInput::Text(text) => {
                 self.write(&text)?;
                 self.tokenize(whole_words(&self.untokenized))?;
             }
-            Said::Script(text, directions) => {
-                self.directions = Some(directions);
+            SpeechInput::FullText(text, params) => {
+                self.params = Some(params);
                 self.write(&text)?;
                 self.finish()?;
             }
-            Said::FeedItem(FeedItem::TalkerPrefill(prefill)) if self.current.prefill.is_none() => {
+            SpeechInput::FeedItem(FeedItem::TalkerPrefill(prefill)) if self.current.prefill.is_none() => {
                 self.current.prefill = Some(Arc::new(self.processor.open(Some(&prefill), &self.voice)?));
-                self.dictated = true;
+                self.has_token_feed = true;
             }
-            Said::FeedItem(FeedItem::TalkerPrefill(_)) => {}
-            Said::FeedItem(FeedItem::Token(token)) => self.current.tokens.push(token),
-            Said::FeedItem(FeedItem::Text(text)) => self.current.tokens.extend(self.processor.tokens(&text)?),
-            Said::End => self.finish()?,
+            SpeechInput::FeedItem(FeedItem::TalkerPrefill(_)) => {}
+            SpeechInput::FeedItem(FeedItem::Token(token)) => self.current.tokens.push(token),
+            SpeechInput::FeedItem(FeedItem::Text(text)) => {
+                self.current.tokens.extend(self.processor.tokens(&text)?)
+            }
+            SpeechInput::End => self.finish()?,
         }
         self.prepare()
     }
@@ -102,19 +104,19 @@ impl Passages {
 
     fn write(&mut self, text: &str) -> Result<(), Failure> {
         for written in text.chars() {
-            self.feed(Some(written))?;
+            self.filter_char(Some(written))?;
             self.last().written.push(written);
         }
         Ok(())
     }
 
     fn finish(&mut self) -> Result<(), Failure> {
-        self.feed(None)?;
+        self.filter_char(None)?;
         self.close()
     }
 
     /// White space before a passage is not fed.
-    fn feed(&mut self, written: Option<char>) -> Result<(), Failure> {
+    fn filter_char(&mut self, written: Option<char>) -> Result<(), Failure> {
         let longest = self.processor.longest_passage();
         for next in self.text_filter.push(written).chars() {
             let filled = self.estimated.div_duration_f64(longest);
@@ -144,16 +146,16 @@ impl Passages {
     fn close(&mut self) -> Result<(), Failure> {
         self.tokenize(self.untokenized.trim_end().len())?;
         self.untokenized.clear();
-        self.last().is_whole = true;
+        self.last().is_complete = true;
         Ok(())
     }
 
-    /// Gives the last passage its cue, if it has none yet, and the budget for its tokens so far.
+    /// Gives the last passage its prefill, if it has none yet, and the frame budget for its tokens so far.
     fn prepare(&mut self) -> Result<(), Failure> {
-        let Self { current, later, directions, processor, voice, .. } = self;
+        let Self { current, later, params, processor, voice, .. } = self;
         let passage = later.back_mut().unwrap_or(current);
-        if let Some(directions) = directions.as_ref().filter(|_| passage.prefill.is_none()) {
-            passage.prefill = processor.open_full_text(&passage.tokens, directions, voice)?.map(Arc::new);
+        if let Some(params) = params.as_ref().filter(|_| passage.prefill.is_none()) {
+            passage.prefill = processor.open_full_text(&passage.tokens, params, voice)?.map(Arc::new);
             passage.is_prefilled = passage.prefill.is_some();
         }
         let rows = match &passage.prefill {

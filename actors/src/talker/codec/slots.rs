@@ -1,4 +1,5 @@
-//! What each of the model's slots holds, and which to give a new stream.
+//! The talker's prefix cache: which prefilled rows each of the model's slots holds, and which slot to give a
+//! new stream.
 
 use std::cmp::Reverse;
 
@@ -17,9 +18,9 @@ pub struct Slots {
     uses: u64,
 }
 
-/// A slot, and how many rows of a stream's cue are in it.
+/// A slot, and how many rows of a stream's prefill are in it.
 #[derive(Clone, Copy)]
-pub struct Seat {
+pub struct SlotAssignment {
     pub slot: usize,
     pub rows: usize,
 }
@@ -29,15 +30,17 @@ impl Slots {
         Self { slots: vec![Slot::default(); count], uses: 0 }
     }
 
-    /// The free slot that holds the most of `keys`, or else the one that has rested longest. All cues start alike,
-    /// so a match of under half a slot does not count: it would cost another call its rows, to save a few.
-    pub fn best(&self, keys: &[u64], taken: &[usize]) -> Option<Seat> {
+    /// The free slot that holds the most of `keys`, or else the least recently used. All prefills start
+    /// alike, so a match of under half a slot does not count: it would cost another call its rows, to save a
+    /// few.
+    pub fn best(&self, keys: &[u64], taken: &[usize]) -> Option<SlotAssignment> {
         let free = self.slots.iter().enumerate().filter(|(slot, _)| !taken.contains(slot));
-        let seats = free.map(|(slot, held)| (Seat { slot, rows: common_prefix(keys, &held.keys) }, held));
-        let best = seats.min_by_key(|(seat, held)| {
-            (Reverse(if 2 * seat.rows >= held.keys.len() { seat.rows } else { 0 }), held.last_use)
+        let assignments =
+            free.map(|(slot, held)| (SlotAssignment { slot, rows: common_prefix(keys, &held.keys) }, held));
+        let best = assignments.min_by_key(|(assignment, held)| {
+            (Reverse(if 2 * assignment.rows >= held.keys.len() { assignment.rows } else { 0 }), held.last_use)
         });
-        best.map(|(seat, _)| seat)
+        best.map(|(assignment, _)| assignment)
     }
 
     pub fn note(&mut self, slot: usize, keys: &[u64]) {

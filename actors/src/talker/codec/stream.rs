@@ -7,22 +7,22 @@ use tokio::time::Instant;
 
 use super::captions::Captions;
 use super::passages::{Passage, Passages};
-use super::slots::Seat;
+use super::slots::SlotAssignment;
 use crate::Failure;
-use crate::schedule::{BULK_ROWS, RUNNING_DRY, Urgency};
+use crate::schedule::{BULK_ROWS, UNDERRUN_MARGIN, Urgency};
 use crate::talker::{
-    CodecLimits, CodecProcessor, DecodeChunk, DecodedAudio, Playback, Said, Stream, TalkerPrefill,
+    CodecLimits, CodecProcessor, DecodeChunk, DecodedAudio, Playback, SpeechInput, Stream, TalkerPrefill,
     VoiceSettings,
 };
 use crate::thinker::Demand;
 
-/// Less than the text that a thinker keeps in hand, so that a whole stride of it always comes.
-const LONGEST_STRIDE: Duration = Duration::from_secs(1);
+/// Less than the text that a thinker keeps in hand, so that a whole chunk of it always comes.
+const LONGEST_CHUNK: Duration = Duration::from_secs(1);
 
 pub struct CodecStream {
     pub playback: Playback,
     /// Held from a passage's first step to its last frame.
-    pub seat: Option<Seat>,
+    pub assignment: Option<SlotAssignment>,
     limits: CodecLimits,
     greedy: bool,
     seed: u64,
@@ -30,21 +30,21 @@ pub struct CodecStream {
     captions: Captions,
     /// This and the next are of the current passage.
     frames: usize,
-    has_fallen_silent: bool,
+    has_ended: bool,
 }
 
 impl CodecStream {
     pub fn new(voice: VoiceSettings, playback: Playback, processor: Arc<dyn CodecProcessor>) -> Self {
         Self {
             playback,
-            seat: None,
+            assignment: None,
             limits: processor.limits(),
             greedy: voice.greedy,
             seed: voice.seed_or_any(),
             passages: Passages::new(processor, voice),
             captions: Captions::default(),
             frames: 0,
-            has_fallen_silent: false,
+            has_ended: false,
         }
     }
 
@@ -62,38 +62,37 @@ impl CodecStream {
 
     /// How many frames it could have now. It waits for late text, since a pad would change the speech.
     pub fn frames_ready(&self) -> usize {
-        let Passage { tokens, is_whole, frame_budget, .. } = &self.passages.current;
-        let fed = if *is_whole { usize::MAX } else { tokens.len() };
-        let is_speaking = !self.has_fallen_silent && !tokens.is_empty();
+        let Passage { tokens, is_complete, frame_budget, .. } = &self.passages.current;
+        let fed = if *is_complete { usize::MAX } else { tokens.len() };
+        let is_speaking = !self.has_ended && !tokens.is_empty();
         if is_speaking { fed.min(*frame_budget).saturating_sub(self.frames) } else { 0 }
     }
 
-    /// One frame at first, to be heard soon. Then strides double.
-    pub fn full_stride(&self) -> usize {
-        let longest = LONGEST_STRIDE.div_duration_f64(self.duration_of(1)) as usize;
+    /// One frame at first, to be heard soon. Then chunks double.
+    pub fn full_chunk(&self) -> usize {
+        let longest = LONGEST_CHUNK.div_duration_f64(self.duration_of(1)) as usize;
         (self.frames + 1).min(self.limits.chunk_frames).min(longest.max(1))
     }
 
-    pub fn stride(&self, slot: usize, prefill: &Arc<TalkerPrefill>, most_frames: usize) -> DecodeChunk {
-        let Passages { current, directions, .. } = &self.passages;
-        let count = self.full_stride().min(self.frames_ready()).min(most_frames);
+    pub fn chunk(&self, slot: usize, prefill: &Arc<TalkerPrefill>, max_frames: usize) -> DecodeChunk {
+        let Passages { current, params, .. } = &self.passages;
+        let count = self.full_chunk().min(self.frames_ready()).min(max_frames);
         DecodeChunk {
             slot,
             prefill: Arc::clone(prefill),
             first_frame: self.frames,
             text: (self.frames..).take(count).map(|frame| current.text(frame)).collect(),
-            temperature: self
-                .greedy
-                .then_some(0.0)
-                .or(directions.as_ref().and_then(|given| given.temperature)),
+            temperature: self.greedy.then_some(0.0).or(params.as_ref().and_then(|given| given.temperature)),
             seed: self.seed,
         }
     }
 
-    /// Whether `spoken` spends the last of its budget.
-    pub fn is_cut_off_after(&self, spoken: &DecodedAudio) -> bool {
-        let (frames, passage) = (self.frames + spoken.frames, &self.passages.current);
-        !spoken.ended && frames >= passage.frame_budget && (passage.is_whole || frames < passage.tokens.len())
+    /// Whether `decoded` spends the last of its budget.
+    pub fn is_cut_off_after(&self, decoded: &DecodedAudio) -> bool {
+        let (frames, passage) = (self.frames + decoded.frames, &self.passages.current);
+        !decoded.ended
+            && frames >= passage.frame_budget
+            && (passage.is_complete || frames < passage.tokens.len())
     }
 
     pub fn accept_audio(&mut self, DecodedAudio { samples, frames, ended, .. }: &DecodedAudio, now: Instant) {
@@ -101,7 +100,7 @@ impl CodecStream {
         self.captions.within(audio).into_iter().for_each(|words| self.playback.sink.send(words));
         self.playback.play(samples, now);
         self.frames += frames;
-        self.has_fallen_silent |= ended;
+        self.has_ended |= ended;
     }
 
     fn duration_of(&self, frames: usize) -> Duration {
@@ -114,48 +113,48 @@ impl Stream for CodecStream {
         &mut self.playback
     }
 
-    fn hear(&mut self, said: Said) -> Result<(), Failure> {
-        self.passages.hear(said)
+    fn push(&mut self, input: SpeechInput) -> Result<(), Failure> {
+        self.passages.push(input)
     }
 
-    /// It waits for the text of a full stride for as long as its player can spare the time.
+    /// It waits for the text of a full chunk for as long as its player can spare the time.
     fn due(&self, now: Instant) -> Option<Instant> {
         let (ready, due) = (self.frames_ready(), self.playback.due(now)?);
         let passage = &self.passages.current;
-        let is_all = passage.is_whole || passage.frame_budget < passage.tokens.len();
+        let is_all = passage.is_complete || passage.frame_budget < passage.tokens.len();
         match ready {
             0 => None,
-            _ if is_all || ready >= self.full_stride() => Some(due),
-            _ => self.playback.down_to(RUNNING_DRY),
+            _ if is_all || ready >= self.full_chunk() => Some(due),
+            _ => self.playback.down_to(UNDERRUN_MARGIN),
         }
     }
 
     /// The text is passed on whole even if the speech ends before it does.
-    fn settle(&mut self) -> bool {
+    fn flush(&mut self) -> bool {
         loop {
             self.captions.push(&std::mem::take(&mut self.passages.current.written));
-            let Passage { tokens, is_whole, .. } = &self.passages.current;
-            self.has_fallen_silent |= (*is_whole || self.frames < tokens.len()) && self.frames_ready() == 0;
-            if !self.has_fallen_silent {
+            let Passage { tokens, is_complete, .. } = &self.passages.current;
+            self.has_ended |= (*is_complete || self.frames < tokens.len()) && self.frames_ready() == 0;
+            if !self.has_ended {
                 return false;
             }
-            self.seat = None;
+            self.assignment = None;
             self.captions.rest(self.playback.sent).into_iter().for_each(|rest| self.playback.sink.send(rest));
-            let Some(next) = self.passages.later.pop_front() else { return *is_whole };
-            (self.passages.current, self.frames, self.has_fallen_silent) = (next, 0, false);
+            let Some(next) = self.passages.later.pop_front() else { return *is_complete };
+            (self.passages.current, self.frames, self.has_ended) = (next, 0, false);
             self.seed = self.seed.wrapping_add(1);
         }
     }
 
     fn demand(&self, now: Instant) -> Option<Demand> {
         let Passages { current, later, .. } = &self.passages;
-        let unfed = if self.has_fallen_silent { 0 } else { current.tokens.len().saturating_sub(self.frames) };
+        let unfed = if self.has_ended { 0 } else { current.tokens.len().saturating_sub(self.frames) };
         let unspoken =
             self.duration_of(unfed + later.iter().map(|passage| passage.tokens.len()).sum::<usize>());
         // Its thinker's pages must not be kept from the very stream whose slot it waits for.
-        let awaits_slot = self.seat.is_none() && unspoken > LONGEST_STRIDE;
+        let awaits_slot = self.assignment.is_none() && unspoken > LONGEST_CHUNK;
         let demand = self.playback.demand(unspoken, now);
         let has_begun = !current.tokens.is_empty() || !self.playback.sent.is_zero();
-        has_begun.then_some(Demand { held_up: demand.held_up || awaits_slot, ..demand })
+        has_begun.then_some(Demand { blocked: demand.blocked || awaits_slot, ..demand })
     }
 }

@@ -14,12 +14,12 @@ use tokio::time::Instant;
 
 use self::stream::PhraseStream;
 use super::{
-    Chunk, Output, PhraseProcessor, Playback, PreparedPhrase, Strategy, Stream, Streams, Talker, VoiceId,
+    Chunk, OutputSpec, PhraseProcessor, Playback, PreparedPhrase, Strategy, Stream, Streams, Talker, VoiceId,
     VoiceSettings,
 };
 use crate::device::Batch;
 use crate::schedule::Urgency;
-use crate::turn::{on_host, one_each};
+use crate::turn::{on_host, one_per_row};
 use crate::{Failure, Models, TalkerModel, TurnId};
 
 pub struct Phrases {
@@ -78,11 +78,14 @@ impl Batch for Plan {
 impl Strategy for Phrases {
     type Stream = PhraseStream;
     type Plan = Plan;
-    type Done = Vec<Vec<f32>>;
+    type StepResult = Vec<Vec<f32>>;
 
-    fn output(&self, voice: VoiceId) -> Option<Output> {
+    fn output(&self, voice: VoiceId) -> Option<OutputSpec> {
         self.processor.voices().get(voice.0)?;
-        Some(Output { sample_rate: self.processor.limits(voice).sample_rate, guessed: Duration::ZERO })
+        Some(OutputSpec {
+            sample_rate: self.processor.limits(voice).sample_rate,
+            speculative_audio: Duration::ZERO,
+        })
     }
 
     fn open(&self, voice: VoiceSettings, playback: Playback) -> PhraseStream {
@@ -93,7 +96,11 @@ impl Strategy for Phrases {
         self.preparing.clear();
     }
 
-    fn tend(talker: &mut Talker<Self>, now: Instant, context: &mut Context<Talker<Self>>) -> Option<Instant> {
+    fn before_plan(
+        talker: &mut Talker<Self>,
+        now: Instant,
+        context: &mut Context<Talker<Self>>,
+    ) -> Option<Instant> {
         while talker.strategy.preparing.len() < talker.strategy.max_preparing
             && talker.prepare_next(now, context)
         {}
@@ -120,14 +127,14 @@ impl Strategy for Phrases {
         Some((urgency, plan))
     }
 
-    fn step(models: &mut Models, plan: &Plan) -> Result<Self::Done, Failure> {
+    fn step(models: &mut Models, plan: &Plan) -> Result<Self::StepResult, Failure> {
         let Some(TalkerModel::Phrase(model)) = &mut models.talker else {
             return Err(Failure::NoStage("voice"));
         };
-        one_each(model.render(&plan.chunks)?, plan.chunks.len())
+        one_per_row(model.render(&plan.chunks)?, plan.chunks.len())
     }
 
-    fn accept(talker: &mut Talker<Self>, plan: Plan, result: Result<Self::Done, Failure>) {
+    fn accept(talker: &mut Talker<Self>, plan: Plan, result: Result<Self::StepResult, Failure>) {
         for (index, (&turn, chunk)) in plan.turns.iter().zip(&plan.chunks).enumerate() {
             match &result {
                 Ok(audio) => {

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use crate::Failure;
 use crate::talker::{
-    Chunk, Phrase, PhraseLimits, PhraseProcessor, Phraser, Playback, PreparedPhrase, Said, Stream,
+    Chunk, Phrase, PhraseLimits, PhraseProcessor, Phraser, Playback, PreparedPhrase, SpeechInput, Stream,
     TalkerEvent, VoiceSettings,
 };
 use crate::thinker::Demand;
@@ -15,13 +15,14 @@ use crate::thinker::Demand;
 /// Chunks start small, to be heard soon, and double, to waste less on their overlap.
 const FIRST_CHUNK: Duration = Duration::from_millis(320);
 const LARGEST_CHUNK: Duration = Duration::from_secs(1);
-/// A brisk pace, for guessing the length of text that is not prepared yet.
+/// A brisk pace, for estimating the length of text that is not prepared yet.
 const SPEECH_PER_CHARACTER: Duration = Duration::from_millis(50);
 /// Far slower than any voice, even in a script with a word to a character. A phrase that lasts longer has run away.
 const BUDGET_PER_CHARACTER: Duration = Duration::from_millis(500);
 const BUDGET_PER_PHRASE: Duration = Duration::from_secs(3);
 const PREPARED_AHEAD: usize = 2;
 
+/// A phrase between its preparation and its last chunk.
 struct Prepared {
     written: String,
     /// Absent when there is nothing to say.
@@ -86,7 +87,7 @@ impl PhraseStream {
     pub fn chunk(&self) -> Option<Chunk> {
         let phrase = self.prepared.front()?;
         let (wanted, left) = (self.limits.frames_in(self.next_chunk), phrase.frames_left());
-        // A scrap at the end of a phrase is not worth a step of its own.
+        // A short remainder at the end of a phrase is not worth a step of its own.
         let frames = if left <= wanted + wanted / 4 { left } else { wanted };
         let end = phrase.rendered + frames.min(self.limits.step_frames);
         Some(Chunk { phrase: phrase.phrase.clone()?, frames: phrase.rendered..end })
@@ -113,13 +114,13 @@ impl Stream for PhraseStream {
         &mut self.playback
     }
 
-    fn hear(&mut self, said: Said) -> Result<(), Failure> {
-        let phrases = match said {
-            Said::Text(text) | Said::Script(text, _) => {
+    fn push(&mut self, input: SpeechInput) -> Result<(), Failure> {
+        let phrases = match input {
+            SpeechInput::Text(text) | SpeechInput::FullText(text, _) => {
                 self.phraser.as_mut().map(|phraser| phraser.push(&text))
             }
-            Said::FeedItem(_) => None,
-            Said::End => self.phraser.take().map(|mut phraser| phraser.finish()),
+            SpeechInput::FeedItem(_) => None,
+            SpeechInput::End => self.phraser.take().map(|mut phraser| phraser.finish()),
         };
         self.unprepared.extend(phrases.into_iter().flatten());
         Ok(())
@@ -130,7 +131,7 @@ impl Stream for PhraseStream {
     }
 
     /// Passes on the phrases that make no sound.
-    fn settle(&mut self) -> bool {
+    fn flush(&mut self) -> bool {
         loop {
             if self.unprepared.front().is_some_and(|phrase| phrase.spoken.is_empty()) {
                 self.accept_prepared(None);

@@ -71,9 +71,11 @@ fn the_published_model_is_asked_for_exactly_and_fits_one_card() {
     let prompt = Prompt { tokens: vec![0; 64], media: Arc::new([]), pages: vec![1; 4] };
     model.thinker.0.step(&[prompt.run(0..64)]).unwrap();
     report("a prompt of 64 tokens", 1);
-    let pieces =
-        antiphon_actors::encoder::EncoderProcessor::cut(&model.encoders.1, &Raw::Audio(vec![0.0; 48_000]))
-            .unwrap();
+    let pieces = antiphon_actors::encoder::EncoderProcessor::preprocess(
+        &model.encoders.1,
+        &Raw::Audio(vec![0.0; 48_000]),
+    )
+    .unwrap();
     model.encoders.0.as_mut().unwrap().encode(&[&pieces[0]]).unwrap();
     report("encoding 3 s", 1);
     codec

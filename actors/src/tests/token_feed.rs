@@ -29,7 +29,7 @@ fn replies_of_no_token_of_one_and_cut_short_are_spoken_to_their_last() {
             assert_eq!((text.split_whitespace().count(), caller.outcomes()), (words, vec![outcome]));
             match words {
                 0 => assert!(server.steps(Kind::Prefill).is_empty() && caller.replies()[0].audio.is_empty()),
-                _ => assert_eq!(server.last_dictation(), text),
+                _ => assert_eq!(server.last_token_feed(), text),
             }
         }
     });
@@ -46,7 +46,7 @@ fn the_transcript_is_whole_even_if_the_speech_ends_early() {
 }
 
 #[test]
-fn a_call_is_not_spoken_and_the_words_before_it_are() {
+fn a_tool_call_is_not_spoken_and_the_words_before_it_are() {
     simulate(async {
         let server = omni();
         let mut caller = server.call(settings());
@@ -54,24 +54,24 @@ fn a_call_is_not_spoken_and_the_words_before_it_are() {
         caller.reply.tools = Tools { offered: [tool].into(), ..Tools::default() };
         let text = caller.converse("ask the clock").await;
         assert_eq!((text.split_whitespace().count(), caller.replies()[0].items.len()), (PHRASE_WORDS, 2));
-        assert_eq!(server.last_dictation(), text);
+        assert_eq!(server.last_token_feed(), text);
     });
 }
 
 #[test]
-fn a_stop_string_is_not_dictated() {
+fn a_stop_string_is_not_fed_to_the_talker() {
     simulate(async {
-        let (server, whole, (sink, mut thoughts)) = (omni(), answer("what"), OutputSink::channel());
+        let (server, whole, (sink, mut events)) = (omni(), answer("what"), OutputSink::channel());
         let stop = whole.split_inclusive(' ').skip(4).take(2).collect();
         let think = Think { stop: vec![stop], spoken: true, ..request("what") };
-        let (_handle, mut lines) = (server.stages.think(think, Priority::Upload, sink), Vec::new());
-        while let Some(delivery) = thoughts.recv().await {
-            if let ThinkerEvent::FeedItem(line) = delivery.event {
-                lines.push(line);
+        let (_handle, mut items) = (server.stages.think(think, Priority::Upload, sink), Vec::new());
+        while let Some(delivery) = events.recv().await {
+            if let ThinkerEvent::FeedItem(item) = delivery.event {
+                items.push(item);
             }
         }
         assert!(matches!(
-            lines[..],
+            items[..],
             [
                 FeedItem::TalkerPrefill(_),
                 FeedItem::Token(_),
@@ -112,11 +112,11 @@ fn an_interruption_stops_both_stages_and_keeps_about_the_words_that_were_played(
 }
 
 #[test]
-fn a_cue_that_fails_ends_only_its_own_reply() {
+fn a_talker_prefill_that_fails_ends_only_its_own_reply() {
     simulate(async {
         let server = omni();
         let (mut first, mut second) = (server.call(settings()), server.call(settings()));
-        first.ask("miscue").await;
+        first.ask("unprefillable").await;
         assert_eq!(second.converse("what").await, answer("what"));
         first.until_reply_ends().await;
         assert!(matches!(first.outcomes()[..], [Outcome::Failed(Failure::Internal(_))]));

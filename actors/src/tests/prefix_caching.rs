@@ -1,4 +1,4 @@
-//! The thinker's pages: what is reused, and what happens when they or the context run out.
+//! What prefix caching reuses, and what happens when the thinker's pages or its context run out.
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -82,7 +82,7 @@ fn a_caller_who_stops_reading_audio_gives_up_their_pages() {
 }
 
 #[test]
-fn a_guess_that_is_left_standing_gives_up_its_pages() {
+fn an_unconfirmed_speculative_turn_gives_up_its_pages() {
     simulate(async {
         let server = Server::start(CRAMPED);
         let mut paused = server.call(settings());

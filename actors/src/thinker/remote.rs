@@ -1,6 +1,6 @@
-//! The Relay actor, which stands in for the Thinker when the model is on another server.
+//! The actor that stands in for the Thinker when the model is a remote thinker.
 //!
-//! Each reply is a task that reads that server's stream, for as long as its own client has credit. Cancelling a
+//! Each reply is a task that reads that server's stream, under its own client's backpressure. Cancelling a
 //! turn ends the task, and so closes the stream.
 
 use std::collections::HashMap;
@@ -11,25 +11,26 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
 use super::prompt::{
-    MOST_BYTES_PER_TOKEN, USUAL_BYTES_PER_TOKEN, bytes, check_choice, older_half, pinned, tool_bytes,
+    MAX_BYTES_PER_TOKEN, USUAL_BYTES_PER_TOKEN, bytes, check_choice, older_half, pinned, tool_bytes,
 };
-use super::{
-    FinishReason, Overflow, RemoteReply, RemoteThinker, ReplyDelta, Think, ThinkerEvent, UNREAD_BYTES,
-};
-use crate::flow::{Backpressure, Control};
+use super::request::MAX_UNREAD_BYTES;
+use super::{FinishReason, Overflow, RemoteReply, RemoteThinker, ReplyDelta, Think, ThinkerEvent};
+use crate::backpressure::Backpressure;
+use crate::request::Control;
 use crate::stages::Submit;
 use crate::{Failure, OutputSink, Priority, TurnId};
 
 pub(crate) struct RemoteThinkerActor {
     remote: Arc<dyn RemoteThinker>,
     replies: HashMap<TurnId, Task>,
-    /// Tells the replies that are out of credit to look again.
-    credit_returned: watch::Sender<()>,
+    /// Wakes the replies that backpressure has paused.
+    permits_released: watch::Sender<()>,
 }
 
 struct Task {
     handle: JoinHandle<()>,
-    /// Holds back a guess that the remote thinker does not take, until it is dropped.
+    /// Holds back a speculative turn that the remote thinker does not take. Dropping it lets the turn
+    /// through.
     gate: Option<oneshot::Sender<()>>,
 }
 
@@ -41,24 +42,24 @@ impl Drop for Task {
 
 impl RemoteThinkerActor {
     pub fn new(remote: Arc<dyn RemoteThinker>) -> Self {
-        Self { remote, replies: HashMap::new(), credit_returned: watch::Sender::new(()) }
+        Self { remote, replies: HashMap::new(), permits_released: watch::Sender::new(()) }
     }
 }
 
 /// Returns the reply, and how many messages were dropped for it. With no tokenizer here, a history is measured in
 /// bytes, and loses its older half again if the server finds it too long all the same.
-async fn ask(
+async fn start_within_context(
     remote: &dyn RemoteThinker,
     mut request: Think,
 ) -> Result<(Box<dyn RemoteReply>, usize), Failure> {
     check_choice(&request.tools)?;
     let (given, pinned) = (request.messages.len(), pinned(&request.messages));
     // A quarter is left for the reply.
-    let most_bytes = remote.context() * 3 / 4 * USUAL_BYTES_PER_TOKEN;
+    let max_bytes = remote.context() * 3 / 4 * USUAL_BYTES_PER_TOKEN;
     loop {
         let droppable =
             older_half(&request.messages[pinned..]).filter(|_| request.overflow == Overflow::DropOldest);
-        if droppable.is_none() || tool_bytes(&request.tools) + bytes(&request.messages) <= most_bytes {
+        if droppable.is_none() || tool_bytes(&request.tools) + bytes(&request.messages) <= max_bytes {
             match remote.start_reply(&request).await {
                 Err(Failure::ContextFull { .. }) if droppable.is_some() => {}
                 reply => return Ok((reply?, given - request.messages.len())),
@@ -68,30 +69,30 @@ async fn ask(
     }
 }
 
-async fn relay(
+async fn stream_reply(
     remote: &dyn RemoteThinker,
     request: Think,
     sink: &OutputSink<ThinkerEvent>,
     backpressure: Backpressure,
-    mut credit_returned: watch::Receiver<()>,
+    mut permits_released: watch::Receiver<()>,
 ) -> Result<(), Failure> {
-    let (mut reply, dropped_messages) = ask(remote, request).await?;
+    let (mut reply, dropped_messages) = start_within_context(remote, request).await?;
     sink.send(ThinkerEvent::Started { dropped_messages });
     // A talker queues whatever it is given, so a model that never stops is stopped here.
-    let mut room = remote.context() * MOST_BYTES_PER_TOKEN;
+    let mut bytes_left = remote.context() * MAX_BYTES_PER_TOKEN;
     loop {
-        while !backpressure.is_open() && credit_returned.changed().await.is_ok() {}
+        while !backpressure.has_capacity() && permits_released.changed().await.is_ok() {}
         let (ReplyDelta { text, tool_calls, finish_reason }, usage) = reply.next().await?;
-        room = room.saturating_sub(text.len());
+        bytes_left = bytes_left.saturating_sub(text.len());
         if !text.is_empty() {
-            let permit = backpressure.spend(text.len());
+            let permit = backpressure.acquire(text.len());
             sink.send_with(ThinkerEvent::Text { text, usage }, permit);
         }
         for delta in tool_calls {
-            let permit = backpressure.spend(delta.size());
+            let permit = backpressure.acquire(delta.size());
             sink.send_with(ThinkerEvent::ToolCall { delta, usage }, permit);
         }
-        if let Some(finish_reason) = finish_reason.or((room == 0).then_some(FinishReason::Length)) {
+        if let Some(finish_reason) = finish_reason.or((bytes_left == 0).then_some(FinishReason::Length)) {
             sink.send(ThinkerEvent::Ended { finish_reason, usage });
             return Ok(());
         }
@@ -110,14 +111,15 @@ impl Handler<Submit<Think, ThinkerEvent>> for RemoteThinkerActor {
 
     fn handle(&mut self, message: Submit<Think, ThinkerEvent>, context: &mut Context<Self>) {
         let Submit { request, scheduling, sink } = message;
-        let (turn, remote, credit_returned) =
-            (sink.turn, Arc::clone(&self.remote), self.credit_returned.subscribe());
-        let backpressure = Backpressure::new(UNREAD_BYTES, context.address().recipient());
+        let (turn, remote, permits_released) =
+            (sink.turn, Arc::clone(&self.remote), self.permits_released.subscribe());
+        let backpressure = Backpressure::new(MAX_UNREAD_BYTES, context.address().recipient());
         let (gate, opened) = oneshot::channel();
         let gate = (scheduling.priority == Priority::Speculative && !remote.speculates()).then_some(gate);
         let handle = actix::spawn(async move {
             opened.await.ok();
-            if let Err(failure) = relay(&*remote, request, &sink, backpressure, credit_returned).await {
+            if let Err(failure) = stream_reply(&*remote, request, &sink, backpressure, permits_released).await
+            {
                 sink.send(ThinkerEvent::Failed(failure));
             }
         });
@@ -132,7 +134,7 @@ impl Handler<Control> for RemoteThinkerActor {
         match control {
             Control::Cancel(turn) => _ = self.replies.remove(&turn),
             Control::Confirm(turn) => _ = self.replies.entry(turn).and_modify(|task| task.gate = None),
-            Control::Wake => self.credit_returned.send_replace(()),
+            Control::Wake => self.permits_released.send_replace(()),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The simulated thinker's tool calls.
+//! The simulated thinker's grammar matcher, and so its tool calls.
 //!
 //! With `Auto`, a question that names tools gets one phrase of text and then a call to each. A forced choice gets
 //! its call alone. Any other prompt, such as one that ends with a result, gets the usual text. A call's arguments
@@ -14,10 +14,10 @@ use crate::thinker::{
 
 pub const ARGUMENTS: &str = "{}";
 
-struct Script {
+struct Matcher {
     vocabulary: Vocabulary,
-    words_before_calls: usize,
-    calls: VecDeque<String>,
+    words_before_tool_calls: usize,
+    tool_calls: VecDeque<String>,
 }
 
 pub fn matcher(
@@ -33,7 +33,7 @@ pub fn matcher(
         let question = messages.last().and_then(|last| last.parts.last());
         matches!(question, Some(Part::Text(text)) if text.split_whitespace().any(|word| word == name))
     };
-    let (words_before_calls, mut calls): (_, VecDeque<_>) = match &tools.choice {
+    let (words_before_tool_calls, mut tool_calls): (_, VecDeque<_>) = match &tools.choice {
         ToolChoice::Named(name) => (0, [name.clone()].into()),
         ToolChoice::Required => (0, [first.name.clone()].into()),
         _ => (
@@ -42,35 +42,36 @@ pub fn matcher(
         ),
     };
     if tools.single_tool_call {
-        calls.truncate(1);
+        tool_calls.truncate(1);
     }
-    Ok(Some(Box::new(Script { vocabulary: vocabulary.clone(), words_before_calls, calls })))
+    Ok(Some(Box::new(Matcher { vocabulary: vocabulary.clone(), words_before_tool_calls, tool_calls })))
 }
 
-impl GrammarMatcher for Script {
-    fn allowed(&mut self, _room: usize) -> Result<Option<TokenBitmask>, Failure> {
-        Ok((self.words_before_calls == 0 && !self.calls.is_empty()).then(|| {
+impl GrammarMatcher for Matcher {
+    fn allowed(&mut self, _tokens_left: usize) -> Result<Option<TokenBitmask>, Failure> {
+        Ok((self.words_before_tool_calls == 0 && !self.tool_calls.is_empty()).then(|| {
             let token = self.vocabulary.token(ARGUMENTS);
             (0..=token / 32).map(|word| u32::from(word == token / 32) << (token % 32)).collect()
         }))
     }
 
-    fn accept_token(&mut self, token: u32, room: usize) -> Result<ReplyDelta, Failure> {
-        let (word, mut progress) = (self.vocabulary.word(token), ReplyDelta::default());
-        assert_ne!(word, "<garbled>", "the guide was told to crash");
-        if self.words_before_calls == 0
-            && let Some(name) = self.calls.pop_front()
+    fn accept_token(&mut self, token: u32, tokens_left: usize) -> Result<ReplyDelta, Failure> {
+        let (word, mut delta) = (self.vocabulary.word(token), ReplyDelta::default());
+        assert_ne!(word, "<garbled>", "the matcher was told to crash");
+        if self.words_before_tool_calls == 0
+            && let Some(name) = self.tool_calls.pop_front()
         {
-            progress.tool_calls =
+            delta.tool_calls =
                 vec![ToolCallDelta::Opened { name }, ToolCallDelta::Arguments(word), ToolCallDelta::Closed];
-            progress.finish_reason = (self.calls.is_empty() || room == 0).then_some(FinishReason::Stop);
+            delta.finish_reason =
+                (self.tool_calls.is_empty() || tokens_left == 0).then_some(FinishReason::Stop);
         } else if word == END {
-            progress.finish_reason = Some(FinishReason::Stop);
+            delta.finish_reason = Some(FinishReason::Stop);
         } else {
-            self.words_before_calls = self.words_before_calls.saturating_sub(1);
-            (progress.text, progress.finish_reason) =
-                (word + " ", (room == 0).then_some(FinishReason::Length));
+            self.words_before_tool_calls = self.words_before_tool_calls.saturating_sub(1);
+            (delta.text, delta.finish_reason) =
+                (word + " ", (tokens_left == 0).then_some(FinishReason::Length));
         }
-        Ok(progress)
+        Ok(delta)
     }
 }

@@ -1,7 +1,8 @@
-//! Who holds which pages of the KV cache, and what can be reused.
+//! The KV cache's page allocator, and prefix caching.
 //!
-//! A page is freed when its last [`BlockTable`] lets go of it. Chains share only full pages, and write only to pages
-//! of their own. A call's chain waits here between turns; other callers may borrow only its instructions.
+//! A page is freed when its last [`BlockTable`] lets go of it. Tables share only full pages, and write only
+//! to pages of their own. A call's table waits here between turns, and other callers may reuse only the pages
+//! of its instructions. The table of a request outside any call may be reused whole.
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
@@ -11,10 +12,10 @@ use std::sync::{Arc, Weak};
 
 use actix::Recipient;
 
-use crate::flow::Control;
+use crate::request::Control;
 
-/// How many chains that belong to no call are kept for reuse.
-const PUBLIC_CHAINS: usize = 16;
+/// How many block tables that belong to no call are kept for reuse.
+const MAX_SHARED_PREFIXES: usize = 16;
 
 /// A call's claim on its cached turns. They are freed when the last clone is dropped.
 #[derive(Clone)]
@@ -74,12 +75,12 @@ impl BlockTable {
     }
 
     /// The last token is never taken from a cache: its logits are needed.
-    fn reusable_from(&self, donor: &BlockTable) -> usize {
+    fn reusable_from(&self, source: &BlockTable) -> usize {
         let wanted = &self.tokens[..self.tokens.len().saturating_sub(1)];
-        common_prefix(wanted, &donor.tokens[..donor.cached])
+        common_prefix(wanted, &source.tokens[..source.cached])
     }
 
-    fn has_owner(&self, other: &BlockTable) -> bool {
+    fn has_same_owner(&self, other: &BlockTable) -> bool {
         matches!((&self.owner, &other.owner), (Some(a), Some(b)) if a.ptr_eq(b))
     }
 }
@@ -88,14 +89,14 @@ pub fn common_prefix<T: PartialEq>(a: &[T], b: &[T]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }
 
-pub struct PageCache {
+pub struct PrefixCache {
     page_tokens: usize,
     free: FreeList,
     /// Least recently used first.
     idle: VecDeque<BlockTable>,
 }
 
-impl PageCache {
+impl PrefixCache {
     pub fn new(pages: u32, page_tokens: usize) -> Self {
         Self {
             page_tokens,
@@ -108,7 +109,7 @@ impl PageCache {
         self.free.borrow().len()
     }
 
-    /// A chain for `tokens`, which takes over what its conversation had cached.
+    /// A block table for `tokens`, which takes over what its conversation had cached.
     pub fn open(
         &mut self,
         tokens: Vec<u32>,
@@ -116,41 +117,41 @@ impl PageCache {
         conversation: Option<&Conversation>,
     ) -> BlockTable {
         let owner = conversation.map(|conversation| Arc::downgrade(&conversation.0));
-        let mut chain = BlockTable { tokens, cached: 0, pages: Vec::new(), owner, instructions };
-        let earlier = self.idle.iter().position(|idle| idle.has_owner(&chain));
+        let mut table = BlockTable { tokens, cached: 0, pages: Vec::new(), owner, instructions };
+        let earlier = self.idle.iter().position(|idle| idle.has_same_owner(&table));
         if let Some(earlier) = earlier.and_then(|index| self.idle.remove(index)) {
-            chain.cached = chain.reusable_from(&earlier);
-            chain.pages = earlier.pages;
-            // Another chain reads the whole of a shared page, so the rest of it cannot be rewritten.
-            if chain.pages.get(chain.cached / self.page_tokens).is_some_and(|page| Rc::strong_count(page) > 1)
+            table.cached = table.reusable_from(&earlier);
+            table.pages = earlier.pages;
+            // Another table reads the whole of a shared page, so the rest of it cannot be rewritten.
+            if table.pages.get(table.cached / self.page_tokens).is_some_and(|page| Rc::strong_count(page) > 1)
             {
-                chain.cached -= chain.cached % self.page_tokens;
+                table.cached -= table.cached % self.page_tokens;
             }
-            chain.pages.truncate(chain.cached.div_ceil(self.page_tokens));
+            table.pages.truncate(table.cached.div_ceil(self.page_tokens));
         }
-        chain
+        table
     }
 
-    /// Moves `chain` onto the pages of whichever chain, idle or `active`, has cached the most of it.
-    pub fn borrow_prefix<'a>(&'a self, chain: &mut BlockTable, active: impl Iterator<Item = &'a BlockTable>) {
-        let lendable_pages = |donor: &BlockTable| {
-            let public = if donor.owner.is_some() { donor.instructions } else { usize::MAX };
-            chain.reusable_from(donor).min(public) / self.page_tokens
+    /// Moves `table` onto the pages of whichever table, idle or `active`, has cached its longest prefix.
+    pub fn reuse_prefix<'a>(&'a self, table: &mut BlockTable, active: impl Iterator<Item = &'a BlockTable>) {
+        let shareable_pages = |source: &BlockTable| {
+            let shared = if source.owner.is_some() { source.instructions } else { usize::MAX };
+            table.reusable_from(source).min(shared) / self.page_tokens
         };
-        let best = self.idle.iter().chain(active).map(|donor| (lendable_pages(donor), donor));
-        if let Some((pages, donor)) = best.max_by_key(|&(pages, _)| pages)
-            && pages * self.page_tokens > chain.cached
+        let best = self.idle.iter().chain(active).map(|source| (shareable_pages(source), source));
+        if let Some((pages, source)) = best.max_by_key(|&(pages, _)| pages)
+            && pages * self.page_tokens > table.cached
         {
-            (chain.pages, chain.cached) = (donor.pages[..pages].to_vec(), pages * self.page_tokens);
+            (table.pages, table.cached) = (source.pages[..pages].to_vec(), pages * self.page_tokens);
         }
     }
 
-    /// Gives `chain` room for `tokens`, at the cost of idle chains if need be. Says whether it could.
-    pub fn reserve(&mut self, chain: &mut BlockTable, tokens: usize) -> bool {
-        while chain.pages.len() * self.page_tokens < tokens {
+    /// Gives `table` pages for `tokens`, evicting idle tables if need be. Says whether it could.
+    pub fn reserve(&mut self, table: &mut BlockTable, tokens: usize) -> bool {
+        while table.pages.len() * self.page_tokens < tokens {
             let free = self.free.borrow_mut().pop();
             match free {
-                Some(Reverse(id)) => chain.pages.push(Rc::new(Page { id, free: Rc::clone(&self.free) })),
+                Some(Reverse(id)) => table.pages.push(Rc::new(Page { id, free: Rc::clone(&self.free) })),
                 None if self.idle.pop_front().is_some() => {}
                 None => return false,
             }
@@ -158,39 +159,39 @@ impl PageCache {
         true
     }
 
-    /// Keeps a finished chain for later turns.
-    pub fn park(&mut self, mut chain: BlockTable) {
-        if chain.owner.as_ref().is_some_and(|owner| owner.strong_count() == 0) {
-            (chain.owner, chain.cached) = (None, chain.cached.min(chain.instructions));
+    /// Keeps a finished sequence's table for later turns.
+    pub fn insert(&mut self, mut table: BlockTable) {
+        if table.owner.as_ref().is_some_and(|owner| owner.strong_count() == 0) {
+            (table.owner, table.cached) = (None, table.cached.min(table.instructions));
         }
-        if chain.owner.is_none() {
-            chain.cached -= chain.cached % self.page_tokens;
+        if table.owner.is_none() {
+            table.cached -= table.cached % self.page_tokens;
         }
-        chain.tokens.truncate(chain.cached);
-        chain.pages.truncate(chain.cached.div_ceil(self.page_tokens));
-        if chain.cached == 0 {
+        table.tokens.truncate(table.cached);
+        table.pages.truncate(table.cached.div_ceil(self.page_tokens));
+        if table.cached == 0 {
             return;
         }
         let is_superseded = |idle: &BlockTable| {
-            idle.has_owner(&chain)
-                || (idle.owner.is_none() && chain.owner.is_none() && chain.tokens.starts_with(&idle.tokens))
+            idle.has_same_owner(&table)
+                || (idle.owner.is_none() && table.owner.is_none() && table.tokens.starts_with(&idle.tokens))
         };
         self.idle.retain(|idle| !is_superseded(idle));
-        self.idle.push_back(chain);
-        let public: Vec<usize> =
+        self.idle.push_back(table);
+        let shared: Vec<usize> =
             (0..self.idle.len()).filter(|&index| self.idle[index].owner.is_none()).collect();
-        if public.len() > PUBLIC_CHAINS {
-            self.idle.remove(public[0]);
+        if shared.len() > MAX_SHARED_PREFIXES {
+            self.idle.remove(shared[0]);
         }
     }
 
     /// Frees the private pages of calls that have closed. Their instructions stay, for the next caller.
     pub fn forget_closed_calls(&mut self) {
         let is_closed =
-            |chain: &BlockTable| chain.owner.as_ref().is_some_and(|owner| owner.strong_count() == 0);
-        while let Some(chain) = self.idle.iter().position(is_closed).and_then(|index| self.idle.remove(index))
+            |table: &BlockTable| table.owner.as_ref().is_some_and(|owner| owner.strong_count() == 0);
+        while let Some(table) = self.idle.iter().position(is_closed).and_then(|index| self.idle.remove(index))
         {
-            self.park(chain);
+            self.insert(table);
         }
     }
 }
@@ -201,41 +202,41 @@ mod tests {
 
     use super::*;
 
-    struct Deaf;
+    struct Inert;
 
-    impl Actor for Deaf {
+    impl Actor for Inert {
         type Context = Context<Self>;
     }
 
-    impl Handler<Control> for Deaf {
+    impl Handler<Control> for Inert {
         type Result = ();
 
         fn handle(&mut self, _: Control, _: &mut Context<Self>) {}
     }
 
     fn call() -> Conversation {
-        Conversation::new(Deaf.start().recipient())
+        Conversation::new(Inert.start().recipient())
     }
 
     /// Runs a turn whose first 8 tokens are instructions, and returns how many tokens it found cached.
     fn turn(
-        cache: &mut PageCache,
+        cache: &mut PrefixCache,
         tokens: impl IntoIterator<Item = u32>,
         call: Option<&Conversation>,
     ) -> usize {
-        let mut chain = cache.open(tokens.into_iter().collect(), 8, call);
-        cache.borrow_prefix(&mut chain, [].into_iter());
-        let (reused, len) = (chain.cached, chain.tokens.len());
-        assert!(cache.reserve(&mut chain, len));
-        chain.cached = len;
-        cache.park(chain);
+        let mut table = cache.open(tokens.into_iter().collect(), 8, call);
+        cache.reuse_prefix(&mut table, [].into_iter());
+        let (reused, len) = (table.cached, table.tokens.len());
+        assert!(cache.reserve(&mut table, len));
+        table.cached = len;
+        cache.insert(table);
         reused
     }
 
     #[test]
-    fn a_call_reuses_all_its_tokens_and_lends_only_its_instructions() {
+    fn a_call_reuses_all_its_tokens_and_shares_only_its_instructions() {
         actix::System::new().block_on(async {
-            let (mut cache, first, second) = (PageCache::new(32, 4), call(), call());
+            let (mut cache, first, second) = (PrefixCache::new(32, 4), call(), call());
             assert_eq!(turn(&mut cache, 0..18, Some(&first)), 0);
             assert_eq!(turn(&mut cache, 0..30, Some(&first)), 18);
             assert_eq!(turn(&mut cache, 0..30, Some(&second)), 8);
@@ -248,7 +249,7 @@ mod tests {
     #[test]
     fn a_closed_call_leaves_only_its_instructions() {
         actix::System::new().block_on(async {
-            let mut cache = PageCache::new(32, 4);
+            let mut cache = PrefixCache::new(32, 4);
             for _ in 0..3 {
                 turn(&mut cache, 0..30, Some(&call()));
             }
@@ -259,8 +260,8 @@ mod tests {
     }
 
     #[test]
-    fn a_full_cache_gives_up_the_least_recently_used() {
-        let mut cache = PageCache::new(8, 4);
+    fn a_full_cache_evicts_the_least_recently_used() {
+        let mut cache = PrefixCache::new(8, 4);
         for start in [0, 100, 200] {
             turn(&mut cache, start..start + 12, None);
         }

@@ -19,13 +19,13 @@ fn with_tools(question: &str, choice: ToolChoice) -> Think {
     Think { tools: Tools { offered, choice, single_tool_call: false }, ..request(question) }
 }
 
-/// A call as the harness writes it.
+/// A tool call as the harness writes it.
 fn call(name: &str) -> String {
     format!(r#"[Opened {{ name: "{name}" }}][Arguments("{{}}")][Closed]"#)
 }
 
 #[test]
-fn calls_follow_the_text_and_obey_the_guides_mask() {
+fn tool_calls_follow_the_text_and_obey_the_matchers_mask() {
     simulate(async {
         let server = Server::start(LIMITS);
         let reply = async |question, choice| {
@@ -40,7 +40,7 @@ fn calls_follow_the_text_and_obey_the_guides_mask() {
 }
 
 #[test]
-fn text_held_back_for_a_stop_string_comes_before_the_call() {
+fn text_held_back_for_a_stop_string_comes_before_the_tool_call() {
     simulate(async {
         let server = Server::start(LIMITS);
         let reply = async |stop| {
@@ -74,7 +74,7 @@ fn tools_that_cannot_be_used_are_refused_before_any_step() {
 }
 
 #[test]
-fn guided_replies_miss_no_step_and_a_crashed_guide_fails_only_its_own() {
+fn guided_replies_miss_no_step_and_a_crashed_matcher_fails_only_its_own() {
     simulate(async {
         let server = Server::start(ThinkerLimits { prefill_chunk: 128, ..LIMITS });
         let guided = |question| with_tools(question, ToolChoice::Auto);
@@ -89,7 +89,7 @@ fn guided_replies_miss_no_step_and_a_crashed_guide_fails_only_its_own() {
     });
 }
 
-/// A front whose guides do not answer until the other end of the channel is dropped.
+/// A processor whose matchers do not answer until the other end of the channel is dropped.
 #[derive(Clone)]
 struct Stuck(Arc<dyn ThinkerProcessor>, Arc<Mutex<mpsc::Receiver<()>>>);
 
@@ -121,18 +121,18 @@ impl ThinkerProcessor for Stuck {
 }
 
 impl GrammarMatcher for Stuck {
-    fn allowed(&mut self, _room: usize) -> Result<Option<TokenBitmask>, Failure> {
+    fn allowed(&mut self, _tokens_left: usize) -> Result<Option<TokenBitmask>, Failure> {
         Ok(None)
     }
 
-    fn accept_token(&mut self, _token: u32, _room: usize) -> Result<ReplyDelta, Failure> {
+    fn accept_token(&mut self, _token: u32, _tokens_left: usize) -> Result<ReplyDelta, Failure> {
         self.1.lock().unwrap().recv().ok();
         Err(Failure::Invalid("released".into()))
     }
 }
 
 #[test]
-fn a_slow_guide_holds_up_nobody_else() {
+fn a_slow_matcher_holds_up_nobody_else() {
     simulate(async {
         let (release, released) = mpsc::channel();
         let server = Server::start_with(LIMITS, |processors| {
@@ -156,7 +156,7 @@ fn a_slow_guide_holds_up_nobody_else() {
 }
 
 #[test]
-fn a_full_context_drops_calls_and_results_in_pairs() {
+fn a_full_context_drops_tool_calls_and_results_in_pairs() {
     simulate(async {
         let server = Server::start(ThinkerLimits { context: 96, ..LIMITS });
         let mut messages = request("hello").messages;
