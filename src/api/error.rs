@@ -139,7 +139,7 @@ impl From<Refusal> for ApiError {
             Refusal::EmptyBuffer => "input_audio_buffer_commit_empty",
             Refusal::BufferFull(_) => "input_audio_buffer_full",
             Refusal::ReplyInProgress(_) => "conversation_already_has_active_response",
-            Refusal::TooManyAsides => "too_many_active_responses",
+            Refusal::TooManyOutOfBand => "too_many_active_responses",
             Refusal::Rate(_) => "unsupported_value",
             Refusal::NoReply => "response_cancel_not_active",
             Refusal::NoSuchItem(_) => "item_retrieve_invalid_item_id",

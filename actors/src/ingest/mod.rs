@@ -48,7 +48,7 @@ pub struct InputSettings {
     /// Without rules, the client ends each turn itself.
     pub turns: Option<TurnRules>,
     /// Whether a turn's words are reported while it is still being spoken.
-    pub partial_words: bool,
+    pub interim_transcripts: bool,
 }
 
 pub(crate) enum Input {
@@ -104,7 +104,7 @@ impl Listener {
         longest_turn_seconds: u32,
     ) -> Result<Self, RateError> {
         let (format, mut turns) = (settings.format, Turns::new(settings.turns, longest_turn_seconds));
-        turns.keep_looking = settings.partial_words;
+        turns.keep_looking = settings.interim_transcripts;
         let resampler = Resampler::new(format.rate(), SPEECH_RATE)?;
         Ok(Self {
             format,
@@ -136,9 +136,9 @@ impl Listener {
                 self.take();
                 Ok(Some(TurnEvent::Cleared))
             }
-            Input::Configure(InputSettings { format, turns, partial_words }) => {
+            Input::Configure(InputSettings { format, turns, interim_transcripts }) => {
                 self.set_format(format)?;
-                self.turns.keep_looking = partial_words;
+                self.turns.keep_looking = interim_transcripts;
                 Ok(self.turns.set_rules(turns))
             }
         }

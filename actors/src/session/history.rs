@@ -68,8 +68,8 @@ impl Entry {
                 }
                 None => Message::text(role, text.filter(|text| !text.trim().is_empty())?),
             },
-            Content::Call(call) => complete.then(|| Message::tool_call(call))?,
-            Content::Result(result) => Message::tool_result(result),
+            Content::ToolCall(call) => complete.then(|| Message::tool_call(call))?,
+            Content::ToolResult(result) => Message::tool_result(result),
         };
         Some((id, message))
     }
@@ -175,8 +175,8 @@ impl History {
     /// Whether it ends in tool calls that do not all have a result yet.
     pub fn awaits_result(&self) -> bool {
         let owed = self.entries.iter().rev().map_while(|entry| match entry.item.content {
-            Content::Call(_) => Some(isize::from(entry.item.complete)),
-            Content::Result(_) => Some(-1),
+            Content::ToolCall(_) => Some(isize::from(entry.item.complete)),
+            Content::ToolResult(_) => Some(-1),
             Content::Message { .. } => None,
         });
         owed.sum::<isize>() > 0
@@ -201,11 +201,11 @@ impl History {
     pub fn messages(&self) -> impl Iterator<Item = (String, Message)> {
         let mut lost_calls = HashSet::new();
         let is_seen = move |entry: &&Entry| match &entry.item.content {
-            Content::Call(call) if entry.forgotten || !entry.item.complete => {
+            Content::ToolCall(call) if entry.forgotten || !entry.item.complete => {
                 lost_calls.insert(call.id.clone());
                 false
             }
-            Content::Result(result) if lost_calls.remove(&result.call_id) => false,
+            Content::ToolResult(result) if lost_calls.remove(&result.call_id) => false,
             _ => !entry.forgotten,
         };
         self.entries.iter().filter(is_seen).filter_map(Entry::message)

@@ -118,7 +118,7 @@ impl Session {
     }
 
     fn look_at(&mut self, speech: Speech) {
-        let is_wanted = self.is_in_doubt() || self.settings.input.partial_words;
+        let is_wanted = self.is_in_doubt() || self.settings.input.interim_transcripts;
         if is_wanted
             && self.speaking.as_ref().is_none_or(|turn| turn.look.is_none())
             && let Progress::Running(handle) =
@@ -203,8 +203,8 @@ impl Session {
     }
 
     pub(super) fn emit_words(&self, item: String, text: String) {
-        if self.settings.input.partial_words && !text.is_empty() {
-            self.emit(Event::Words { item, text });
+        if self.settings.input.interim_transcripts && !text.is_empty() {
+            self.emit(Event::TranscriptDelta { item, text });
         }
     }
 }

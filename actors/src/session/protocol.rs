@@ -10,7 +10,7 @@ use crate::thinker::{Overflow, Part, Role, Sampling, ToolCall, ToolResult, Tools
 use crate::{Failure, RateError};
 
 /// Replies that may run beside the conversation at once.
-pub(super) const MOST_ASIDES: usize = 8;
+pub(super) const MOST_OUT_OF_BAND: usize = 8;
 
 /// What bounds the memory of one call.
 #[derive(Clone, Copy, Debug)]
@@ -86,7 +86,7 @@ pub struct ReplyRequest {
     pub id: String,
     pub settings: ReplySettings,
     /// An aside runs beside the conversation's own reply. It leaves nothing in the history and is not interrupted.
-    pub aside: bool,
+    pub out_of_band: bool,
     /// What the model sees in place of the history.
     pub context: Option<Vec<ContextItem>>,
 }
@@ -110,8 +110,8 @@ pub enum Refusal {
     Rate(#[from] RateError),
     #[error("the conversation already has a response in progress: {0}")]
     ReplyInProgress(String),
-    #[error("the call is at its limit of {MOST_ASIDES} responses outside the conversation")]
-    TooManyAsides,
+    #[error("the call is at its limit of {MOST_OUT_OF_BAND} responses outside the conversation")]
+    TooManyOutOfBand,
     #[error("Cancellation failed: no active response found")]
     NoReply,
     #[error("the conversation has no item {0:?}")]
@@ -141,8 +141,8 @@ pub enum Content {
         text: Option<String>,
         images: usize,
     },
-    Call(ToolCall),
-    Result(ToolResult),
+    ToolCall(ToolCall),
+    ToolResult(ToolResult),
 }
 
 impl Item {
@@ -150,16 +150,16 @@ impl Item {
     pub fn text(&self) -> &str {
         match &self.content {
             Content::Message { text, .. } => text.as_deref().unwrap_or_default(),
-            Content::Call(call) => &call.arguments,
-            Content::Result(result) => &result.output,
+            Content::ToolCall(call) => &call.arguments,
+            Content::ToolResult(result) => &result.output,
         }
     }
 
     pub fn text_mut(&mut self) -> &mut String {
         match &mut self.content {
             Content::Message { text, .. } => text.get_or_insert_default(),
-            Content::Call(call) => &mut call.arguments,
-            Content::Result(result) => &mut result.output,
+            Content::ToolCall(call) => &mut call.arguments,
+            Content::ToolResult(result) => &mut result.output,
         }
     }
 }
@@ -187,7 +187,7 @@ pub enum Event {
         previous: Option<String>,
     },
     /// More of a turn's words, which may come before it is committed.
-    Words {
+    TranscriptDelta {
         item: String,
         text: String,
     },

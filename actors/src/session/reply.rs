@@ -40,7 +40,7 @@ pub struct Reply {
     pub trigger: ResponseTrigger,
     /// Whether a detected turn started it, rather than the client.
     pub automatic: bool,
-    pub aside: bool,
+    pub out_of_band: bool,
     pub context: Option<Vec<Source>>,
     /// Absent while transcripts are awaited.
     pub pipeline: Option<Pipeline>,
@@ -61,7 +61,7 @@ impl Reply {
         id: String,
         settings: ReplySettings,
         trigger: ResponseTrigger,
-        aside: bool,
+        out_of_band: bool,
         history: &mut History,
         outbox: Outbox,
     ) -> Self {
@@ -70,7 +70,7 @@ impl Reply {
             settings,
             trigger,
             automatic: false,
-            aside,
+            out_of_band,
             context: None,
             pipeline: None,
             open: None,
@@ -150,7 +150,7 @@ impl Reply {
 
     /// What the conversation's own reply had no room for stays out of later ones too.
     fn forget(&self, count: usize, history: &mut History) {
-        let pipeline = self.pipeline.iter().filter(|_| !self.aside && self.context.is_none());
+        let pipeline = self.pipeline.iter().filter(|_| !self.out_of_band && self.context.is_none());
         for id in pipeline.flat_map(|pipeline| pipeline.items.iter().take(count)) {
             history.get(id).into_iter().for_each(Entry::forget);
         }
@@ -187,7 +187,7 @@ impl Reply {
             ToolCallDelta::Opened { name } => {
                 self.close(true, history);
                 let call = ToolCall { id: fresh_id("call"), name, arguments: String::new() };
-                self.open(Content::Call(call), history);
+                self.open(Content::ToolCall(call), history);
             }
             ToolCallDelta::Arguments(text) => self.write(text, permit, history),
             ToolCallDelta::Closed => {
@@ -208,7 +208,8 @@ impl Reply {
     fn open(&mut self, content: Content, history: &mut History) {
         let item = Item { id: fresh_id("item"), content, complete: false };
         let behind = self.anchor.replace(item.id.clone());
-        let previous = if self.aside { None } else { history.insert_output(item.clone(), behind.as_deref()) };
+        let previous =
+            if self.out_of_band { None } else { history.insert_output(item.clone(), behind.as_deref()) };
         self.open = Some(item.clone());
         self.emit(ReplyEvent::Opened { item, previous }, Permit::default());
     }

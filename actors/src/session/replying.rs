@@ -3,7 +3,7 @@
 use super::hearing::Origin;
 use super::history::{Entry, fresh_id};
 use super::pipeline::{Pipeline, StageEvent};
-use super::protocol::MOST_ASIDES;
+use super::protocol::MOST_OUT_OF_BAND;
 use super::reply::{Reply, ResponseTrigger, Source};
 use super::{ContextItem, NewItem, Outcome, Refusal, ReplyRequest, ReplySettings, Session, Timings};
 use crate::schedule::SchedulingState;
@@ -13,15 +13,19 @@ use crate::{Delivery, Failure, Priority};
 impl Session {
     /// The position of the conversation's own reply, as opposed to the asides.
     pub(super) fn main_reply(&self) -> Option<usize> {
-        self.replies.iter().position(|reply| !reply.aside)
+        self.replies.iter().position(|reply| !reply.out_of_band)
     }
 
     pub(super) fn request_reply(&mut self, request: ReplyRequest) -> Result<(), Refusal> {
-        let ReplyRequest { id, settings, aside, context } = request;
+        let ReplyRequest { id, settings, out_of_band, context } = request;
         match self.main_reply() {
-            Some(main) if !aside => return Err(Refusal::ReplyInProgress(self.replies[main].id.clone())),
-            _ if aside && self.replies.iter().filter(|reply| reply.aside).count() >= MOST_ASIDES => {
-                return Err(Refusal::TooManyAsides);
+            Some(main) if !out_of_band => {
+                return Err(Refusal::ReplyInProgress(self.replies[main].id.clone()));
+            }
+            _ if out_of_band
+                && self.replies.iter().filter(|reply| reply.out_of_band).count() >= MOST_OUT_OF_BAND =>
+            {
+                return Err(Refusal::TooManyOutOfBand);
             }
             _ => {}
         }
@@ -32,7 +36,7 @@ impl Session {
         }
         let sources = |items: Vec<_>| items.into_iter().map(|item| self.source(item)).collect();
         let context = context.map(sources);
-        self.open_reply(id, settings, ResponseTrigger::now(), aside).context = context;
+        self.open_reply(id, settings, ResponseTrigger::now(), out_of_band).context = context;
         Ok(())
     }
 
@@ -54,13 +58,20 @@ impl Session {
         id: String,
         settings: ReplySettings,
         trigger: ResponseTrigger,
-        aside: bool,
+        out_of_band: bool,
     ) -> &mut Reply {
-        if !aside {
+        if !out_of_band {
             self.abandon_guessed_reply();
         }
         let index = self.replies.len();
-        self.replies.push(Reply::start(id, settings, trigger, aside, &mut self.history, self.outbox.clone()));
+        self.replies.push(Reply::start(
+            id,
+            settings,
+            trigger,
+            out_of_band,
+            &mut self.history,
+            self.outbox.clone(),
+        ));
         &mut self.replies[index]
     }
 
@@ -94,7 +105,7 @@ impl Session {
         if reply.pipeline.is_none() && !self.awaits_words() {
             let pipeline = self.start_pipeline(reply);
             // It answers every turn that it saw. If it could not start, another would fail too.
-            if !reply.aside && reply.context.is_none() {
+            if !reply.out_of_band && reply.context.is_none() {
                 (self.unanswered, self.false_start) = (None, None);
             }
             match pipeline {
@@ -103,7 +114,11 @@ impl Session {
             }
         }
         let (is_hushed, reply) = (self.hushed_until().is_some(), &mut self.replies[index]);
-        if is_hushed && !reply.aside && !reply.has_begun { None } else { reply.publish(&mut self.history) }
+        if is_hushed && !reply.out_of_band && !reply.has_begun {
+            None
+        } else {
+            reply.publish(&mut self.history)
+        }
     }
 
     fn start_pipeline(&self, reply: &Reply) -> Result<Pipeline, Failure> {
@@ -117,7 +132,7 @@ impl Session {
             None => self.history.messages().collect(),
         };
         // Any other prompt would push the conversation's own out of the cache.
-        let is_own = !reply.aside && reply.context.is_none();
+        let is_own = !reply.out_of_band && reply.context.is_none();
         let conversation = if is_own { self.conversation.clone() } else { self.stages.conversation() };
         Pipeline::start(
             &self.stages,

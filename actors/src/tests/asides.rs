@@ -16,7 +16,7 @@ fn an_aside_runs_beside_the_reply_survives_its_interruption_and_leaves_no_trace(
         caller.ask("say 100").await;
         caller
             .send(Command::Reply(Box::new(ReplyRequest {
-                aside: true,
+                out_of_band: true,
                 context: own("now 30"),
                 ..caller.request()
             })))
@@ -58,13 +58,17 @@ fn a_context_may_name_items_and_its_reply_joins_the_conversation() {
 fn asides_are_limited_and_cancelled_by_id_alone() {
     simulate(async {
         let mut caller = Server::start(LIMITS).call(settings());
-        let aside = || {
-            Command::Reply(Box::new(ReplyRequest { aside: true, context: own("say 40"), ..caller.request() }))
+        let out_of_band = || {
+            Command::Reply(Box::new(ReplyRequest {
+                out_of_band: true,
+                context: own("say 40"),
+                ..caller.request()
+            }))
         };
         for _ in 0..8 {
-            caller.send(aside()).await;
+            caller.send(out_of_band()).await;
         }
-        assert_eq!(caller.try_send(aside()).await, Err(Refusal::TooManyAsides));
+        assert_eq!(caller.try_send(out_of_band()).await, Err(Refusal::TooManyOutOfBand));
         assert_eq!(caller.try_send(Command::Cancel(None)).await, Err(Refusal::NoReply));
         caller.listen(ms(100)).await;
         caller.send(Command::Cancel(Some(caller.replies()[3].id.clone()))).await;

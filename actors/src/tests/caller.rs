@@ -62,7 +62,7 @@ impl Caller {
     }
 
     pub fn request(&self) -> ReplyRequest {
-        ReplyRequest { id: fresh_id("resp"), settings: self.reply.clone(), aside: false, context: None }
+        ReplyRequest { id: fresh_id("resp"), settings: self.reply.clone(), out_of_band: false, context: None }
     }
 
     pub async fn ask_for_reply(&self) {

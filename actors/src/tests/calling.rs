@@ -14,7 +14,7 @@ fn with_tools(mut settings: Settings) -> Settings {
 
 fn calls(reply: &Reply) -> Vec<ToolCall> {
     let calls = reply.items.iter().filter_map(|item| match &item.content {
-        Content::Call(call) if item.complete => Some(call.clone()),
+        Content::ToolCall(call) if item.complete => Some(call.clone()),
         _ => None,
     });
     calls.collect()
@@ -22,7 +22,7 @@ fn calls(reply: &Reply) -> Vec<ToolCall> {
 
 async fn give_results(caller: &Caller, output: &str) {
     for call in calls(&caller.replies().pop().unwrap()) {
-        caller.add(Content::Result(ToolResult { call_id: call.id, output: output.into() })).await;
+        caller.add(Content::ToolResult(ToolResult { call_id: call.id, output: output.into() })).await;
     }
 }
 

@@ -131,11 +131,15 @@ fn a_client_is_not_idle_until_each_of_its_tools_has_answered() {
         let mut caller = Server::start(LIMITS).call(Settings { idle_timeout: Some(ms(1000)), ..settings() });
         for id in ["a", "b"] {
             caller
-                .add(Content::Call(ToolCall { id: id.into(), name: "clock".into(), arguments: "{}".into() }))
+                .add(Content::ToolCall(ToolCall {
+                    id: id.into(),
+                    name: "clock".into(),
+                    arguments: "{}".into(),
+                }))
                 .await;
         }
         for (id, times_out) in [("a", false), ("b", true)] {
-            caller.add(Content::Result(ToolResult { call_id: id.into(), output: "noon".into() })).await;
+            caller.add(Content::ToolResult(ToolResult { call_id: id.into(), output: "noon".into() })).await;
             caller.listen(ms(1500)).await;
             assert_eq!(caller.outline().contains(&"TimedOut".into()), times_out);
         }

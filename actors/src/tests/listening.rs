@@ -86,7 +86,7 @@ fn partial_words_come_early_and_add_up_to_the_transcript() {
         for turns in [Some(TurnRules::default()), None] {
             let mut caller = server.call(with_input(InputSettings {
                 turns,
-                partial_words: true,
+                interim_transcripts: true,
                 ..InputSettings::default()
             }));
             caller.send(Command::Append(silence(40_000))).await;
@@ -100,7 +100,7 @@ fn partial_words_come_early_and_add_up_to_the_transcript() {
             });
             let (ended, id) = committed.unwrap();
             let deltas = caller.events.iter().filter_map(|(at, event)| match event {
-                Event::Words { item, text } if item == id => Some((*at, &**text)),
+                Event::TranscriptDelta { item, text } if item == id => Some((*at, &**text)),
                 _ => None,
             });
             assert!(deltas.clone().filter(|&(at, _)| at < ended).count() >= 3, "{:?}", caller.outline());

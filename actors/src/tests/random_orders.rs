@@ -28,7 +28,9 @@ async fn act(caller: &mut Caller, rng: &mut StdRng, questions: &[&str]) {
             Command::Append(speech(["cough", "mhmm", "what time is it", "stop it"].choose(rng).unwrap()))
         }
         5 => Command::Append(silence(rng.random_range(0..900))),
-        6 | 7 => Command::Reply(Box::new(ReplyRequest { aside: rng.random_bool(0.3), ..caller.request() })),
+        6 | 7 => {
+            Command::Reply(Box::new(ReplyRequest { out_of_band: rng.random_bool(0.3), ..caller.request() }))
+        }
         8 => Command::Cancel(
             caller.replies().choose(rng).map(|reply| reply.id.clone()).filter(|_| rng.random()),
         ),
@@ -41,8 +43,8 @@ async fn act(caller: &mut Caller, rng: &mut StdRng, questions: &[&str]) {
                 eagerness: rng.random::<bool>().then_some(Eagerness::High),
                 ..TurnRules::default()
             };
-            let (turns, partial_words) = (rng.random_bool(0.7).then_some(rules), rng.random());
-            let input = InputSettings { turns, partial_words, ..InputSettings::default() };
+            let (turns, interim_transcripts) = (rng.random_bool(0.7).then_some(rules), rng.random());
+            let input = InputSettings { turns, interim_transcripts, ..InputSettings::default() };
             Command::Configure(Box::new(Settings { input, interruptible: rng.random(), ..settings() }))
         }
     };

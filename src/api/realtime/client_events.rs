@@ -102,7 +102,7 @@ async fn reply(
     session: &SessionObject,
     engine: &Engine,
 ) -> Result<(Command, Effect), ApiError> {
-    let (aside, metadata) = (overrides["conversation"] == "none", overrides["metadata"].clone());
+    let (out_of_band, metadata) = (overrides["conversation"] == "none", overrides["metadata"].clone());
     if metadata.to_string().len() > LARGEST_METADATA_BYTES {
         return Err(ApiError::too_large("the metadata", LARGEST_METADATA_BYTES).at("response.metadata"));
     }
@@ -111,8 +111,8 @@ async fn reply(
         None => None,
     };
     let (id, overridden) = (fresh_id("resp"), session.updated("response", overrides)?);
-    let response = Response::new(&id, &overridden)?.asked_with(metadata, aside);
-    let request = ReplyRequest { id, settings: overridden.reply_settings(engine)?, aside, context };
+    let response = Response::new(&id, &overridden)?.asked_with(metadata, out_of_band);
+    let request = ReplyRequest { id, settings: overridden.reply_settings(engine)?, out_of_band, context };
     Ok((Command::Reply(Box::new(request)), Effect::Response(Box::new(response))))
 }
 

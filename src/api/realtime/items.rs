@@ -73,7 +73,7 @@ pub async fn parse(
                 given.name.ok_or_else(|| missing("name"))?,
             );
             let arguments = given.arguments.ok_or_else(|| missing("arguments"))?;
-            (Content::Call(ToolCall { id, name, arguments }), "arguments")
+            (Content::ToolCall(ToolCall { id, name, arguments }), "arguments")
         }
         "function_call_output" => {
             let call_id = given.call_id.ok_or_else(|| missing("call_id"))?;
@@ -81,7 +81,7 @@ pub async fn parse(
                 Value::String(text) => text,
                 other => other.to_string(),
             };
-            (Content::Result(ToolResult { call_id, output }), "output")
+            (Content::ToolResult(ToolResult { call_id, output }), "output")
         }
         other => return Err(ApiError::unsupported(&param("type"), format_args!("items of type {other:?}"))),
     };
@@ -176,10 +176,10 @@ pub fn wire(Item { id, content, complete }: &Item) -> Value {
                 words.into_iter().chain(std::iter::repeat_n(json!({"type": "input_image"}), *images));
             json!({"type": "message", "role": role, "content": content.collect::<Value>()})
         }
-        Content::Call(ToolCall { id, name, arguments }) => {
+        Content::ToolCall(ToolCall { id, name, arguments }) => {
             json!({"type": "function_call", "call_id": id, "name": name, "arguments": arguments})
         }
-        Content::Result(ToolResult { call_id, output }) => {
+        Content::ToolResult(ToolResult { call_id, output }) => {
             json!({"type": "function_call_output", "call_id": call_id, "output": output})
         }
     };

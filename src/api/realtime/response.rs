@@ -69,7 +69,7 @@ impl Response {
             ReplyEvent::Text(text) => {
                 self.open.iter_mut().for_each(|(item, _)| item.text_mut().push_str(&text));
                 let kind = match self.open.as_ref().map(|(item, _)| &item.content) {
-                    Some(Content::Call(_)) => "response.function_call_arguments.delta",
+                    Some(Content::ToolCall(_)) => "response.function_call_arguments.delta",
                     Some(Content::Message { spoken: true, .. }) => "response.output_audio_transcript.delta",
                     _ => "response.output_text.delta",
                 };
@@ -135,11 +135,11 @@ impl Response {
                 events.push(self.about_content("response.output_text.done", json!({"text": text})))
             }
             // Some clients run the tool on this event, so half a call must not have it.
-            Content::Call(call) if item.complete => {
+            Content::ToolCall(call) if item.complete => {
                 let fields = json!({"name": call.name, "arguments": text});
                 events.push(self.about_content("response.function_call_arguments.done", fields));
             }
-            Content::Call(_) | Content::Result(_) => {}
+            Content::ToolCall(_) | Content::ToolResult(_) => {}
         }
         events.extend(
             part_of(item).map(|part| self.about_content("response.content_part.done", json!({"part": part}))),
@@ -170,7 +170,7 @@ impl Response {
         if let Some((item, _)) = &self.open {
             event["item_id"] = json!(item.id);
             match &item.content {
-                Content::Call(call) => event["call_id"] = json!(call.id),
+                Content::ToolCall(call) => event["call_id"] = json!(call.id),
                 _ => event["content_index"] = json!(0),
             }
         }
@@ -189,7 +189,7 @@ fn part_of(item: &Item) -> Option<Value> {
     match item.content {
         Content::Message { spoken: true, .. } => Some(json!({"type": "audio", "transcript": item.text()})),
         Content::Message { .. } => Some(json!({"type": "text", "text": item.text()})),
-        Content::Call(_) | Content::Result(_) => None,
+        Content::ToolCall(_) | Content::ToolResult(_) => None,
     }
 }
 

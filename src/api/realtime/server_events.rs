@@ -48,7 +48,7 @@ impl Translator {
                 let committed = json!({"type": "input_audio_buffer.committed", "item_id": item.id, "previous_item_id": previous});
                 [vec![committed], self.translate(Event::ItemAdded { item, previous }, session)].concat()
             }
-            Event::Words { item, text } => vec![json!({
+            Event::TranscriptDelta { item, text } => vec![json!({
                 "type": "conversation.item.input_audio_transcription.delta",
                 "item_id": item,
                 "content_index": 0,

@@ -258,7 +258,7 @@ impl SessionObject {
             input: InputSettings {
                 format: self.input_format()?,
                 turns: detection.map(TurnDetection::rules).transpose()?,
-                partial_words: self.only_transcribes() || transcribes_live(&model),
+                interim_transcripts: self.only_transcribes() || transcribes_live(&model),
             },
             answer_turns: conversing.is_some_and(|detection| detection.create_response),
             interruptible: conversing.is_some_and(|detection| detection.interrupt_response),
