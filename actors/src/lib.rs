@@ -27,6 +27,7 @@ pub mod talker;
 mod tests;
 pub mod thinker;
 mod turn;
+pub mod turn_taking;
 
 pub use antiphon_pcm::{AudioFormat, RateError, Resampler, SPEECH_RATE, WIRE_RATE, from_pcm16, to_pcm16};
 pub use backpressure::Permit;

@@ -1,28 +1,29 @@
-//! The Ingest actor: one caller's input, from bytes on the wire to turns of speech.
+//! The Ingest actor: one caller's input, from bytes on the wire to the speech events that drive turn-taking.
 //!
 //! It answers each message with a [`Report`] of what that message caused, and a client's command is done only
 //! when its Session has dealt with the report. So a call has one piece of input in flight, and a commit can never
 //! overtake the audio before it.
 
+mod endpointing;
+mod input_buffer;
 mod rules;
 mod speech;
-mod turns;
 
 use std::time::Duration;
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Message, Recipient, Supervised};
 use tokio::sync::oneshot;
 
-pub(crate) use self::rules::Completeness;
+pub(crate) use self::endpointing::{PauseId, SpeechEvent};
+pub(crate) use self::input_buffer::InputBuffer;
 pub use self::rules::{Eagerness, TurnRules};
 pub use self::speech::Speech;
 pub(crate) use self::speech::quietest_middle;
-use self::turns::Turns;
-pub(crate) use self::turns::{PauseId, TurnEvent};
 use crate::session::{HangUp, Refusal};
-use crate::{AudioFormat, RateError, Resampler, SPEECH_RATE, faults};
+use crate::turn_taking::Completeness;
+use crate::{AudioFormat, SPEECH_RATE};
 
-/// The samples that a voice detector judges at a time.
+/// The samples that a voice detector scores at a time.
 pub const FRAME: usize = 512;
 const FRAME_MS: u64 = FRAME as u64 * 1000 / SPEECH_RATE as u64;
 pub(crate) const SHORTEST_COMMIT_MS: usize = 100;
@@ -37,7 +38,7 @@ fn duration_of(frames: usize) -> Duration {
     Duration::from_millis(frames as u64 * FRAME_MS)
 }
 
-/// One stream's voice detector. It may carry state from frame to frame.
+/// One stream's voice activity detector (VAD). It may carry state from frame to frame.
 pub trait VoiceDetector: Send {
     fn speech_probability(&mut self, frame: &[f32; FRAME]) -> f32;
 }
@@ -45,14 +46,14 @@ pub trait VoiceDetector: Send {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct InputSettings {
     pub format: AudioFormat,
-    /// Without rules, the client ends each turn itself.
+    /// Without rules, the client commits each turn itself, as with push-to-talk.
     pub turns: Option<TurnRules>,
-    /// Whether a turn's words are reported while it is still being spoken.
+    /// Whether transcript deltas are sent while a turn is still being spoken.
     pub interim_transcripts: bool,
 }
 
 pub(crate) enum Input {
-    /// Cut anywhere.
+    /// Audio in the input format, which may be split at any byte.
     Append(Vec<u8>),
     Commit,
     Clear,
@@ -65,138 +66,35 @@ type Done = oneshot::Sender<Result<(), Refusal>>;
 #[rtype("()")]
 pub(crate) struct Request(pub Input, pub Done);
 
-/// The Session's answer to [`TurnEvent::Paused`].
+/// The Session's answer to [`SpeechEvent::Paused`]: the prediction that sets how long the pause may last.
 #[derive(Message)]
 #[rtype("()")]
-pub(crate) struct Verdict(pub PauseId, pub Completeness);
+pub(crate) struct EndOfTurnWait(pub PauseId, pub Completeness);
 
 #[derive(Message)]
 #[rtype("()")]
 pub(crate) struct Report {
-    pub events: Vec<TurnEvent>,
-    /// Frames that wait for a verdict.
+    pub events: Vec<SpeechEvent>,
+    /// Frames that are held back until that answer comes.
     pub held_frames: usize,
-    /// All the audio judged so far.
+    /// How much audio the endpointer has had in all.
     pub clock_ms: u64,
     /// For the Session to pass on, if a request caused this.
     pub answer: Option<(Done, Result<(), Refusal>)>,
 }
 
-/// A caller's audio, from its bytes to its turns.
-pub(crate) struct Listener {
-    format: AudioFormat,
-    /// The start of a sample, when an append ended inside one.
-    odd_bytes: Vec<u8>,
-    /// The caller's samples since the last turn ended.
-    appended: usize,
-    resampler: Resampler,
-    /// Resampled audio that is short of a frame, or waits for a verdict.
-    unjudged: Vec<f32>,
-    detector: Box<dyn VoiceDetector>,
-    turns: Turns,
-    longest_turn_seconds: u32,
-}
-
-impl Listener {
-    pub fn new(
-        detector: Box<dyn VoiceDetector>,
-        settings: InputSettings,
-        longest_turn_seconds: u32,
-    ) -> Result<Self, RateError> {
-        let (format, mut turns) = (settings.format, Turns::new(settings.turns, longest_turn_seconds));
-        turns.keep_looking = settings.interim_transcripts;
-        let resampler = Resampler::new(format.rate(), SPEECH_RATE)?;
-        Ok(Self {
-            format,
-            odd_bytes: Vec::new(),
-            appended: 0,
-            resampler,
-            unjudged: Vec::new(),
-            detector,
-            turns,
-            longest_turn_seconds,
-        })
-    }
-
-    fn carry_out(&mut self, input: Input) -> Result<Option<TurnEvent>, Refusal> {
-        match input {
-            Input::Append(_) if self.turns.is_full() => Err(Refusal::BufferFull(self.longest_turn_seconds)),
-            Input::Append(bytes) => {
-                self.append(bytes);
-                Ok(None)
-            }
-            Input::Commit if self.appended * 1000 < SHORTEST_COMMIT_MS * self.format.rate() as usize => {
-                Err(Refusal::EmptyBuffer)
-            }
-            Input::Commit => {
-                faults::reach("ingest", "actor");
-                Ok(Some(TurnEvent::Committed(self.take())))
-            }
-            Input::Clear => {
-                self.take();
-                Ok(Some(TurnEvent::Cleared))
-            }
-            Input::Configure(InputSettings { format, turns, interim_transcripts }) => {
-                self.set_format(format)?;
-                self.turns.keep_looking = interim_transcripts;
-                Ok(self.turns.set_rules(turns))
-            }
-        }
-    }
-
-    fn append(&mut self, mut bytes: Vec<u8>) {
-        bytes.splice(..0, self.odd_bytes.drain(..));
-        self.odd_bytes = bytes.split_off(bytes.len() - bytes.len() % self.format.sample_bytes());
-        let samples = self.format.decode(&bytes);
-        self.appended += samples.len();
-        self.unjudged.extend(self.resampler.push(&samples));
-    }
-
-    fn set_format(&mut self, format: AudioFormat) -> Result<(), RateError> {
-        if format != self.format {
-            let mut old = std::mem::replace(&mut self.resampler, Resampler::new(format.rate(), SPEECH_RATE)?);
-            self.unjudged.extend(old.finish());
-            self.appended = self.appended * format.rate() as usize / self.format.rate() as usize;
-            (self.format, self.odd_bytes) = (format, Vec::new());
-        }
-        Ok(())
-    }
-
-    fn judge_frames(&mut self, events: &mut Vec<TurnEvent>) {
-        let mut judged = 0;
-        for frame in self.unjudged.as_chunks().0 {
-            if self.turns.awaits_verdict() {
-                break;
-            }
-            self.turns.push(frame, self.detector.speech_probability(frame), events);
-            judged += FRAME;
-        }
-        self.unjudged.drain(..judged);
-        if matches!(events.last(), Some(TurnEvent::Stopped { .. })) {
-            self.appended = 0;
-        }
-    }
-
-    /// Empties the buffer, down to what the resampler holds.
-    fn take(&mut self) -> Speech {
-        self.unjudged.extend(self.resampler.finish());
-        (self.odd_bytes, self.appended) = (Vec::new(), 0);
-        self.turns.take(&std::mem::take(&mut self.unjudged))
-    }
-}
-
 pub(crate) struct Ingest {
-    pub listener: Listener,
+    pub buffer: InputBuffer,
     pub session: Recipient<Report>,
     pub hang_up: Recipient<HangUp>,
 }
 
 impl Ingest {
-    /// Judges what audio it can, and reports that after `first`.
-    fn report(&mut self, first: Option<TurnEvent>, answer: Option<(Done, Result<(), Refusal>)>) {
+    /// Processes what audio it can, and reports its events after `first`.
+    fn report(&mut self, first: Option<SpeechEvent>, answer: Option<(Done, Result<(), Refusal>)>) {
         let mut events = Vec::from_iter(first);
-        self.listener.judge_frames(&mut events);
-        let (held_frames, clock_ms) = (self.listener.unjudged.len() / FRAME, self.listener.turns.time_ms(0));
+        self.buffer.process_frames(&mut events);
+        let (held_frames, clock_ms) = (self.buffer.held_frames(), self.buffer.endpointer.time_ms(0));
         self.session.do_send(Report { events, held_frames, clock_ms, answer });
     }
 }
@@ -217,20 +115,20 @@ impl Handler<Request> for Ingest {
     type Result = ();
 
     fn handle(&mut self, Request(input, done): Request, _: &mut Context<Self>) {
-        match self.listener.carry_out(input) {
+        match self.buffer.apply(input) {
             Ok(event) => self.report(event, Some((done, Ok(())))),
             Err(refusal) => self.report(None, Some((done, Err(refusal)))),
         }
     }
 }
 
-impl Handler<Verdict> for Ingest {
+impl Handler<EndOfTurnWait> for Ingest {
     type Result = ();
 
-    fn handle(&mut self, Verdict(pause, words): Verdict, context: &mut Context<Self>) {
-        if let Some(wait) = self.listener.turns.judge(pause, words) {
+    fn handle(&mut self, EndOfTurnWait(pause, completeness): EndOfTurnWait, context: &mut Context<Self>) {
+        if let Some(wait) = self.buffer.endpointer.set_prediction(pause, completeness) {
             context.run_later(wait + STALLED_INPUT, move |ingest, _| {
-                if let Some(stopped) = ingest.listener.turns.give_up_on(pause) {
+                if let Some(stopped) = ingest.buffer.endpointer.time_out(pause) {
                     ingest.report(Some(stopped), None);
                 }
             });

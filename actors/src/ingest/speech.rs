@@ -1,6 +1,7 @@
-//! Audio together with what the voice detector made of it, and its division into clips.
+//! Audio with the voice detector's score for each frame, and its division into clips.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::{FRAME, VoiceDetector, frames_in};
 
@@ -14,25 +15,30 @@ const LONG_PAUSE: usize = frames_in(2000);
 const CUT_WIDTH: usize = frames_in(288);
 
 /// Mono audio at [`SPEECH_RATE`](crate::SPEECH_RATE). Recognisers get only the parts of it that hold a voice,
-/// which is what keeps them from finding words in silence.
+/// which is what keeps them from finding words in silence. Clones share their samples.
 #[derive(Clone, Debug, Default)]
 pub struct Speech {
-    pub(super) samples: Vec<f32>,
+    samples: Arc<Vec<f32>>,
     /// The probability of speech in each frame.
     pub(super) voicing: Vec<f32>,
-    pub(super) threshold: f32,
+    threshold: f32,
 }
 
 impl Speech {
+    pub(super) fn new(samples: Vec<f32>, voicing: Vec<f32>, threshold: f32) -> Self {
+        Self { samples: Arc::new(samples), voicing, threshold }
+    }
+
+    /// Runs the voice detector over a whole recording.
     pub fn detect(mut samples: Vec<f32>, detector: &mut dyn VoiceDetector) -> Self {
         let len = samples.len();
         samples.resize(len.next_multiple_of(FRAME), 0.0);
         let voicing = samples.as_chunks().0.iter().map(|frame| detector.speech_probability(frame)).collect();
         samples.truncate(len);
-        Self { samples, voicing, threshold: super::TurnRules::default().threshold }
+        Self::new(samples, voicing, super::TurnRules::default().threshold)
     }
 
-    pub(crate) fn samples(&self) -> &[f32] {
+    pub fn samples(&self) -> &[f32] {
         &self.samples
     }
 
@@ -49,7 +55,7 @@ impl Speech {
 
     fn stretches(&self) -> Vec<Range<usize>> {
         let mut stretches: Vec<Range<usize>> = Vec::new();
-        // A doubtful frame extends a stretch, though it takes a sure onset to keep one.
+        // A weakly voiced frame extends a stretch, but a stretch is kept only if it has a clear onset.
         for frame in (0..self.voicing.len()).filter(|&frame| self.voicing[frame] >= self.threshold / 2.0) {
             match stretches.last_mut() {
                 Some(last) if frame < last.end + LONG_PAUSE => last.end = frame + 1,
@@ -100,7 +106,7 @@ mod tests {
     fn clips(runs: &[(usize, f32)], longest: usize) -> Vec<(usize, usize)> {
         let voicing: Vec<f32> = runs.iter().flat_map(|&(frames, voicing)| vec![voicing; frames]).collect();
         let samples = (0..voicing.len() * FRAME).map(|sample| (sample / FRAME) as f32).collect();
-        let speech = Speech { samples, voicing, threshold: 0.5 };
+        let speech = Speech::new(samples, voicing, 0.5);
         speech
             .clips(longest * FRAME)
             .map(|(start, clip)| (start / FRAME, clip[0] as usize + clip.len() / FRAME))

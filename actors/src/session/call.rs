@@ -1,18 +1,21 @@
 //! A client's end of a Session.
 
+use std::sync::Arc;
+
 use actix::{Addr, ArbiterHandle, AsyncContext};
 use tokio::sync::mpsc;
 
 use super::{CallLimits, Command, Event, HangUp, Refusal, Session, Settings};
-use crate::ingest::{Ingest, Listener, VoiceDetector};
+use crate::ingest::{Ingest, InputBuffer, VoiceDetector};
 use crate::supervision::{supervise, supervise_on};
+use crate::turn_taking::TurnDetector;
 use crate::{Permit, RateError, Stages};
 
-/// A long append is taken in slices, so that other callers' audio gets its turn between them. This is half a
+/// A long append is taken in slices, so that other callers' audio is processed between them. This is half a
 /// second of the usual PCM.
 const APPEND_SLICE_BYTES: usize = 24_000;
 
-/// Dropping it ends the call and all its work.
+/// One conversation with one caller. Dropping it ends the call and all its work.
 pub struct Call {
     session: Addr<Session>,
     events: mpsc::UnboundedReceiver<(Event, Permit)>,
@@ -24,16 +27,18 @@ impl Call {
         stages: Stages,
         settings: Settings,
         limits: CallLimits,
-        detector: Box<dyn VoiceDetector>,
+        voice_detector: Box<dyn VoiceDetector>,
+        turn_detector: Arc<dyn TurnDetector>,
         ingest_thread: &ArbiterHandle,
     ) -> Result<Self, RateError> {
-        let listener = Listener::new(detector, settings.input, limits.turn_seconds)?;
+        let buffer = InputBuffer::new(voice_detector, settings.input, limits.turn_seconds)?;
         let (outbox, events) = mpsc::unbounded_channel();
         let session = supervise(|context| {
             let address: Addr<Session> = context.address();
             let (session, hang_up) = (address.clone().recipient(), address.clone().recipient());
-            let ingest = supervise_on(ingest_thread, Ingest { listener, session, hang_up });
-            let mut session = Session::new(stages, settings, limits, ingest, address.recipient(), outbox);
+            let ingest = supervise_on(ingest_thread, Ingest { buffer, session, hang_up });
+            let mut session =
+                Session::new(stages, settings, limits, turn_detector, ingest, address.recipient(), outbox);
             session.settle(context);
             session
         });
@@ -45,7 +50,7 @@ impl Call {
         Commands(self.session.clone())
     }
 
-    /// Keep the credit until the event is written: that is what holds a reply back for a slow client.
+    /// Keep the permit until the event is written, which is how a slow client applies backpressure to its reply.
     /// The events end once the call has drained, or if it crashes, when a reply may be left without its end.
     pub async fn next_event(&mut self) -> Option<(Event, Permit)> {
         self.events.recv().await

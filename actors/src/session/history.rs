@@ -22,31 +22,31 @@ pub struct Entry {
     pub item: Item,
     pub timeline: Timeline,
     /// What the model sees in place of its text.
-    pub stand_in: Option<Vec<Part>>,
+    pub prompt_parts: Option<Vec<Part>>,
     /// Dropped from the model's context.
     forgotten: bool,
 }
 
 impl Entry {
     pub fn new(item: Item) -> Self {
-        Self { item, timeline: Timeline::default(), stand_in: None, forgotten: false }
+        Self { item, timeline: Timeline::default(), prompt_parts: None, forgotten: false }
     }
 
-    pub fn seen_as(item: Item, stand_in: Option<Vec<Part>>) -> Self {
-        Self { stand_in, ..Self::new(item) }
+    pub fn with_parts(item: Item, prompt_parts: Option<Vec<Part>>) -> Self {
+        Self { prompt_parts, ..Self::new(item) }
     }
 
-    /// Drops it from the model's context, and frees its sound and pictures.
+    /// Drops it from the model's context, and frees its audio and images.
     pub fn forget(&mut self) {
-        (self.forgotten, self.stand_in) = (true, None);
+        (self.forgotten, self.prompt_parts) = (true, None);
     }
 
     fn media_rows(&self) -> usize {
         let rows = |part: &Part| if let Part::Media(media) = part { media.rows() } else { 0 };
-        self.stand_in.iter().flatten().map(rows).sum()
+        self.prompt_parts.iter().flatten().map(rows).sum()
     }
 
-    /// The item as the caller had it.
+    /// The item as the caller heard it, which for an interrupted reply is only the words that were played.
     pub fn as_heard(&self) -> Item {
         let mut item = self.item.clone();
         if let Content::Message { text: Some(text), .. } = &mut item.content {
@@ -59,7 +59,7 @@ impl Entry {
     pub fn message(&self) -> Option<(String, Message)> {
         let Item { id, content, complete } = self.as_heard();
         let message = match content {
-            Content::Message { role, text, .. } => match &self.stand_in {
+            Content::Message { role, text, .. } => match &self.prompt_parts {
                 Some(parts) => {
                     // What the model refused has failed one reply, and must not fail the rest.
                     let is_taken = |part: &&Part| !matches!(part, Part::Media(media) if media.is_refused());
@@ -74,7 +74,7 @@ impl Entry {
         Some((id, message))
     }
 
-    fn is_callers(&self) -> bool {
+    fn is_from_user(&self) -> bool {
         matches!(self.item.content, Content::Message { role: Role::User, .. })
     }
 
@@ -85,7 +85,7 @@ impl Entry {
 
 pub struct History {
     entries: Vec<Entry>,
-    /// Beyond this many rows of sound and pictures, the oldest are forgotten.
+    /// Beyond this many prompt rows of audio and images, the oldest are forgotten.
     most_media_rows: usize,
     limits: CallLimits,
 }
@@ -118,7 +118,7 @@ impl History {
     pub fn insert_output(&mut self, item: Item, behind: Option<&str>) -> Option<String> {
         let index = behind.map_or(0, |id| self.position(id).map_or(self.entries.len(), |index| index + 1));
         // What follows a tool call queues behind the words that led up to it.
-        let same_turn = self.entries[..index].iter().rev().take_while(|entry| !entry.is_callers());
+        let same_turn = self.entries[..index].iter().rev().take_while(|entry| !entry.is_from_user());
         let player = same_turn.filter_map(|entry| entry.timeline.player()).next().unwrap_or_default();
         self.insert_at(index, Entry { timeline: Timeline::behind(player), ..Entry::new(item) })
     }
@@ -173,7 +173,7 @@ impl History {
     }
 
     /// Whether it ends in tool calls that do not all have a result yet.
-    pub fn awaits_result(&self) -> bool {
+    pub fn awaits_tool_result(&self) -> bool {
         let owed = self.entries.iter().rev().map_while(|entry| match entry.item.content {
             Content::ToolCall(_) => Some(isize::from(entry.item.complete)),
             Content::ToolResult(_) => Some(-1),
@@ -197,15 +197,15 @@ impl History {
         }
     }
 
-    /// What the model is to see. A result goes when its call does, even if it came long after.
+    /// What the model is to see. A tool result goes when its tool call does, even if it came long after.
     pub fn messages(&self) -> impl Iterator<Item = (String, Message)> {
-        let mut lost_calls = HashSet::new();
+        let mut dropped_tool_calls = HashSet::new();
         let is_seen = move |entry: &&Entry| match &entry.item.content {
             Content::ToolCall(call) if entry.forgotten || !entry.item.complete => {
-                lost_calls.insert(call.id.clone());
+                dropped_tool_calls.insert(call.id.clone());
                 false
             }
-            Content::ToolResult(result) if lost_calls.remove(&result.call_id) => false,
+            Content::ToolResult(result) if dropped_tool_calls.remove(&result.call_id) => false,
             _ => !entry.forgotten,
         };
         self.entries.iter().filter(is_seen).filter_map(Entry::message)

@@ -1,20 +1,19 @@
 //! The Session actor: one conversation.
 //!
-//! It owns the history, the turn being heard and the replies being made. Commands are carried out one at a time
-//! and in order. Everything a stage sends names its turn, and is dropped if that turn is over.
+//! It owns the history and the replies in progress, and drives the [`turn_taking`] state machine. Commands are carried
+//! out one at a time and in order. Everything a stage sends names its request, and is dropped if that request is over.
 
 mod call;
-mod closing;
-mod floor;
-mod hearing;
 mod history;
-mod listening;
 mod pipeline;
 mod protocol;
+mod replies;
 mod reply;
-mod replying;
+mod shutdown;
 mod timeline;
-mod words;
+mod turn_driver;
+
+use std::sync::Arc;
 
 use actix::{
     Actor, ActorContext, Addr, AsyncContext, Context, Handler, Message, Recipient, ResponseFuture,
@@ -24,31 +23,32 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 
 pub use self::call::{Call, Commands};
-use self::hearing::{Hearing, Origin};
 pub use self::history::fresh_id;
 use self::history::{Entry, History};
-use self::listening::Utterance;
 use self::pipeline::StageEvent;
 pub use self::protocol::{
     CallLimits, Command, Content, ContextItem, Event, Item, NewItem, Outcome, Place, Refusal, ReplyEvent,
     ReplyRequest, ReplySettings, Settings, Timings,
 };
-use self::reply::{Reply, ResponseTrigger};
+use self::reply::Reply;
+use self::shutdown::Shutdown;
+use self::turn_driver::TurnWork;
 use crate::ingest::{Ingest, Input, Report, Request, frames_in};
 use crate::thinker::Conversation;
-use crate::{Delivery, Permit, RequestHandle, Stages, faults};
+use crate::turn_taking::{self, TurnDetector, TurnTaking};
+use crate::{Delivery, Permit, Stages, faults};
 
 /// Turns that may await their transcripts before the caller's input has to wait too.
-const MOST_UNHEARD_TURNS: usize = 4;
-/// Likewise, the audio that may wait for the verdict on a pause.
+const MOST_UNTRANSCRIBED_TURNS: usize = 4;
+/// Likewise, the audio that Ingest may hold back for the turn detector's prediction.
 const MOST_HELD_FRAMES: usize = frames_in(10_000);
 
 type Outbox = mpsc::UnboundedSender<(Event, Permit)>;
 
-/// What the caller's input may have to wait on.
+/// The work outstanding, which applies backpressure to the caller's input.
 #[derive(Clone, Copy, Default)]
 struct Backlog {
-    unheard_turns: usize,
+    untranscribed_turns: usize,
     held_frames: usize,
 }
 
@@ -60,22 +60,15 @@ struct Session {
     outbox: Outbox,
     settings: Settings,
     history: History,
-    /// All the audio that Ingest has judged.
+    /// How much audio Ingest has processed in all.
     clock_ms: u64,
-    speaking: Option<Utterance>,
-    /// Oldest first.
-    hearing: Vec<Hearing>,
+    turn_taking: TurnTaking,
+    turn_detector: Arc<dyn TurnDetector>,
+    turn_work: TurnWork,
     backlog: watch::Sender<Backlog>,
-    /// A turn that has words and no reply yet.
-    unanswered: Option<ResponseTrigger>,
-    /// The item of a reply that was interrupted as it began, and is made again if no words follow.
-    false_start: Option<String>,
     replies: Vec<Reply>,
-    idle_since: Option<Instant>,
-    /// Since when the server has been shutting down, and whether it will wait no longer.
-    draining: Option<Instant>,
-    is_cut: bool,
-    alarm: Option<(Instant, SpawnHandle)>,
+    shutdown: Option<Shutdown>,
+    timer: Option<(Instant, SpawnHandle)>,
 }
 
 impl Session {
@@ -83,6 +76,7 @@ impl Session {
         stages: Stages,
         settings: Settings,
         limits: CallLimits,
+        turn_detector: Arc<dyn TurnDetector>,
         ingest: Addr<Ingest>,
         inbox: Recipient<Delivery<StageEvent>>,
         outbox: Outbox,
@@ -97,16 +91,13 @@ impl Session {
             outbox,
             settings,
             clock_ms: 0,
-            speaking: None,
-            hearing: Vec::new(),
+            turn_taking: TurnTaking::new(|| fresh_id("item")),
+            turn_detector,
+            turn_work: TurnWork::default(),
             backlog: watch::Sender::default(),
-            unanswered: None,
-            false_start: None,
             replies: Vec::new(),
-            idle_since: None,
-            draining: None,
-            is_cut: false,
-            alarm: None,
+            shutdown: None,
+            timer: None,
         }
     }
 
@@ -122,7 +113,7 @@ impl Session {
             Command::Clear => return Ok(Some(Input::Clear)),
             Command::Configure(settings) => {
                 self.settings = *settings;
-                self.abandon_guessed_reply();
+                self.dispatch(turn_taking::Event::PromptChanged);
                 return Ok(Some(Input::Configure(self.settings.input)));
             }
             Command::AddItem(item, place) => self.add_item(item, place)?,
@@ -132,24 +123,24 @@ impl Session {
             }
             Command::DeleteItem(id) => {
                 self.history.remove(&id)?;
-                self.abandon_guessed_reply();
+                self.dispatch(turn_taking::Event::PromptChanged);
                 self.emit(Event::ItemDeleted(id));
             }
             Command::TruncateItem { id, played } => {
-                // Clients cut whatever last sent audio, an aside's item included, and Pipecat dies of a refusal.
+                // Clients truncate whatever last sent audio, even an out-of-band item, and an error is fatal to Pipecat.
                 self.history.get(&id).into_iter().for_each(|entry| entry.timeline.cut = Some(played));
-                self.abandon_guessed_reply();
+                self.dispatch(turn_taking::Event::PromptChanged);
                 self.writer_of(&id).into_iter().for_each(|reply| self.end_reply(reply, Outcome::Cancelled));
                 self.emit(Event::ItemTruncated { id, played });
             }
-            Command::Reply(_) if self.draining.is_some() => return Err(Refusal::Draining),
+            Command::Reply(_) if self.shutdown.is_some() => return Err(Refusal::Draining),
             Command::Reply(request) => self.request_reply(*request)?,
             Command::Cancel(id) => {
                 let named = |id| self.replies.iter().position(|reply| reply.id == id);
                 let reply = id.map_or(self.main_reply(), named).ok_or(Refusal::NoReply)?;
                 self.end_reply(reply, Outcome::Cancelled);
             }
-            Command::Drain => _ = self.draining.get_or_insert_with(Instant::now),
+            Command::Drain => _ = self.shutdown.get_or_insert(Shutdown::Draining(Instant::now())),
             Command::Cut(outcome) => self.cut(&outcome),
         }
         Ok(None)
@@ -157,18 +148,15 @@ impl Session {
 
     fn add_item(&mut self, NewItem { item, speech, parts }: NewItem, place: Place) -> Result<(), Refusal> {
         // A turn or a reply that will yet write to an item holds its id, even if it is not in the history.
-        let mut turns =
-            self.speaking.iter().map(|turn| &turn.item).chain(self.hearing.iter().map(|turn| &turn.item));
-        if turns.any(|id| *id == item.id) || self.writer_of(&item.id).is_some() {
+        if self.turn_taking.reserves_item(&item.id) || self.writer_of(&item.id).is_some() {
             return Err(Refusal::DuplicateItem(item.id));
         }
         let (id, previous) =
-            (item.id.clone(), self.history.insert(Entry::seen_as(item.clone(), parts), place)?);
-        self.idle_since = None;
-        self.abandon_guessed_reply();
+            (item.id.clone(), self.history.insert(Entry::with_parts(item.clone(), parts), place)?);
+        self.dispatch(turn_taking::Event::ItemAdded);
         self.emit(Event::ItemAdded { item, previous });
         if let Some(speech) = speech {
-            self.hear(id, speech, Origin::Client);
+            self.dispatch(turn_taking::Event::ItemAudio { item: id, speech });
         }
         Ok(())
     }
@@ -178,26 +166,24 @@ impl Session {
         self.replies.iter().position(|reply| reply.open.as_ref().is_some_and(|item| item.id == id))
     }
 
-    /// Ends the handling of every message.
+    /// Runs after every message: does whatever has become due, and sets the timer for the next deadline.
     fn settle(&mut self, context: &mut Context<Self>) {
-        if self.idle_deadline().is_some_and(|deadline| deadline <= Instant::now()) {
-            self.time_out();
-        }
-        self.advance();
-        self.backlog.send_modify(|backlog| backlog.unheard_turns = self.hearing.len());
+        self.dispatch(turn_taking::Event::Tick);
+        self.advance_replies();
+        self.backlog.send_modify(|backlog| backlog.untranscribed_turns = self.turn_taking.ended_turns());
         if self.closes_at().is_some_and(|at| at <= Instant::now()) {
             return context.stop();
         }
 
         let wake_at =
-            [self.hushed_until(), self.idle_deadline(), self.closes_at()].into_iter().flatten().min();
-        if wake_at != self.alarm.map(|(at, _)| at) {
-            self.alarm.into_iter().for_each(|(_, alarm)| _ = context.cancel_future(alarm));
+            [self.turn_taking.next_deadline(&self.snapshot()), self.closes_at()].into_iter().flatten().min();
+        if wake_at != self.timer.map(|(at, _)| at) {
+            self.timer.into_iter().for_each(|(_, timer)| _ = context.cancel_future(timer));
             let wake = |session: &mut Self, context: &mut Context<Self>| {
-                session.alarm = None;
+                session.timer = None;
                 session.settle(context);
             };
-            self.alarm = wake_at.map(|at| (at, context.run_later(at - Instant::now(), wake)));
+            self.timer = wake_at.map(|at| (at, context.run_later(at - Instant::now(), wake)));
         }
     }
 }
@@ -230,10 +216,11 @@ impl Handler<Command> for Session {
             // Only more audio may queue behind audio that is held: anything else would overtake it.
             let may_be_held = if matches!(input, Some(Input::Append(_))) { MOST_HELD_FRAMES } else { 0 };
             if input.is_some() || brings_speech {
-                let has_room = |backlog: &Backlog| {
-                    backlog.unheard_turns < MOST_UNHEARD_TURNS && backlog.held_frames <= may_be_held
+                let has_capacity = |backlog: &Backlog| {
+                    backlog.untranscribed_turns < MOST_UNTRANSCRIBED_TURNS
+                        && backlog.held_frames <= may_be_held
                 };
-                backlog.wait_for(has_room).await.map_err(|_| Refusal::Closed)?;
+                backlog.wait_for(has_capacity).await.map_err(|_| Refusal::Closed)?;
             }
             let Some(input) = input else { return Ok(()) };
             let (done, answer) = oneshot::channel();
@@ -252,10 +239,9 @@ impl Handler<Report> for Session {
         context: &mut Context<Self>,
     ) {
         self.clock_ms = clock_ms;
-        events.into_iter().for_each(|event| self.on_turn_event(event));
+        events.into_iter().for_each(|event| self.dispatch(turn_taking::Event::Speech(event)));
         if held_frames > 0 {
-            // The caller may be waiting for an answer by now, so the verdict is no longer spare-time work.
-            self.speaking.iter().filter_map(Utterance::guess_ticket).for_each(RequestHandle::confirm);
+            self.dispatch(turn_taking::Event::AudioHeld);
         }
         self.backlog.send_modify(|backlog| backlog.held_frames = held_frames);
         self.settle(context);
@@ -271,8 +257,11 @@ impl Handler<Delivery<StageEvent>> for Session {
     fn handle(&mut self, delivery: Delivery<StageEvent>, context: &mut Context<Self>) {
         faults::reach("session", "actor");
         match delivery.event {
-            StageEvent::Heard(transcript) => self.on_transcript(delivery.turn, transcript),
-            StageEvent::ThinkerEvent(_) | StageEvent::TalkerEvent(_) => self.on_reply_news(delivery),
+            StageEvent::Transcript(transcript) => self.on_transcript(delivery.turn, transcript),
+            StageEvent::Prediction(pause, completeness) => {
+                self.dispatch(turn_taking::Event::Predicted(pause, completeness))
+            }
+            StageEvent::Thinker(_) | StageEvent::Talker(_) => self.on_reply_event(delivery),
         }
         self.settle(context);
     }

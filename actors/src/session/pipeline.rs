@@ -7,16 +7,19 @@ use tokio::time::Instant;
 
 use super::ReplySettings;
 use crate::asr::Transcript;
+use crate::ingest::PauseId;
 use crate::schedule::SchedulingState;
 use crate::talker::{SpeechStream, TalkerEvent};
 use crate::thinker::{self, Conversation, Role, Think, ThinkerEvent};
+use crate::turn_taking::Completeness;
 use crate::{Delivery, Failure, OutputSink, Permit, RequestHandle, Stages, TurnId};
 
-/// Anything a stage has for a Session.
-pub enum StageEvent {
-    Heard(Result<Transcript, Failure>),
-    ThinkerEvent(ThinkerEvent),
-    TalkerEvent(TalkerEvent),
+/// Anything that a stage or the turn detector sends to a Session.
+pub(crate) enum StageEvent {
+    Transcript(Result<Transcript, Failure>),
+    Prediction(PauseId, Completeness),
+    Thinker(ThinkerEvent),
+    Talker(TalkerEvent),
 }
 
 impl Message for Delivery<StageEvent> {
@@ -40,11 +43,11 @@ pub struct Pipeline {
     /// The item behind each message after the instructions.
     pub items: Vec<String>,
     pub first_token: Option<Instant>,
-    /// What the Session has yet to take, in the order for the client. Its credit is what bounds it.
+    /// What the Session has yet to take, in the order for the client. Its permits are what bound it.
     pub ready: VecDeque<(StageEvent, Permit)>,
-    /// The thinker's calls and its end, which wait for the speech before them. Absent once there is none to come.
+    /// The thinker's tool calls and its end, which wait for the speech before them. Absent once there is none to come.
     behind_speech: Option<Vec<(StageEvent, Permit)>>,
-    thinking: RequestHandle,
+    thinker_request: RequestHandle,
     speech_stream: Option<SpeechStream>,
 }
 
@@ -64,8 +67,7 @@ impl Pipeline {
             items.remove(0);
         }
         let turn = TurnId::next();
-        let speak =
-            |voice| stages.speak_since(voice, scheduling, sink(turn, session, StageEvent::TalkerEvent));
+        let speak = |voice| stages.speak_since(voice, scheduling, sink(turn, session, StageEvent::Talker));
         let speech_stream = settings.voice.map(speak).transpose()?;
         let &ReplySettings { sampling, max_tokens, overflow, .. } = settings;
         let request = Think {
@@ -78,8 +80,8 @@ impl Pipeline {
             spoken: speech_stream.is_some(),
             ..Think::default()
         };
-        let thinking =
-            stages.think_since(request, scheduling, sink(turn, session, StageEvent::ThinkerEvent))?;
+        let thinker_request =
+            stages.think_since(request, scheduling, sink(turn, session, StageEvent::Thinker))?;
         let behind_speech = speech_stream.is_some().then(Vec::new);
         Ok(Self {
             turn,
@@ -87,48 +89,49 @@ impl Pipeline {
             first_token: None,
             ready: VecDeque::new(),
             behind_speech,
-            thinking,
+            thinker_request,
             speech_stream,
         })
     }
 
-    /// Passes the thinker's text and lines on to the talker, and nothing else that it writes.
-    pub fn accept(&mut self, news: StageEvent, permit: Permit) {
+    /// Passes the thinker's text and token feed on to the talker, and nothing else that it writes.
+    pub fn accept(&mut self, event: StageEvent, permit: Permit) {
         if matches!(
-            news,
-            StageEvent::ThinkerEvent(
+            event,
+            StageEvent::Thinker(
                 ThinkerEvent::Text { .. } | ThinkerEvent::FeedItem(_) | ThinkerEvent::ToolCall { .. }
             )
         ) {
             self.first_token.get_or_insert_with(Instant::now);
         }
-        match (&news, &self.speech_stream, &mut self.behind_speech) {
-            (StageEvent::ThinkerEvent(ThinkerEvent::Text { text, .. }), Some(speech_stream), _) => {
+        match (&event, &self.speech_stream, &mut self.behind_speech) {
+            (StageEvent::Thinker(ThinkerEvent::Text { text, .. }), Some(speech_stream), _) => {
                 speech_stream.say(text.clone())
             }
-            (StageEvent::ThinkerEvent(ThinkerEvent::FeedItem(line)), Some(speech_stream), _) => {
-                return speech_stream.feed(line.clone());
+            (StageEvent::Thinker(ThinkerEvent::FeedItem(item)), Some(speech_stream), _) => {
+                return speech_stream.feed(item.clone());
             }
             (
-                StageEvent::ThinkerEvent(ThinkerEvent::ToolCall { .. } | ThinkerEvent::Ended { .. }),
+                StageEvent::Thinker(ThinkerEvent::ToolCall { .. } | ThinkerEvent::Ended { .. }),
                 Some(speech_stream),
                 Some(waiting),
             ) => {
                 if waiting.is_empty() {
                     speech_stream.finish();
                 }
-                return waiting.push((news, permit));
+                return waiting.push((event, permit));
             }
-            (StageEvent::TalkerEvent(TalkerEvent::Ended), ..) => {
+            (StageEvent::Talker(TalkerEvent::Ended), ..) => {
                 return self.ready.extend(self.behind_speech.take().into_iter().flatten());
             }
             _ => {}
         }
-        self.ready.push_back((news, permit));
+        self.ready.push_back((event, permit));
     }
 
+    /// Raises a speculative reply to live priority.
     pub fn confirm(&self) {
-        self.thinking.confirm();
+        self.thinker_request.confirm();
         self.speech_stream.iter().for_each(|speech_stream| speech_stream.handle.confirm());
     }
 }

@@ -9,7 +9,7 @@ use crate::talker::VoiceSettings;
 use crate::thinker::{Overflow, Part, Role, Sampling, ToolCall, ToolResult, Tools, Usage};
 use crate::{Failure, RateError};
 
-/// Replies that may run beside the conversation at once.
+/// How many out-of-band responses may run at once.
 pub(super) const MOST_OUT_OF_BAND: usize = 8;
 
 /// What bounds the memory of one call.
@@ -24,9 +24,9 @@ pub struct CallLimits {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub input: InputSettings,
-    /// Whether a detected turn is answered unasked.
+    /// Whether a detected turn is answered without the client asking.
     pub answer_turns: bool,
-    /// Whether the caller's words end a reply.
+    /// Whether barge-in is on, so that the caller's words end a reply.
     pub interruptible: bool,
     /// How long both sides may be silent before that counts as a turn.
     pub idle_timeout: Option<Duration>,
@@ -47,7 +47,7 @@ pub struct ReplySettings {
 
 pub enum Command {
     Configure(Box<Settings>),
-    /// Audio in the input format, cut anywhere.
+    /// Audio in the input format, which may be split at any byte.
     Append(Vec<u8>),
     Commit,
     Clear,
@@ -72,7 +72,7 @@ pub struct NewItem {
     pub item: Item,
     /// Its transcript is added to the item's text.
     pub speech: Option<Speech>,
-    /// What the model is to see in place of the text, if the item has sound or pictures for it.
+    /// What the model is to see in place of the text, if the item has audio or images for it.
     pub parts: Option<Vec<Part>>,
 }
 
@@ -85,7 +85,7 @@ pub enum Place {
 pub struct ReplyRequest {
     pub id: String,
     pub settings: ReplySettings,
-    /// An aside runs beside the conversation's own reply. It leaves nothing in the history and is not interrupted.
+    /// An out-of-band response runs beside the conversation's own reply. It leaves nothing in the history and is not interrupted.
     pub out_of_band: bool,
     /// What the model sees in place of the history.
     pub context: Option<Vec<ContextItem>>,
@@ -146,7 +146,7 @@ pub enum Content {
 }
 
 impl Item {
-    /// A message's text, a call's arguments or a result's output.
+    /// A message's text, a tool call's arguments or a tool result's output.
     pub fn text(&self) -> &str {
         match &self.content {
             Content::Message { text, .. } => text.as_deref().unwrap_or_default(),

@@ -1,4 +1,4 @@
-//! One reply in progress: its items, and what the client and the history get of each piece.
+//! One reply in progress: its items, and how its output reaches the client and the history.
 
 use std::time::Duration;
 
@@ -6,30 +6,14 @@ use tokio::time::Instant;
 
 use super::history::{Entry, History, fresh_id};
 use super::pipeline::{Pipeline, StageEvent};
-use super::{Content, Event, Item, Outbox, Outcome, ReplyEvent, ReplySettings, Timings};
+use super::{Content, Event, Item, Outbox, Outcome, ReplyEvent, ReplySettings, Settings, Timings};
 use crate::talker::TalkerEvent;
 use crate::thinker::{FinishReason, Role, ThinkerEvent, ToolCall, ToolCallDelta, ToolChoice, Usage};
+use crate::turn_taking::{ActiveReply, ResponseTrigger};
 use crate::{Permit, WIRE_RATE};
 
-/// A reply that is interrupted with less than this played has not answered its question.
-const FALSE_START: Duration = Duration::from_millis(1500);
-
-/// What calls for a reply.
-#[derive(Clone, Copy)]
-pub struct ResponseTrigger {
-    /// The end of the caller's speech, or the time of the client's request.
-    pub since: Instant,
-    pub timings: Timings,
-}
-
-impl ResponseTrigger {
-    pub fn now() -> Self {
-        Self { since: Instant::now(), timings: Timings::default() }
-    }
-}
-
 /// A part of what a reply sees in place of the history.
-pub enum Source {
+pub enum ContextEntry {
     Known(String),
     Own(Box<Entry>),
 }
@@ -41,16 +25,17 @@ pub struct Reply {
     /// Whether a detected turn started it, rather than the client.
     pub automatic: bool,
     pub out_of_band: bool,
-    pub context: Option<Vec<Source>>,
+    pub context: Option<Vec<ContextEntry>>,
     /// Absent while transcripts are awaited.
     pub pipeline: Option<Pipeline>,
     /// The item being written. It is a copy, since a client may delete the history's while the reply runs.
     pub open: Option<Item>,
     /// Whether the client has had any of its text or audio.
     pub has_begun: bool,
-    /// The item that its next one goes behind.
+    /// The item that its next one is inserted after.
     anchor: Option<String>,
-    has_called: bool,
+    has_called_tool: bool,
+    first_audio: Option<Duration>,
     usage: Usage,
     outbox: Outbox,
 }
@@ -76,7 +61,8 @@ impl Reply {
             open: None,
             has_begun: false,
             anchor: history.last().map(|item| item.id.clone()),
-            has_called: false,
+            has_called_tool: false,
+            first_audio: None,
             usage: Usage::default(),
             outbox,
         };
@@ -89,28 +75,55 @@ impl Reply {
         reply
     }
 
+    /// Whether it is the conversation's own reply, and sees the whole history.
+    pub fn answers_history(&self) -> bool {
+        !self.out_of_band && self.context.is_none()
+    }
+
+    /// The entries of its context that are not in the history.
+    pub fn own_entries(&mut self) -> impl Iterator<Item = &mut Entry> {
+        self.context.iter_mut().flatten().filter_map(|entry| match entry {
+            ContextEntry::Own(entry) => Some(&mut **entry),
+            ContextEntry::Known(_) => None,
+        })
+    }
+
+    /// What turn-taking needs to know of it.
+    pub fn snapshot(&self, session: &Settings, history: &History, now: Instant) -> ActiveReply {
+        let item = self.open.as_ref().map(|item| item.id.clone());
+        let entry = item.as_ref().filter(|_| self.settings.voice.is_some()).and_then(|id| history.find(id));
+        let is_like_automatic =
+            || session.answer_turns && self.context.is_none() && self.settings == session.reply;
+        ActiveReply {
+            item,
+            has_begun: self.has_begun,
+            played: entry.map(|entry| entry.timeline.played(now)),
+            retry: (!self.has_called_tool && (self.automatic || is_like_automatic())).then_some(self.trigger),
+        }
+    }
+
     /// Passes on all that its pipeline has ready. Returns its outcome if it has come to one.
     pub fn publish(&mut self, history: &mut History) -> Option<Outcome> {
-        while let Some((news, permit)) = self.pipeline.as_mut()?.ready.pop_front() {
-            match news {
-                StageEvent::ThinkerEvent(ThinkerEvent::Started { dropped_messages }) => {
+        while let Some((event, permit)) = self.pipeline.as_mut()?.ready.pop_front() {
+            match event {
+                StageEvent::Thinker(ThinkerEvent::Started { dropped_messages }) => {
                     self.forget(dropped_messages, history)
                 }
-                StageEvent::ThinkerEvent(ThinkerEvent::Text { text, usage }) => {
+                StageEvent::Thinker(ThinkerEvent::Text { text, usage }) => {
                     self.usage = usage;
                     if self.settings.voice.is_none() {
                         self.say(text, None, permit, history);
                     }
                 }
-                StageEvent::ThinkerEvent(ThinkerEvent::ToolCall { delta: piece, usage }) => {
+                StageEvent::Thinker(ThinkerEvent::ToolCall { delta, usage }) => {
                     self.usage = usage;
-                    self.call(piece, permit, history);
+                    self.write_tool_call(delta, permit, history);
                 }
-                StageEvent::TalkerEvent(TalkerEvent::Phrase { text, duration }) => {
+                StageEvent::Talker(TalkerEvent::Phrase { text, duration }) => {
                     self.say(text, Some(duration), permit, history)
                 }
-                StageEvent::TalkerEvent(TalkerEvent::Audio(samples)) => self.play(samples, permit, history),
-                StageEvent::ThinkerEvent(ThinkerEvent::Ended { finish_reason, usage }) => {
+                StageEvent::Talker(TalkerEvent::Audio(samples)) => self.play(samples, permit, history),
+                StageEvent::Thinker(ThinkerEvent::Ended { finish_reason, usage }) => {
                     self.usage = usage;
                     return Some(if finish_reason == FinishReason::Length {
                         Outcome::OutOfTokens
@@ -118,39 +131,37 @@ impl Reply {
                         Outcome::Completed
                     });
                 }
-                StageEvent::ThinkerEvent(ThinkerEvent::Failed(failure))
-                | StageEvent::TalkerEvent(TalkerEvent::Failed(failure)) => {
+                StageEvent::Thinker(ThinkerEvent::Failed(failure))
+                | StageEvent::Talker(TalkerEvent::Failed(failure)) => {
                     return Some(Outcome::Failed(failure));
                 }
-                StageEvent::ThinkerEvent(ThinkerEvent::FeedItem(_))
-                | StageEvent::TalkerEvent(TalkerEvent::Ended)
-                | StageEvent::Heard(_) => {}
+                StageEvent::Thinker(ThinkerEvent::FeedItem(_))
+                | StageEvent::Talker(TalkerEvent::Ended)
+                | StageEvent::Transcript(_)
+                | StageEvent::Prediction(..) => {}
             }
         }
         None
     }
 
-    /// The one way out of a reply. Its pipeline is dropped here, which stops its compute. Returns whether it
-    /// ended before it had really answered.
-    pub fn end(mut self, outcome: Outcome, history: &mut History) -> bool {
-        let mut barely_begun = !self.has_begun;
+    /// The one way out of a reply. Its pipeline is dropped here, which stops its compute.
+    pub fn end(mut self, outcome: Outcome, history: &mut History) {
         if self.settings.voice.is_some()
             && !matches!(outcome, Outcome::Completed | Outcome::OutOfTokens)
             && let Some(entry) = self.entry(history)
         {
-            barely_begun = entry.timeline.stop(Instant::now()) < FALSE_START;
+            entry.timeline.stop(Instant::now());
         }
         self.close(outcome == Outcome::Completed, history);
-        let first_token = self.pipeline.as_ref().and_then(|pipeline| pipeline.first_token);
-        let timings =
-            Timings { first_token: first_token.map(|at| at - self.trigger.since), ..self.trigger.timings };
+        let ResponseTrigger { since, turn_ended, transcribed } = self.trigger;
+        let first_token = self.pipeline.as_ref().and_then(|pipeline| Some(pipeline.first_token? - since));
+        let timings = Timings { turn_ended, transcribed, first_token, first_audio: self.first_audio };
         self.emit(ReplyEvent::Ended { outcome, usage: self.usage, timings }, Permit::default());
-        barely_begun && !self.has_called
     }
 
-    /// What the conversation's own reply had no room for stays out of later ones too.
+    /// Messages that did not fit in the context of the conversation's own reply stay out of later ones too.
     fn forget(&self, count: usize, history: &mut History) {
-        let pipeline = self.pipeline.iter().filter(|_| !self.out_of_band && self.context.is_none());
+        let pipeline = self.pipeline.iter().filter(|_| self.answers_history());
         for id in pipeline.flat_map(|pipeline| pipeline.items.iter().take(count)) {
             history.get(id).into_iter().for_each(Entry::forget);
         }
@@ -158,7 +169,7 @@ impl Reply {
 
     fn say(&mut self, text: String, duration: Option<Duration>, permit: Permit, history: &mut History) {
         if self.open.is_none() {
-            // Models put white space before a call.
+            // Models put white space before a tool call.
             if text.trim().is_empty() {
                 return;
             }
@@ -178,12 +189,12 @@ impl Reply {
         self.has_begun = true;
         let duration = Duration::from_secs_f64(samples.len() as f64 / f64::from(WIRE_RATE));
         self.entry(history).into_iter().for_each(|entry| entry.timeline.add_audio(duration, Instant::now()));
-        self.trigger.timings.first_audio.get_or_insert(self.trigger.since.elapsed());
+        self.first_audio.get_or_insert(self.trigger.since.elapsed());
         self.emit(ReplyEvent::Audio(samples), permit);
     }
 
-    fn call(&mut self, piece: ToolCallDelta, permit: Permit, history: &mut History) {
-        match piece {
+    fn write_tool_call(&mut self, delta: ToolCallDelta, permit: Permit, history: &mut History) {
+        match delta {
             ToolCallDelta::Opened { name } => {
                 self.close(true, history);
                 let call = ToolCall { id: fresh_id("call"), name, arguments: String::new() };
@@ -191,7 +202,7 @@ impl Reply {
             }
             ToolCallDelta::Arguments(text) => self.write(text, permit, history),
             ToolCallDelta::Closed => {
-                self.has_called = true;
+                self.has_called_tool = true;
                 self.close(true, history);
             }
         }

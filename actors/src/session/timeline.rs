@@ -17,7 +17,7 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    /// For audio that waits its turn in `player`.
+    /// For audio that is queued behind what `player` already has.
     pub fn behind(player: Player) -> Self {
         Self { player, ..Self::default() }
     }
@@ -37,9 +37,14 @@ impl Timeline {
         (self.cut.is_none() && !self.sent.is_zero()).then_some(self.player)
     }
 
-    /// The client drops whatever it has not played yet. Returns how much it has.
-    pub fn stop(&mut self, now: Instant) -> Duration {
-        *self.cut.get_or_insert(self.sent.saturating_sub(self.player.unplayed(now)))
+    /// How much of it the client has played.
+    pub fn played(&self, now: Instant) -> Duration {
+        self.cut.unwrap_or(self.sent.saturating_sub(self.player.unplayed(now)))
+    }
+
+    /// The client drops whatever it has not played yet.
+    pub fn stop(&mut self, now: Instant) {
+        self.cut = Some(self.played(now));
     }
 
     /// The whole words of `text` that were played, taking a phrase's pace as even.

@@ -179,15 +179,15 @@ impl Reply {
         self.audio.iter().map(|(_, samples)| length_of(samples)).sum()
     }
 
-    /// For a player that starts at the first chunk: how long it stood dry, and the most it ever had in hand.
+    /// For a player that starts at the first chunk: how long it stalled, and the most it ever had buffered.
     pub fn playback(&self) -> (Duration, Duration) {
-        let (mut until, mut dry, mut most) = (self.audio[0].0, Duration::ZERO, Duration::ZERO);
+        let (mut until, mut stalled, mut most) = (self.audio[0].0, Duration::ZERO, Duration::ZERO);
         for (at, samples) in &self.audio {
-            dry += at.saturating_duration_since(until);
+            stalled += at.saturating_duration_since(until);
             until = until.max(*at) + length_of(samples);
             most = most.max(until - *at);
         }
-        (dry, most)
+        (stalled, most)
     }
 }
 

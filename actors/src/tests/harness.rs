@@ -1,6 +1,7 @@
 //! A server of simulated stages, what can be said to it, and requests as the REST routes make them.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{Arbiter, System};
@@ -15,6 +16,7 @@ use crate::ingest::{InputSettings, Speech, TurnRules};
 use crate::session::{CallLimits, ReplySettings, Settings};
 use crate::talker::{CodecLimits, TalkerEvent, VoiceSettings};
 use crate::thinker::{Message, Overflow, Role, Sampling, Think, ThinkerEvent, ThinkerLimits, Usage};
+use crate::turn_taking::WordRules;
 use crate::{
     Budget, Call, ComputeDevice, Delivery, Device, Failure, OutputSink, Priority, Processors, RequestHandle,
     SPEECH_RATE, Stages, WIRE_RATE,
@@ -195,8 +197,15 @@ impl Server {
 
     pub fn call(&self, settings: Settings) -> Caller {
         let reply = settings.reply.clone();
-        let call =
-            Call::open(self.stages.clone(), settings, CALL, Box::new(Loudness), &Arbiter::current()).unwrap();
+        let call = Call::open(
+            self.stages.clone(),
+            settings,
+            CALL,
+            Box::new(Loudness),
+            Arc::new(WordRules),
+            &Arbiter::current(),
+        )
+        .unwrap();
         Caller { call, reply, events: Vec::new() }
     }
 

@@ -1,4 +1,4 @@
-//! Replies that are cut short: what stops, and what is remembered.
+//! Replies that are cut short by barge-in, a cancel or a hang-up: what stops, and what is remembered.
 
 use std::time::Duration;
 

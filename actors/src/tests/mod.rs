@@ -1,19 +1,19 @@
 //! The actors against simulated stages, on a virtual clock.
 
-mod asides;
+mod audio_prompts;
+mod barge_in;
 mod batching;
 mod caller;
-mod calling;
 mod codec;
 mod encoding;
+mod endpointing;
 mod failure;
-mod floor;
-mod guessing;
 mod guided_decoding;
 mod harness;
-mod hearing;
+mod idle_timeout;
+mod input_audio;
 mod interruption;
-mod listening;
+mod out_of_band;
 mod pacing;
 mod phrase_preparation;
 mod prefix_caching;
@@ -22,5 +22,7 @@ mod remote;
 mod simulated;
 mod simulated_matcher;
 mod simulated_omni;
+mod speculative_turns;
 mod token_feed;
+mod tool_calls;
 mod turns;

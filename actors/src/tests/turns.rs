@@ -10,7 +10,7 @@ fn manual() -> Settings {
 }
 
 #[test]
-fn a_spoken_turn_is_heard_then_answered_in_order() {
+fn a_spoken_turn_is_transcribed_then_answered_in_order() {
     simulate(async {
         let mut caller = Server::start(LIMITS).call(settings());
         caller.stream(&[silence(400), speech("what time is it"), silence(600)]).await;
@@ -152,7 +152,7 @@ fn a_noise_without_words_gets_no_reply() {
 }
 
 #[test]
-fn more_turns_than_may_wait_are_all_heard() {
+fn more_turns_than_may_wait_are_all_transcribed() {
     simulate(async {
         let mut caller = Server::start(LIMITS).call(Settings { answer_turns: false, ..settings() });
         caller.send(Command::Append([speech("time"), silence(600)].concat().repeat(7))).await;

@@ -11,8 +11,11 @@ mod secrets;
 mod server_events;
 mod session;
 
+use std::sync::Arc;
+
 use actix_web::{HttpRequest, HttpResponse, web};
 use antiphon_actors::Call;
+use antiphon_actors::turn_taking::WordRules;
 use serde_json::json;
 use tracing::{Instrument, Span};
 
@@ -52,8 +55,14 @@ pub async fn connect(
         items: limits.items,
         history_bytes: limits.history_bytes,
     };
-    let call =
-        Call::open(engine.stages.clone(), settings, call_limits, detector, engine.ingest_threads.assign());
+    let call = Call::open(
+        engine.stages.clone(),
+        settings,
+        call_limits,
+        detector,
+        Arc::new(WordRules),
+        engine.ingest_threads.assign(),
+    );
     let connection = Connection {
         call: call.map_err(ApiError::internal)?,
         state,

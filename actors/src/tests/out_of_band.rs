@@ -1,4 +1,4 @@
-//! Replies beside the conversation, and replies with a context of their own.
+//! Out-of-band responses, and replies with a context of their own.
 
 use super::caller::{new_item, typed};
 use super::harness::*;
@@ -9,7 +9,7 @@ fn own(question: &str) -> Option<Vec<ContextItem>> {
 }
 
 #[test]
-fn an_aside_runs_beside_the_reply_survives_its_interruption_and_leaves_no_trace() {
+fn an_out_of_band_response_runs_beside_the_reply_survives_its_interruption_and_leaves_no_trace() {
     simulate(async {
         let server = Server::start(LIMITS);
         let mut caller = server.call(settings());
@@ -55,7 +55,7 @@ fn a_context_may_name_items_and_its_reply_joins_the_conversation() {
 }
 
 #[test]
-fn asides_are_limited_and_cancelled_by_id_alone() {
+fn out_of_band_responses_are_limited_and_cancelled_by_id_alone() {
     simulate(async {
         let mut caller = Server::start(LIMITS).call(settings());
         let out_of_band = || {

@@ -1,9 +1,9 @@
-//! What the words of a turn change: when it ends, and what is reported before that.
+//! The caller's audio: its formats, its interim transcripts, and the timings that count from its end.
 
-use super::caller::{Caller, new_item};
+use super::caller::new_item;
 use super::harness::*;
 use super::simulated::Loudness;
-use crate::ingest::{Eagerness, InputSettings, Speech, TurnRules};
+use crate::ingest::{InputSettings, Speech, TurnRules};
 use crate::session::{Command, Content, Event, NewItem, Place, Settings};
 use crate::thinker::Role;
 use crate::{AudioFormat, SPEECH_RATE};
@@ -12,75 +12,8 @@ fn with_input(input: InputSettings) -> Settings {
     Settings { input, ..text_settings() }
 }
 
-fn semantic() -> Settings {
-    let rules = TurnRules { eagerness: Some(Eagerness::Medium), ..TurnRules::default() };
-    with_input(InputSettings { turns: Some(rules), ..InputSettings::default() })
-}
-
-fn ends_ms(caller: &Caller) -> Vec<u64> {
-    let end = |(_, event): &(_, Event)| match event {
-        Event::SpeechStopped { at_ms, .. } => Some(*at_ms),
-        _ => None,
-    };
-    caller.events.iter().filter_map(end).collect()
-}
-
 #[test]
-fn a_turn_ends_by_its_words_at_the_same_place_however_fast_its_audio_comes() {
-    simulate(async {
-        let server = Server::start(LIMITS);
-        for (words, wait_ms) in [("what time is it?", 256), ("what time is to", 4000)] {
-            let audio = [speech(words), silence(20_000)];
-            let (mut live, mut burst) = (server.call(semantic()), server.call(semantic()));
-            live.stream(&audio).await;
-            burst.send(Command::Append(audio.concat())).await;
-            burst.until_reply_ends().await;
-            assert_eq!([ends_ms(&live), ends_ms(&burst)], [[640 + wait_ms]; 2], "{words}");
-        }
-    });
-}
-
-#[test]
-fn a_long_pause_in_an_unfinished_sentence_does_not_split_it() {
-    simulate(async {
-        let mut caller = Server::start(LIMITS).call(semantic());
-        caller.stream(&[speech("time to"), silence(1500), speech("stop it?"), silence(1000)]).await;
-        assert_eq!((caller.transcripts(), caller.replies().len()), (vec![Ok("time to stop it?")], 1));
-    });
-}
-
-#[test]
-fn an_unfinished_sentence_is_answered_even_if_the_audio_stops_coming() {
-    simulate(async {
-        let mut caller = Server::start(LIMITS).call(semantic());
-        caller.stream(&[speech("time to"), silence(1000)]).await;
-        caller.until_reply_ends().await;
-        assert_eq!(caller.replies()[0].text, answer("time to"));
-    });
-}
-
-#[test]
-fn no_command_overtakes_audio_that_waits_for_its_words() {
-    simulate(async {
-        let mut caller = Server::start(LIMITS).call(Settings { answer_turns: false, ..semantic() });
-        caller.send(Command::Append([speech("is it?"), silence(600)].concat().repeat(3))).await;
-        caller.send(Command::Clear).await;
-        caller.listen(ms(1000)).await;
-        assert_eq!(caller.transcripts(), [Ok("is it?"); 3]);
-    });
-}
-
-#[test]
-fn a_recogniser_that_fails_leaves_the_turn_to_plain_silence() {
-    simulate(async {
-        let mut caller = Server::start(LIMITS).call(semantic());
-        caller.stream(&[speech("crash"), silence(1000)]).await;
-        assert_eq!(ends_ms(&caller), [160 + 512]);
-    });
-}
-
-#[test]
-fn partial_words_come_early_and_add_up_to_the_transcript() {
+fn transcript_deltas_come_early_and_add_up_to_the_transcript() {
     simulate(async {
         let (server, words) = (Server::start(LIMITS), "what time is it ".repeat(6));
         for turns in [Some(TurnRules::default()), None] {

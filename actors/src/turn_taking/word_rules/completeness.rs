@@ -4,8 +4,9 @@
 //! words. But it puts a full stop after most fragments too, so grammar can overrule it: some classes of word
 //! cannot end a sentence, and those classes are closed, so short lists cover them.
 
-use super::{is_in, plain, words_of};
-use crate::ingest::Completeness::{self, Doubtful, Question, Sentence, Unfinished, Unknown};
+use super::is_in;
+use crate::turn_taking::Completeness::{self, Doubtful, Question, Sentence, Unfinished, Unknown};
+use crate::turn_taking::words::{normalize, words_of};
 
 const QUESTION_MARKS: [char; 3] = ['?', '？', '؟'];
 const FULL_STOPS: [char; 6] = ['.', '!', '。', '！', '।', '۔'];
@@ -66,7 +67,7 @@ pub fn completeness(transcript: &str, language: Option<&str>) -> Completeness {
     let text = transcript.trim_end_matches(|c: char| c.is_whitespace() || "\"”»')".contains(c));
     let body = text.trim_end_matches(QUESTION_MARKS).trim_end_matches(FULL_STOPS);
     let last_sentence = [". ", "? ", "! "].iter().filter_map(|stop| body.rfind(stop)).max().unwrap_or(0);
-    let words: Vec<_> = words_of(&body[last_sentence..]).map(plain).collect();
+    let words: Vec<_> = words_of(&body[last_sentence..]).map(normalize).collect();
     let words: Vec<_> = words.iter().map(String::as_str).collect();
     let Some((last, before)) = words.split_last() else { return Unknown };
 

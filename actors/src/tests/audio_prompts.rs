@@ -1,4 +1,4 @@
-//! Calls whose model hears the caller itself, with a recogniser beside it and without.
+//! Calls whose model takes the caller's audio in its prompt, with ASR beside it and without.
 
 use super::caller::{Caller, new_item, typed};
 use super::encoding::image;
@@ -26,7 +26,7 @@ async fn say(caller: &mut Caller, words: &str) {
 }
 
 #[test]
-fn a_reply_is_guessed_from_the_audio_and_plays_as_the_turn_ends() {
+fn a_speculative_reply_starts_from_the_audio_and_plays_as_the_turn_ends() {
     for (has_recogniser, eagerness) in [(false, None), (true, None), (false, Some(Eagerness::Medium))] {
         simulate(async {
             let server = omni(has_recogniser);
@@ -51,7 +51,7 @@ fn a_reply_is_guessed_from_the_audio_and_plays_as_the_turn_ends() {
 }
 
 #[test]
-fn a_dropped_guess_leaves_nothing_but_its_finished_windows() {
+fn a_cancelled_speculative_turn_leaves_nothing_but_its_finished_windows() {
     simulate(async {
         let server = omni(false);
         let mut caller = server.call(settings());
@@ -82,7 +82,7 @@ fn the_first_audio_of_a_committed_turn_does_not_wait_for_its_transcript() {
 }
 
 #[test]
-fn a_murmur_interrupts_only_where_there_are_no_words_to_tell_it_by() {
+fn a_backchannel_interrupts_only_where_there_are_no_words_to_tell_it_by() {
     for has_recogniser in [false, true] {
         simulate(async {
             let server = omni(has_recogniser);

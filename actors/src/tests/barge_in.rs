@@ -1,16 +1,14 @@
-//! Sounds over a reply, and silence after it.
+//! Barge-in: which sounds over a reply interrupt it, and which are backchannels.
 
 use super::harness::*;
-use super::simulated::WORD_MS;
-use crate::session::{Command, Content, Event, Outcome, ReplyEvent, Settings};
-use crate::thinker::{ToolCall, ToolResult};
+use crate::session::{Command, Event, Outcome, Settings};
 
 fn is_speech_start(event: &Event) -> bool {
     matches!(event, Event::SpeechStarted { .. })
 }
 
 #[test]
-fn a_murmur_over_a_reply_is_never_seen_and_a_word_after_it_ends_the_reply_promptly() {
+fn a_backchannel_over_a_reply_is_never_seen_and_a_word_after_it_ends_the_reply_promptly() {
     simulate(async {
         let mut caller = Server::start(LIMITS).call(settings());
         caller.ask("say 100").await;
@@ -64,7 +62,7 @@ fn a_sentence_over_a_reply_ends_it_before_its_first_pause() {
 }
 
 #[test]
-fn a_reply_that_is_all_sent_keeps_the_floor_until_it_has_been_played() {
+fn a_reply_that_is_all_sent_ignores_backchannels_until_it_has_been_played() {
     simulate(async {
         let mut caller = Server::start(LIMITS).call(settings());
         caller.converse("hello").await;
@@ -108,49 +106,5 @@ fn a_sound_that_never_ends_holds_a_reply_back_only_briefly() {
         caller.send(Command::Append(speech("cough"))).await;
         caller.until_reply_ends().await;
         assert_eq!(caller.outcomes(), [Outcome::Completed]);
-    });
-}
-
-#[test]
-fn the_idle_timeout_counts_from_the_end_of_playback_and_is_answered() {
-    simulate(async {
-        let server = Server::start(LIMITS);
-        let mut caller = server.call(Settings { idle_timeout: Some(ms(5000)), ..settings() });
-        caller.converse("hello").await;
-        caller.until_reply_ends().await;
-        let first_audio = caller.time_of(|event| matches!(event, Event::Reply(_, ReplyEvent::Audio(_))));
-        let waited = caller.time_of(|event| matches!(event, Event::TimedOut { .. })) - first_audio;
-        assert!(waited.abs_diff(ms(8 * WORD_MS + 5000)) <= ms(2), "{waited:?}");
-        assert!(server.last_prompt().contains("said nothing"), "{}", server.last_prompt());
-    });
-}
-
-#[test]
-fn a_client_is_not_idle_until_each_of_its_tools_has_answered() {
-    simulate(async {
-        let mut caller = Server::start(LIMITS).call(Settings { idle_timeout: Some(ms(1000)), ..settings() });
-        for id in ["a", "b"] {
-            caller
-                .add(Content::ToolCall(ToolCall {
-                    id: id.into(),
-                    name: "clock".into(),
-                    arguments: "{}".into(),
-                }))
-                .await;
-        }
-        for (id, times_out) in [("a", false), ("b", true)] {
-            caller.add(Content::ToolResult(ToolResult { call_id: id.into(), output: "noon".into() })).await;
-            caller.listen(ms(1500)).await;
-            assert_eq!(caller.outline().contains(&"TimedOut".into()), times_out);
-        }
-    });
-}
-
-#[test]
-fn a_caller_who_is_speaking_is_not_idle() {
-    simulate(async {
-        let mut caller = Server::start(LIMITS).call(Settings { idle_timeout: Some(ms(1000)), ..settings() });
-        caller.stream(&[silence(700), speech(&"what time ".repeat(10))]).await;
-        assert_eq!(caller.outline(), ["SpeechStarted"]);
     });
 }

@@ -1,16 +1,20 @@
-//! Work during the pause: it saves time, and cannot be seen.
+//! Speculative turns: the work done in a pause saves time, and the client cannot see it.
 
 use super::caller::typed;
 use super::harness::*;
 use crate::session::{Command, Event, Outcome};
 
 #[test]
-fn a_short_pause_makes_one_turn_and_nothing_of_its_guess_shows() {
+fn a_short_pause_makes_one_turn_and_nothing_of_its_speculative_turn_shows() {
     simulate(async {
         let server = Server::start(LIMITS);
         let mut caller = server.call(settings());
         caller.stream(&[speech("what time"), silence(300), speech("is it"), silence(480)]).await;
-        assert_eq!(server.log.prompts.borrow()[0], prompt(&["what time"]), "the pause was guessed at");
+        assert_eq!(
+            server.log.prompts.borrow()[0],
+            prompt(&["what time"]),
+            "the pause started a speculative turn"
+        );
         assert_eq!(caller.outline(), ["SpeechStarted"]);
 
         caller.stream(&[silence(3000)]).await;
@@ -24,7 +28,7 @@ fn a_short_pause_makes_one_turn_and_nothing_of_its_guess_shows() {
 }
 
 #[test]
-fn a_guess_has_the_first_audio_ready_when_the_pause_ends() {
+fn a_speculative_turn_has_the_first_audio_ready_when_the_pause_ends() {
     simulate(async {
         let server = Server::start(LIMITS);
         let mut caller = server.call(settings());
@@ -43,7 +47,7 @@ fn a_guess_has_the_first_audio_ready_when_the_pause_ends() {
 }
 
 #[test]
-fn a_guess_is_taken_up_however_far_it_has_got() {
+fn a_speculative_turn_is_confirmed_however_far_it_has_got() {
     simulate(async {
         let server = Server::start(LIMITS);
         for delay in (0..240).step_by(15) {
@@ -59,7 +63,7 @@ fn a_guess_is_taken_up_however_far_it_has_got() {
 }
 
 #[test]
-fn a_guess_is_dropped_when_the_history_changes_under_it() {
+fn a_speculative_reply_is_dropped_when_the_history_changes_under_it() {
     simulate(async {
         let server = Server::start(LIMITS);
         let mut caller = server.call(settings());
@@ -72,7 +76,7 @@ fn a_guess_is_dropped_when_the_history_changes_under_it() {
 }
 
 #[test]
-fn a_guess_that_is_never_confirmed_stops_working_and_stays_hidden() {
+fn a_speculative_turn_that_is_never_confirmed_stops_working_and_stays_hidden() {
     simulate(async {
         let server = Server::start(LIMITS);
         let mut caller = server.call(settings());

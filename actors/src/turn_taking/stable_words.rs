@@ -1,8 +1,8 @@
-//! The words of a turn that can be reported while it is still being spoken, and never taken back.
+//! Turns interim transcripts into deltas. A delta cannot be taken back, so only words that have settled are sent.
 
-use super::{plain, words_of};
+use super::words::{normalize, words_of};
 
-/// How many words a recogniser's second thoughts may move the last reported one.
+/// How many places the last reported word may move when a later transcript revises those before it.
 const DRIFT: usize = 3;
 
 /// A word is stable once two transcripts in a row have it, and another word after it.
@@ -17,7 +17,7 @@ impl StableWords {
     /// Takes a transcript of the turn so far, and returns the text that it makes stable.
     pub fn advance(&mut self, transcript: &str) -> String {
         let fresh = self.unreported(transcript);
-        let mut keys: Vec<_> = fresh.iter().map(|piece| key(piece)).collect();
+        let mut keys: Vec<_> = fresh.iter().map(|word| key(word)).collect();
         let agreed = keys.iter().zip(&self.candidates).take_while(|(new, old)| new == old).count();
         let stable = agreed.min(keys.len().saturating_sub(1));
         self.candidates = keys.split_off(stable);
@@ -31,20 +31,20 @@ impl StableWords {
     }
 
     fn unreported<'a>(&self, transcript: &'a str) -> Vec<&'a str> {
-        let (mut pieces, count) = (pieces(transcript.trim()), self.reported.len());
-        let is_seam = |&end: &usize| {
-            end.checked_sub(1).and_then(|last| pieces.get(last)).map(|piece| key(piece)).as_ref()
+        let (mut words, count) = (split_words(transcript.trim()), self.reported.len());
+        let is_boundary = |&end: &usize| {
+            end.checked_sub(1).and_then(|last| words.get(last)).map(|word| key(word)).as_ref()
                 == self.reported.last()
         };
-        let seam = (count.saturating_sub(DRIFT)..=count + DRIFT)
-            .filter(is_seam)
+        let boundary = (count.saturating_sub(DRIFT)..=count + DRIFT)
+            .filter(is_boundary)
             .min_by_key(|end| end.abs_diff(count));
-        pieces.split_off(seam.unwrap_or(count).min(pieces.len()))
+        words.split_off(boundary.unwrap_or(count).min(words.len()))
     }
 }
 
 /// Words, each with the space before it. In Chinese and Japanese, which have no spaces, characters.
-fn pieces(text: &str) -> Vec<&str> {
+fn split_words(text: &str) -> Vec<&str> {
     let starts =
         text.char_indices().filter(|&(at, c)| at == 0 || c == ' ' || ('\u{3040}'..='\u{9fff}').contains(&c));
     let starts: Vec<_> = starts.map(|(at, _)| at).chain([text.len()]).collect();
@@ -52,8 +52,8 @@ fn pieces(text: &str) -> Vec<&str> {
 }
 
 /// Case and punctuation change as more is heard, and do not count.
-fn key(piece: &str) -> String {
-    words_of(piece).map(plain).collect()
+fn key(word: &str) -> String {
+    words_of(word).map(normalize).collect()
 }
 
 #[cfg(test)]
@@ -75,7 +75,7 @@ mod tests {
     }
 
     #[test]
-    fn second_thoughts_about_reported_words_neither_repeat_nor_lose_later_ones() {
+    fn a_revision_of_reported_words_neither_repeats_nor_loses_later_ones() {
         assert_eq!(
             deltas(&["Ice cream for", "Ice cream for help", "I do scream for help now"]).concat(),
             "Ice cream for help now"

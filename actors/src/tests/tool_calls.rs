@@ -1,4 +1,4 @@
-//! Tool calls in a call.
+//! Tool calls in a conversation.
 
 use super::caller::{Caller, Reply};
 use super::harness::*;
@@ -12,7 +12,7 @@ fn with_tools(mut settings: Settings) -> Settings {
     settings
 }
 
-fn calls(reply: &Reply) -> Vec<ToolCall> {
+fn tool_calls(reply: &Reply) -> Vec<ToolCall> {
     let calls = reply.items.iter().filter_map(|item| match &item.content {
         Content::ToolCall(call) if item.complete => Some(call.clone()),
         _ => None,
@@ -21,25 +21,25 @@ fn calls(reply: &Reply) -> Vec<ToolCall> {
 }
 
 async fn give_results(caller: &Caller, output: &str) {
-    for call in calls(&caller.replies().pop().unwrap()) {
+    for call in tool_calls(&caller.replies().pop().unwrap()) {
         caller.add(Content::ToolResult(ToolResult { call_id: call.id, output: output.into() })).await;
     }
 }
 
 #[test]
-fn calls_follow_the_words_before_them_and_are_never_spoken() {
+fn tool_calls_follow_the_words_before_them_and_are_never_spoken() {
     simulate(async {
         let mut caller = Server::start(LIMITS).call(with_tools(settings()));
         caller.converse("time and weather").await;
         let reply = &caller.replies()[0];
         assert_eq!(reply.duration(), ms(PHRASE_WORDS as u64 * WORD_MS));
         assert!(matches!(reply.items[0].content, Content::Message { .. }));
-        assert_eq!(calls(reply).iter().map(|call| &*call.name).collect::<Vec<_>>(), ["time", "weather"]);
+        assert_eq!(tool_calls(reply).iter().map(|call| &*call.name).collect::<Vec<_>>(), ["time", "weather"]);
     });
 }
 
 #[test]
-fn a_call_alone_has_no_message_and_nothing_follows_it_unasked() {
+fn a_tool_call_alone_has_no_message_and_nothing_follows_it_unasked() {
     simulate(async {
         let server = Server::start(LIMITS);
         let mut caller = server.call(with_tools(Settings { idle_timeout: Some(ms(1000)), ..settings() }));
@@ -60,7 +60,7 @@ fn a_call_alone_has_no_message_and_nothing_follows_it_unasked() {
 }
 
 #[test]
-fn a_follow_up_counts_as_played_only_after_the_words_before_its_call() {
+fn a_follow_up_counts_as_played_only_after_the_words_before_its_tool_call() {
     simulate(async {
         let server = Server::start(LIMITS);
         let mut caller = server.call(with_tools(settings()));
@@ -78,18 +78,18 @@ fn a_follow_up_counts_as_played_only_after_the_words_before_its_call() {
 }
 
 #[test]
-fn a_guessed_call_stays_hidden_until_its_turn_ends() {
+fn a_speculative_tool_call_stays_hidden_until_its_turn_ends() {
     simulate(async {
         let mut caller = Server::start(LIMITS).call(with_tools(text_settings()));
         caller.stream(&[speech("what time"), silence(460)]).await;
         assert_eq!(caller.outline(), ["SpeechStarted"]);
         caller.stream(&[silence(200)]).await;
-        assert_eq!(calls(&caller.replies()[0]).len(), 1);
+        assert_eq!(tool_calls(&caller.replies()[0]).len(), 1);
     });
 }
 
 #[test]
-fn a_reply_cancelled_at_any_moment_shows_the_model_only_the_calls_that_the_client_got() {
+fn a_reply_cancelled_at_any_moment_shows_the_model_only_the_tool_calls_that_the_client_got() {
     simulate(async {
         let server = Server::start(LIMITS);
         for delay in (0..150).step_by(10) {
@@ -99,13 +99,16 @@ fn a_reply_cancelled_at_any_moment_shows_the_model_only_the_calls_that_the_clien
             caller.try_send(Command::Cancel(None)).await.ok();
             caller.listen(ms(100)).await;
             caller.converse("hello").await;
-            assert_eq!(server.last_prompt().matches("<Call>").count(), calls(&caller.replies()[0]).len());
+            assert_eq!(
+                server.last_prompt().matches("<Call>").count(),
+                tool_calls(&caller.replies()[0]).len()
+            );
         }
     });
 }
 
 #[test]
-fn a_hundred_turns_in_512_tokens_keep_the_instructions_and_drop_calls_with_their_results() {
+fn a_hundred_turns_in_512_tokens_keep_the_instructions_and_drop_tool_calls_with_their_results() {
     simulate(async {
         let server = Server::start(ThinkerLimits { context: 512, ..LIMITS });
         let mut caller = server.call(with_tools(text_settings()));

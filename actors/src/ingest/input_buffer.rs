@@ -1,0 +1,115 @@
+//! A caller's input audio buffer: it decodes and resamples what is appended, and feeds it to the endpointer by frames.
+
+use super::endpointing::{Endpointer, SpeechEvent};
+use super::{FRAME, Input, InputSettings, SHORTEST_COMMIT_MS, Speech, VoiceDetector};
+use crate::session::Refusal;
+use crate::{AudioFormat, RateError, Resampler, SPEECH_RATE, faults};
+
+pub(crate) struct InputBuffer {
+    format: AudioFormat,
+    /// The start of a sample, when an append ended inside one.
+    odd_bytes: Vec<u8>,
+    /// The caller's samples since the last turn ended.
+    appended: usize,
+    resampler: Resampler,
+    /// Resampled audio that is short of a frame, or is held for the turn detector's prediction.
+    unscored: Vec<f32>,
+    detector: Box<dyn VoiceDetector>,
+    pub(super) endpointer: Endpointer,
+    longest_turn_seconds: u32,
+}
+
+impl InputBuffer {
+    pub fn new(
+        detector: Box<dyn VoiceDetector>,
+        settings: InputSettings,
+        longest_turn_seconds: u32,
+    ) -> Result<Self, RateError> {
+        let (format, mut endpointer) =
+            (settings.format, Endpointer::new(settings.turns, longest_turn_seconds));
+        endpointer.interim_transcripts = settings.interim_transcripts;
+        let resampler = Resampler::new(format.rate(), SPEECH_RATE)?;
+        Ok(Self {
+            format,
+            odd_bytes: Vec::new(),
+            appended: 0,
+            resampler,
+            unscored: Vec::new(),
+            detector,
+            endpointer,
+            longest_turn_seconds,
+        })
+    }
+
+    pub(super) fn apply(&mut self, input: Input) -> Result<Option<SpeechEvent>, Refusal> {
+        match input {
+            Input::Append(_) if self.endpointer.is_full() => {
+                Err(Refusal::BufferFull(self.longest_turn_seconds))
+            }
+            Input::Append(bytes) => {
+                self.append(bytes);
+                Ok(None)
+            }
+            Input::Commit if self.appended * 1000 < SHORTEST_COMMIT_MS * self.format.rate() as usize => {
+                Err(Refusal::EmptyBuffer)
+            }
+            Input::Commit => {
+                faults::reach("ingest", "actor");
+                Ok(Some(SpeechEvent::Committed(self.take())))
+            }
+            Input::Clear => {
+                self.take();
+                Ok(Some(SpeechEvent::Cleared))
+            }
+            Input::Configure(InputSettings { format, turns, interim_transcripts }) => {
+                self.set_format(format)?;
+                self.endpointer.interim_transcripts = interim_transcripts;
+                Ok(self.endpointer.set_rules(turns))
+            }
+        }
+    }
+
+    fn append(&mut self, mut bytes: Vec<u8>) {
+        bytes.splice(..0, self.odd_bytes.drain(..));
+        self.odd_bytes = bytes.split_off(bytes.len() - bytes.len() % self.format.sample_bytes());
+        let samples = self.format.decode(&bytes);
+        self.appended += samples.len();
+        self.unscored.extend(self.resampler.push(&samples));
+    }
+
+    fn set_format(&mut self, format: AudioFormat) -> Result<(), RateError> {
+        if format != self.format {
+            let mut old = std::mem::replace(&mut self.resampler, Resampler::new(format.rate(), SPEECH_RATE)?);
+            self.unscored.extend(old.finish());
+            self.appended = self.appended * format.rate() as usize / self.format.rate() as usize;
+            (self.format, self.odd_bytes) = (format, Vec::new());
+        }
+        Ok(())
+    }
+
+    pub(super) fn process_frames(&mut self, events: &mut Vec<SpeechEvent>) {
+        let mut scored = 0;
+        for frame in self.unscored.as_chunks().0 {
+            if self.endpointer.awaits_prediction() {
+                break;
+            }
+            self.endpointer.push(frame, self.detector.speech_probability(frame), events);
+            scored += FRAME;
+        }
+        self.unscored.drain(..scored);
+        if matches!(events.last(), Some(SpeechEvent::Stopped { .. })) {
+            self.appended = 0;
+        }
+    }
+
+    pub(super) fn held_frames(&self) -> usize {
+        self.unscored.len() / FRAME
+    }
+
+    /// Empties the buffer, including what the resampler holds.
+    fn take(&mut self) -> Speech {
+        self.unscored.extend(self.resampler.finish());
+        (self.odd_bytes, self.appended) = (Vec::new(), 0);
+        self.endpointer.take(&std::mem::take(&mut self.unscored))
+    }
+}
