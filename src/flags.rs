@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use antiphon_config::{Config, Key, NO_MODEL, Precision, read_text};
 use anyhow::{Context, Result};
 use clap::Args;
-use toml::Table;
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Models")]
@@ -116,8 +115,7 @@ impl ModelFlags {
         };
         if let Some(omni) = self.omni {
             // A recogniser that the file names stays, to transcribe the caller.
-            let file: Table = file.as_deref().unwrap_or_default().parse()?;
-            if file.get("asr").and_then(|asr| asr.get("model")).is_none() {
+            if !config.user_keys.contains("asr.model") {
                 config.asr.model = NO_MODEL.into();
             }
             (config.thinker.model, config.talker.model) = (omni.clone(), omni);
@@ -126,6 +124,7 @@ impl ModelFlags {
         set(&mut config.asr.model, self.asr);
         set(&mut config.thinker.model, self.thinker);
         set(&mut config.talker.model, self.talker);
+        config.user_keys.extend(self.voices.is_some().then(|| "talker.voices".into()));
         set(&mut config.talker.voices, self.voices);
         set(&mut config.device, self.device);
         set(&mut config.precision, self.precision);
@@ -146,6 +145,9 @@ impl RemoteFlags {
         };
         remote.model = self.thinker_model.or(remote.model.take()).filter(|name| !name.is_empty());
         remote.key = key("ANTIPHON_THINKER_KEY", remote.key.take());
+        let given =
+            [("thinker.remote.model", remote.model.is_some()), ("thinker.remote.key", remote.key.is_some())];
+        config.user_keys.extend(given.into_iter().filter(|(_, is_set)| *is_set).map(|(key, _)| key.into()));
         encoder.url = self.encoder.or(encoder.url.take()).filter(|url| !url.is_empty());
         encoder.key = key("ANTIPHON_ENCODER_KEY", encoder.key.take());
         encoder.only |= self.encoder_only;
@@ -158,5 +160,19 @@ impl RemoteFlags {
 fn set<T>(setting: &mut T, given: Option<T>) {
     if let Some(value) = given {
         *setting = value;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flag_counts_as_a_setting_of_the_users() {
+        let remote = RemoteFlags { thinker_model: Some("large".into()), ..RemoteFlags::default() };
+        let flags = ModelFlags { voices: Some(vec!["john".into()]), remote, ..ModelFlags::default() };
+        let (with, without) = (flags.resolve().unwrap(), ModelFlags::default().resolve().unwrap());
+        let added: Vec<_> = with.user_keys.difference(&without.user_keys).collect();
+        assert_eq!(added, ["talker.voices", "thinker.remote.model"]);
     }
 }

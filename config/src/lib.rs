@@ -1,9 +1,12 @@
-//! The settings, their defaults and their ranges: the default profile, then another profile, then a file.
+//! The settings, with their defaults and allowed ranges.
+//!
+//! Three layers apply in order: the default profile, the chosen profile, and the user's file. The binary lays
+//! flags and variables over the result. docs/configuration.md describes every key.
 
 mod limits;
 mod remote;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
@@ -15,10 +18,10 @@ use toml::Table;
 pub use self::limits::Limits;
 pub use self::remote::{EncoderConfig, Key, RemoteThinkerConfig, base_url};
 
-/// In place of a model, leaves its stage out.
+/// Given in place of a model's name, this leaves the stage out.
 pub const NO_MODEL: &str = "none";
 
-/// Follows a model's name wherever it is listed, if its weights are made up.
+/// Follows a model's name wherever it is listed, if its weights are random.
 pub const RANDOM_WEIGHTS: &str = " (random weights)";
 
 const PROFILES: [(&str, &str); 4] = [
@@ -54,13 +57,17 @@ pub struct Config {
     pub tls_key: Option<PathBuf>,
     pub limits: Limits,
     pub random_weights: bool,
-    /// For calls that set none of their own.
+    /// The system prompt for sessions that set none of their own.
     pub instructions: String,
     pub asr: AsrConfig,
     pub encoder: EncoderConfig,
     pub thinker: ThinkerConfig,
     pub talker: TalkerConfig,
     pub cpu: CpuConfig,
+    /// The dotted keys that the user's file sets, and the model settings that flags or variables set. A profile's
+    /// own keys are not among them.
+    #[serde(skip)]
+    pub user_keys: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -79,7 +86,7 @@ pub struct ThinkerConfig {
     pub temperature: Option<f32>,
     pub context: usize,
     pub cache_tokens: Option<usize>,
-    /// Larger pictures are shrunk to this.
+    /// Larger images are shrunk to this many pixels.
     pub image_pixels: usize,
     /// Overrides the size that suits the device.
     pub prefill_chunk: Option<usize>,
@@ -99,9 +106,9 @@ pub struct TalkerConfig {
     pub voices: Vec<String>,
     pub default_voice: Option<String>,
     pub aliases: BTreeMap<String, String>,
-    /// Of a codec talker.
+    /// How many speech streams a codec talker can have in progress.
     pub slots: Option<usize>,
-    /// These three are Qwen3-TTS's.
+    /// The rows of text and speech that each slot of a codec talker holds.
     pub context: usize,
     pub language: Option<String>,
     pub instructions: Option<String>,
@@ -116,6 +123,7 @@ pub struct CpuConfig {
 }
 
 impl Config {
+    /// Lays the TOML text `file` over the named profile.
     pub fn layered(profile: &str, file: &str) -> Result<Self> {
         let Some((_, chosen)) = PROFILES.iter().find(|(name, _)| *name == profile) else {
             bail!(
@@ -123,14 +131,17 @@ impl Config {
                 PROFILES.map(|(name, _)| name).join(", ")
             );
         };
-        let mut settings = Table::new();
-        for layer in [PROFILES[0].1, chosen, file] {
-            overlay(&mut settings, layer.parse()?);
+        let (mut settings, file) = (PROFILES[0].1.parse()?, file.parse()?);
+        let user_keys = dotted_keys(&file);
+        for layer in [chosen.parse()?, file] {
+            overlay(&mut settings, layer);
         }
-        serde_path_to_error::deserialize(settings)
-            .map_err(|error| anyhow::anyhow!("{}: {}", error.path(), error.inner().message()))
+        let config = serde_path_to_error::deserialize(settings)
+            .map_err(|error| anyhow::anyhow!("{}: {}", error.path(), error.inner().message()))?;
+        Ok(Self { user_keys, ..config })
     }
 
+    /// Refuses values that are out of range or that contradict each other, and names the key.
     pub fn check(&self) -> Result<()> {
         let counts: [(&str, usize, RangeInclusive<usize>); _] = [
             ("max_batch", self.max_batch, 1..=256),
@@ -161,12 +172,21 @@ impl Config {
     }
 }
 
-/// Reads a settings file, a model's JSON or a PEM file as editors save them.
+/// Reads a settings file, a model's JSON or a PEM file. A byte-order mark selects the encoding and is dropped.
 pub fn read_text(path: &Path) -> Result<String> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!malformed, "{} is not UTF-8 text", path.display());
     Ok(text.into())
+}
+
+/// The full name of each value in `table`, such as `thinker.remote.model`.
+fn dotted_keys(table: &Table) -> BTreeSet<String> {
+    let keys_under = |(key, value): (&String, &toml::Value)| match value.as_table() {
+        Some(inner) => dotted_keys(inner).iter().map(|rest| format!("{key}.{rest}")).collect(),
+        None => vec![key.clone()],
+    };
+    table.iter().flat_map(keys_under).collect()
 }
 
 fn overlay(base: &mut Table, layer: Table) {
@@ -190,10 +210,18 @@ mod tests {
     }
 
     #[test]
+    fn the_users_keys_are_those_of_the_file_and_not_those_of_the_profile() {
+        let file = "port = 8000\n[asr]\n[thinker.remote]\nguesses = false";
+        let keys = Config::layered("qwen3", file).unwrap().user_keys;
+        assert_eq!(Vec::from_iter(keys), ["port", "thinker.remote.guesses"]);
+    }
+
+    #[test]
     fn a_wrong_setting_is_named() {
         let cases = [
             ("[thinker]\ncontxt = 512", "thinker.contxt"),
             ("port = \"eighty\"", "port"),
+            ("user_keys = []", "user_keys"),
             ("max_batch = 0", "max_batch is 0"),
             ("[thinker]\ntemperature = nan", "thinker.temperature"),
             ("asr = \"openai/whisper-tiny\"", "asr"),

@@ -1,4 +1,5 @@
-//! The `[limits]` table: what one request or call may cost. docs/operations.md says what happens beyond each.
+//! The `[limits]` table, which bounds what one request or session may cost. docs/operations.md says what
+//! happens when each is passed.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -33,9 +34,9 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Each one's key, value and allowed values.
+    /// The key, value and allowed range of each limit.
     pub fn ranges(&self) -> [(&'static str, usize, RangeInclusive<usize>); 18] {
-        // Less would refuse the largest request even on an idle server.
+        // A lower `held_bytes` would refuse the largest request even on an idle server.
         let decoded = self.audio_seconds as usize * SPEECH_RATE as usize * size_of::<f32>();
         let largest_request = self.upload_bytes.max(self.body_bytes).saturating_add(decoded);
         [
@@ -53,7 +54,7 @@ impl Limits {
             ("limits.items", self.items, 2..=100_000),
             ("limits.history_bytes", self.history_bytes, self.text_bytes..=GIB),
             ("limits.tools", self.tools, 0..=4096),
-            // The stack of the grammar's compiler is sized for this.
+            // The stack of the grammar compiler is sized for this maximum.
             ("limits.schema_bytes", self.schema_bytes, 64..=128 << 10),
             ("limits.turn_seconds", self.turn_seconds as usize, 1..=3600),
             ("limits.stall_seconds", self.stall_seconds as usize, 1..=DAY),

@@ -1,11 +1,10 @@
-//! The settings of the stages that run elsewhere.
+//! The settings of the stages that run on other servers: the remote thinker and the disaggregated encoder.
 
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value};
-
 use url::Url;
 
 use crate::{Config, NO_MODEL};
@@ -20,7 +19,7 @@ pub struct RemoteThinkerConfig {
     pub key: Option<Key>,
     pub timeout_seconds: f64,
     pub guesses: bool,
-    /// Laid over every request.
+    /// Fields that are added to every request, in place of any with the same name.
     pub extra: Map<String, Value>,
 }
 
@@ -33,12 +32,12 @@ pub struct EncoderConfig {
     pub timeout_seconds: f64,
 }
 
-/// It prints as dots.
+/// An API key. It prints as dots, so that it cannot leak into a log.
 #[derive(Clone, Deserialize)]
 pub struct Key(String);
 
 impl Key {
-    /// Without the newline that a secret's file often ends in.
+    /// The key, without the newline that a secret's file often ends in.
     pub fn secret(&self) -> &str {
         self.0.trim()
     }
@@ -56,7 +55,7 @@ impl fmt::Debug for Key {
     }
 }
 
-/// Takes a server's address, its base URL or its chat URL.
+/// The base URL of a server, given its address, its base URL or its chat URL.
 pub fn base_url(text: &str) -> Result<Url> {
     let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
     let mut url = url.context("it must be like http://127.0.0.1:8080/v1")?;
