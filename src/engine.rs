@@ -28,7 +28,7 @@ pub struct Engine {
     pub silero: Silero,
     pub ingest_threads: IngestThreads,
     /// Present where this server is a disaggregated encoder.
-    pub served_encoder: Option<Arc<Transport>>,
+    pub served_encoder: Option<Arc<dyn Transport>>,
     remote_thinker: Option<Arc<ChatServer>>,
     /// For the bodies and the decoded audio of REST requests.
     pub held_bytes: Pool,
@@ -44,8 +44,8 @@ impl Engine {
                 let hardware = Hardware::open(&for_device)?;
                 tracing::info!("using {hardware}");
                 match hardware {
-                    Hardware::Cpu(cpu, _) => models::load(cpu, &for_device),
-                    Hardware::Cuda(cuda, _) => models::load(cuda, &for_device),
+                    Hardware::Cpu(cpu, _) => models::load_on_cpu(cpu, &for_device),
+                    Hardware::Cuda(cuda, _) => models::load_on_cuda(cuda, &for_device),
                 }
             })
             .await?;

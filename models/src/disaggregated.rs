@@ -1,54 +1,35 @@
-//! A model's encoders in a process of their own: what that process loads, and what it shares with its replicas.
+//! What a disaggregated encoder and the replicas that use it share: a wire format, and a fingerprint of the model.
 
-use std::rc::Rc;
-use std::sync::Arc;
-
-use antiphon_actors::{EncoderPlacement, Models};
+use antiphon_actors::encoder::{Embedding, MultimodalItem};
 use antiphon_kernels::Backend;
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde_json::Value;
 
-use crate::families::qwen3::media::{Towers, Transport};
-use crate::families::qwen3::{self, omni};
 use crate::loading::checkpoint::Checkpoint;
-use crate::loading::source::Source;
-use crate::{Loaded, family, pull};
-use antiphon_config::Config;
+use crate::loading::pretrained::Pretrained;
 
-pub fn towers(source: &Source, config: &Config) -> Result<Towers> {
-    match &*family(source)? {
-        omni::FAMILY => omni::towers(source, config),
-        qwen3::vl::FAMILY => qwen3::vl::towers(source, config),
-        other => bail!("a {other} has no audio or vision encoder, which --encoder and --encoder-only need"),
-    }
+/// A family's wire format for multimodal items and their embeddings. Unpacking refuses a message that comes from
+/// another model, or that does not fit this one.
+pub trait Transport: Send + Sync {
+    fn pack_item(&self, item: &MultimodalItem) -> Result<Vec<u8>>;
+    fn unpack_item(&self, message: &[u8]) -> Result<MultimodalItem>;
+    /// Packs the embedding of an item that has been encoded.
+    fn pack_embedding(&self, item: &MultimodalItem) -> Result<Vec<u8>>;
+    fn unpack_embedding(&self, item: &MultimodalItem, message: &[u8]) -> Result<Embedding>;
+    /// The most bytes that the packed embedding of `item` can take.
+    fn max_embedding_bytes(&self, item: &MultimodalItem) -> usize;
 }
 
-/// Both sides get the transport. Only the tier gets the encoders themselves.
-pub fn load<B: Backend>(
-    backend: &Rc<B>,
-    source: &Source,
-    config: &Config,
-    models: &mut Models,
-    loaded: &mut Loaded,
-) -> Result<()> {
-    let towers = towers(source, config)?;
-    pull::small_files(source)?;
+/// A hash of a model's configs and of every tensor in `encoders`, on which both sides must agree.
+pub fn fingerprint<B: Backend>(model: &Pretrained, encoders: &Checkpoint<B>) -> Result<String> {
+    let preprocessor = model.source.optional_json("preprocessor_config.json")?.unwrap_or_default();
     let mut hasher = blake3::Hasher::new();
-    for file in ["config.json", "preprocessor_config.json"] {
-        let mut settings: Value = source.optional_json(file)?.unwrap_or_default();
-        settings.sort_all_objects();
-        hasher.update(settings.to_string().as_bytes());
+    for mut config in [model.config::<Value>()?, preprocessor] {
+        config.sort_all_objects();
+        hasher.update(config.to_string().as_bytes());
     }
-    let checkpoint =
-        Checkpoint::open_part(&**backend, source, "", |tensor| towers.owns(tensor))?.renamed(towers.renames);
-    checkpoint.digest(&mut hasher)?;
-    let transport = Transport::new(&towers, hasher.finalize().to_hex()[..32].into());
-    tracing::info!("the encoder's fingerprint is {}", transport.fingerprint);
-    loaded.transport = Some(Arc::new(transport));
-    if config.encoder.only {
-        models.encoder = Some(Box::new(towers.load(backend, &checkpoint)?));
-        let processor = Arc::new(towers.processor(config.thinker.context));
-        loaded.processors.encoder = Some(EncoderPlacement::Local(processor));
-    }
-    Ok(())
+    encoders.digest(&mut hasher)?;
+    let fingerprint = hasher.finalize().to_hex()[..32].to_owned();
+    tracing::info!("the encoder's fingerprint is {fingerprint}");
+    Ok(fingerprint)
 }

@@ -8,13 +8,15 @@ use std::rc::Rc;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use antiphon_actors::{Budget, ComputeDevice};
+use antiphon_config::Config;
 use antiphon_kernels::Precision;
 use antiphon_kernels::cpu::{Cpu, Options};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use crate::loading::pretrained::Pretrained;
+use crate::loading::seeded;
 use crate::loading::source::Source;
-use antiphon_config::Config;
 
 pub fn cpu(precision: Precision) -> Rc<Cpu> {
     Rc::new(Cpu::new(Options::new(precision)).unwrap())
@@ -44,6 +46,11 @@ pub fn reference<T: DeserializeOwned>(name: &str) -> T {
     crate::loading::source::read_json(&reference_path(name)).unwrap()
 }
 
+/// A folder's configs, with the seeded weights that the scripts in tests/reference use.
+pub fn seeded_model(folder: &Path) -> Pretrained {
+    Pretrained::new("seeded", Source::Random(Source::Folder(folder.into()).into(), seeded::values))
+}
+
 /// A folder of a published model's configs and tensor lists.
 pub fn published(model: &str) -> PathBuf {
     Path::new(&std::env::var_os("QWEN3_CHECKPOINTS").unwrap()).join(model)
@@ -54,13 +61,13 @@ thread_local! {
 }
 
 /// A folder's configs, with weights of zero whose names and shapes are noted.
-pub fn noting_tensors(folder: &Path) -> Source {
-    fn note(name: &str, shape: &[usize], values: Range<usize>) -> Vec<f32> {
+pub fn recording_tensors(folder: &Path) -> Pretrained {
+    fn record(name: &str, shape: &[usize], values: Range<usize>) -> Vec<f32> {
         let shape: Vec<_> = shape.iter().map(usize::to_string).collect();
         ASKED.with_borrow_mut(|asked| asked.insert(format!("{name}\t{}", shape.join(","))));
         vec![0.0; values.len()]
     }
-    Source::Random(Source::Folder(folder.into()).into(), note)
+    Pretrained::new("recording", Source::Random(Source::Folder(folder.into()).into(), record))
 }
 
 /// Checks that the noted tensors are exactly the needed ones of each folder's tensors.tsv, and counts them.

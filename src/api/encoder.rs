@@ -24,13 +24,13 @@ pub async fn encode(
     let named = request.headers().get(PRIORITY_HEADER);
     let priority = PRIORITIES.iter().find(|(name, _)| named.is_some_and(|named| named == name));
     let ((message, _held), reader) = (body.whole(LARGEST_PIECE, None).await?, Arc::clone(&transport));
-    let piece = web::block(move || reader.unpack_piece(&message)).await.map_err(ApiError::internal)?;
+    let piece = web::block(move || reader.unpack_item(&message)).await.map_err(ApiError::internal)?;
     let piece = Arc::new(piece.map_err(|error| ApiError::invalid("piece", error))?);
 
     let (sink, mut answer) = OutputSink::channel();
     let priority = priority.map_or(Priority::Upload, |&(_, priority)| priority);
     let _handle = engine.stages.encode(vec![Arc::clone(&piece)], priority, sink)?;
     answer.recv().await.ok_or_else(|| ApiError::internal("the encoder has stopped"))?.event?;
-    let rows = web::block(move || transport.pack_rows(&piece)).await.map_err(ApiError::internal)?;
+    let rows = web::block(move || transport.pack_embedding(&piece)).await.map_err(ApiError::internal)?;
     Ok(HttpResponse::Ok().content_type("application/octet-stream").body(rows.map_err(ApiError::internal)?))
 }

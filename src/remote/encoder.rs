@@ -19,19 +19,19 @@ pub const PRIORITIES: [(&str, Priority); 3] =
 
 pub struct DisaggregatedEncoder {
     upstream: Upstream,
-    transport: Arc<Transport>,
+    transport: Arc<dyn Transport>,
 }
 
 impl DisaggregatedEncoder {
-    pub fn new(url: &str, config: &EncoderConfig, transport: Arc<Transport>) -> Result<Self> {
+    pub fn new(url: &str, config: &EncoderConfig, transport: Arc<dyn Transport>) -> Result<Self> {
         let upstream = Upstream::new("the encoder tier", url, config.key.as_ref(), config.timeout_seconds)?;
         Ok(Self { upstream, transport })
     }
 
     async fn rows(&self, piece: Arc<MultimodalItem>, priority: Priority) -> Result<Embedding, Failure> {
         let (upstream, deadline) = (&self.upstream, self.upstream.deadline());
-        let (most_bytes, sent) = (self.transport.most_answer_bytes(&piece), Arc::clone(&piece));
-        let message = self.off_thread(move |transport| transport.pack_piece(&sent)).await;
+        let (most_bytes, sent) = (self.transport.max_embedding_bytes(&piece), Arc::clone(&piece));
+        let message = self.off_thread(move |transport| transport.pack_item(&sent)).await;
         let message = message.map_err(|error| Failure::Internal(error.to_string()))?;
         let name = PRIORITIES.iter().find(|(_, each)| *each == priority).map_or("", |(name, _)| name);
         let request = upstream.request(Method::POST, "encoder/rows").header(PRIORITY_HEADER, name);
@@ -39,17 +39,17 @@ impl DisaggregatedEncoder {
         let response =
             upstream.send(request, deadline).await?.map_err(|refusal| upstream.refused(&refusal))?;
         let answer = upstream.read(response, most_bytes, deadline).await?;
-        let rows = self.off_thread(move |transport| transport.unpack_rows(&piece, &answer)).await;
+        let rows = self.off_thread(move |transport| transport.unpack_embedding(&piece, &answer)).await;
         rows.map_err(|error| upstream.at_fault(format!("gave an answer that cannot be used: {error}")))
     }
 
     /// A picture's rows are tens of megabytes, too much to convert on the stages' thread.
     async fn off_thread<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Transport) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&dyn Transport) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let transport = Arc::clone(&self.transport);
-        tokio::task::spawn_blocking(move || work(&transport)).await?
+        tokio::task::spawn_blocking(move || work(&*transport)).await?
     }
 }
 

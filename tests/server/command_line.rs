@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::harness::{
-    Call, Finished, QUESTION, QUESTION_FILE, Server, antiphon, assert_fails_naming, assert_refused,
+    Call, Finished, Process, QUESTION, QUESTION_FILE, Server, antiphon, assert_fails_naming, assert_refused,
     config_file, json_of, run, run_alone, serve, serve_nothing, silence, upload, wav,
 };
 
@@ -73,6 +73,17 @@ fn a_wrong_setting_stops_start_up_by_name() {
     for (toml, culprit) in [("[thinker]\ncontxt = 512", "thinker.contxt"), ("max_batch = = 2", "line 1")] {
         assert_fails_naming(serve_nothing(&["--config"]).arg(config_file(toml).path()), culprit);
     }
+}
+
+#[test]
+fn a_setting_that_the_loaded_family_ignores_gets_a_warning() {
+    let config = config_file("[talker]\nlanguage = \"de\"\ndefault_voice = \"ljspeech\"");
+    let server =
+        Process::spawn(serve(&["--asr", "none", "--thinker", "none", "--config"]).arg(config.path()));
+    let start_up = std::iter::from_fn(|| server.log_line()).take_while(|line| !line.contains(" ready in "));
+    let warnings: Vec<_> = start_up.filter(|line| line.contains("ignores")).collect();
+    let expected = "talker.language is set, but Piper ignores it";
+    assert!(matches!(&warnings[..], [only] if only.contains(expected)), "{warnings:?}");
 }
 
 #[test]

@@ -47,12 +47,6 @@ impl Source {
         }
     }
 
-    /// The same weights that the references were run with.
-    #[cfg(test)]
-    pub fn with_random_weights(self) -> Self {
-        Self::Random(Box::new(self), seeded::values)
-    }
-
     /// For measuring. Under any name, the last norm gets the gains that keep a tied head from repeating the
     /// prompt's closing line break, which would leave nothing to read or to say.
     pub fn with_noise(self) -> Self {

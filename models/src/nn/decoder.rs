@@ -7,12 +7,13 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use antiphon_kernels::{
-    Activation, BLANK, Backend, BucketRows, Graphs, Ladder, Linear, Mask, Norm, Position, RealRows, RowIndex,
-    Sampled, Sampler, SamplingParams, Span, View, Write,
+    Activation, BLANK, Backend, BucketRows, Linear, Mask, Norm, Position, RealRows, RowIndex, Sampled,
+    Sampler, SamplingParams, Span, View, Write,
 };
 use anyhow::{Context, Result};
 
 use crate::nn::block::{Block, Dimensions, Pages, Workspace};
+use crate::nn::graph_capture::{DecoderGraphs, Pass, ladders};
 use crate::nn::injection::{Injected, Injection, InjectionShape};
 
 pub struct Weights<B: Backend> {
@@ -57,11 +58,6 @@ impl CacheCapacity {
     }
 }
 
-/// For decoding, and for steps with a prompt in them.
-pub fn ladders(max_batch: usize, prefill_chunk: usize) -> [Ladder; 2] {
-    [Ladder::sequences(max_batch), Ladder::tokens(prefill_chunk + max_batch)]
-}
-
 /// One sequence's part of a step.
 pub struct SequenceInput<'a> {
     pub tokens: &'a [u32],
@@ -86,9 +82,7 @@ pub struct Decoder<B: Backend> {
     backend: Rc<B>,
     passes: Passes<B>,
     pages: usize,
-    decode: Graphs<B>,
-    prefill: Graphs<B>,
-    head: Graphs<B>,
+    graphs: DecoderGraphs<B>,
 }
 
 /// All that the recorded passes touch.
@@ -146,14 +140,11 @@ impl<B: Backend> Decoder<B> {
             logits,
             sampler,
         };
-        Ok(Self {
-            decode: Graphs::capture(b, sequences.clone(), |rows| passes.trunk(b, rows))?,
-            prefill: Graphs::capture(b, tokens, |rows| passes.trunk(b, rows))?,
-            head: Graphs::capture(b, sequences, |rows| passes.head(b, rows))?,
-            passes,
-            pages,
-            backend,
-        })
+        let graphs = DecoderGraphs::capture(b, [sequences, tokens], |pass, rows| match pass {
+            Pass::Backbone => passes.trunk(b, rows),
+            Pass::Head => passes.head(b, rows),
+        })?;
+        Ok(Self { backend, passes, pages, graphs })
     }
 
     /// How many pages its own cache was given.
@@ -179,16 +170,16 @@ impl<B: Backend> Decoder<B> {
     pub fn step_with(&mut self, feeds: &[SequenceInput], media: &Media) -> Result<Vec<Option<Sampled>>> {
         let (b, passes) = (&*self.backend, &mut self.passes);
         let rows = RealRows(feeds.iter().map(|feed| feed.tokens.len()).sum());
-        let trunk = if rows.0 == feeds.len() { &self.decode } else { &self.prefill };
+        let trunk = if rows.0 == feeds.len() { &self.graphs.decode } else { &self.graphs.prefill };
         let bucket = trunk.ladder().fit(b, rows)?;
         passes.stage_trunk(b, feeds, media, bucket)?;
         let draws = RealRows(feeds.iter().filter(|feed| feed.draw.is_some()).count());
-        let head_bucket = self.head.ladder().fit(b, draws)?;
+        let head_bucket = self.graphs.head.ladder().fit(b, draws)?;
         passes.stage_head(b, feeds, head_bucket)?;
 
         trunk.run(b, bucket, |rows| passes.trunk(b, rows))?;
         if draws.0 > 0 {
-            self.head.run(b, head_bucket, |rows| passes.head(b, rows))?;
+            self.graphs.head.run(b, head_bucket, |rows| passes.head(b, rows))?;
         }
         Ok(passes.sampler.read_each(b, draws)?)
     }

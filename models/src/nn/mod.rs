@@ -3,5 +3,8 @@
 pub mod block;
 pub mod conv;
 pub mod decoder;
+pub mod graph_capture;
 pub mod injection;
 pub mod mel;
+pub mod mrope;
+pub mod packing;

@@ -12,8 +12,9 @@ use regex::{Regex, RegexBuilder};
 use serde_json::{Value, json};
 use tokenizers::Tokenizer;
 
-use crate::loading::source::Source;
+use crate::loading::pretrained::Pretrained;
 use crate::tokenizer;
+use crate::tokenizer::stand_in::StandIn;
 
 const BREAK: char = '\u{fdd0}';
 
@@ -24,8 +25,8 @@ pub struct Vocabulary {
 }
 
 impl Vocabulary {
-    pub fn load(source: &Source) -> Result<Self> {
-        Self::new(tokenizer::file::load(source)?)
+    pub fn load(model: &Pretrained, stand_in: StandIn) -> Result<Self> {
+        Self::new(tokenizer::file::load(model, stand_in)?)
     }
 
     /// Takes a tokenizer.json.

@@ -6,13 +6,10 @@ use antiphon_kernels::{Backend, ExpertShape, Experts, Norm, NormKind, Rotary, St
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
-use crate::families::qwen3::{self, omni};
 use crate::loading::checkpoint::{Bias, Checkpoint};
 use crate::nn::block::{Attention, Block, Dimensions, FeedForward, Network};
 use crate::nn::conv::matrix;
 use crate::nn::decoder::Weights;
-
-pub const FAMILIES: [&str; 6] = ["llama", "qwen2", "qwen3", "qwen3_moe", qwen3::vl::FAMILY, omni::FAMILY];
 
 /// What a config does not say about its blocks.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -2,9 +2,11 @@
 
 mod architecture;
 mod dialect;
+mod family;
 mod guided;
 mod processor;
 mod python_json;
+mod stand_in;
 mod template;
 #[cfg(test)]
 mod template_tests;
@@ -18,36 +20,45 @@ use antiphon_actors::Failure;
 use antiphon_actors::thinker::{
     PENALTY_WINDOW, PlacedItem, Sampling, SamplingInput, ScheduledSequence, ThinkerLimits, ThinkerModel,
 };
+use antiphon_config::Config;
 use antiphon_kernels::{Backend, MAX_ADJUSTMENTS, PAGE_TOKENS, SamplingParams, TokenMask};
 use anyhow::{Context, Result};
 
-use self::architecture::FAMILIES;
 pub use self::architecture::{Architecture, Flavour};
+pub use self::family::Llm;
 pub use self::processor::Processor;
+pub use self::stand_in::chat_ml_stand_in;
 use crate::budget::budget;
-use crate::families::qwen3::media::Positions;
+use crate::error::internal;
 use crate::loading::checkpoint::Checkpoint;
-use crate::loading::source::Source;
+use crate::loading::pretrained::Pretrained;
 use crate::nn::decoder::{CacheCapacity, Capacity, Decoder, Media, SequenceInput, Weights};
 use crate::nn::injection::Injected;
-use crate::{internal, read_config};
-use antiphon_config::Config;
+use crate::nn::mrope::{ImageGrid, Positions};
 
 /// The CPU's cache takes memory only as it is used, but cannot know how much there is.
 const CPU_CACHE_TOKENS: usize = 16_384;
 
 const _: () = assert!(PENALTY_WINDOW <= MAX_ADJUSTMENTS);
 
-pub struct Llm<B: Backend>(pub Decoder<B>);
-
-pub fn load<B: Backend>(backend: &Rc<B>, source: &Source, settings: &Config) -> Result<(Llm<B>, Processor)> {
-    let architecture: Architecture = read_config(source, &FAMILIES)?;
-    let mut processor = Processor::load(source, &architecture, settings, &budget(&**backend, settings))?;
-    let weights = architecture.load(&Checkpoint::open(&**backend, source)?, "", architecture.flavour())?;
-    Ok((Llm::new(backend, weights, &mut processor.limits, settings)?, processor))
+pub struct LlmModel<B: Backend> {
+    pub decoder: Decoder<B>,
+    image_grid: ImageGrid,
 }
 
-impl<B: Backend> Llm<B> {
+pub fn load<B: Backend>(
+    backend: &Rc<B>,
+    pretrained: &Pretrained,
+    settings: &Config,
+) -> Result<(LlmModel<B>, Processor)> {
+    let architecture: Architecture = pretrained.config()?;
+    let mut processor = Processor::load(pretrained, &architecture, settings, &budget(&**backend, settings))?;
+    let weights =
+        architecture.load(&Checkpoint::open(&**backend, &pretrained.source)?, "", architecture.flavour())?;
+    Ok((LlmModel::new(backend, weights, &mut processor.limits, settings)?, processor))
+}
+
+impl<B: Backend> LlmModel<B> {
     /// Sets `limits.pages` to as many as its cache was given.
     pub fn new(
         backend: &Rc<B>,
@@ -74,7 +85,12 @@ impl<B: Backend> Llm<B> {
         )?;
         tracing::info!("the thinker's cache holds {} tokens", decoder.pages() * PAGE_TOKENS);
         limits.pages = decoder.pages() as u32;
-        Ok(Self(decoder))
+        Ok(Self { decoder, image_grid: |_| None })
+    }
+
+    /// For a model with a vision encoder, whose images take M-RoPE positions.
+    pub fn with_images(self, image_grid: ImageGrid) -> Self {
+        Self { image_grid, ..self }
     }
 
     /// Beside the tokens come the states that the model keeps of its rows of sound and pictures, if it keeps any.
@@ -97,21 +113,21 @@ impl<B: Backend> Llm<B> {
                 draw: choice.as_ref().map(|choice| SamplingParams { allowed: mask.as_ref(), ..draw(choice) }),
             })
             .collect();
-        let media = media_in(runs)?;
+        let media = media_in(runs, self.image_grid)?;
         let tokens =
-            self.0.step_with(&feeds, &media)?.into_iter().map(|sampled| Some(sampled?.token)).collect();
-        Ok((tokens, self.0.tapped(media.injected.len())?))
+            self.decoder.step_with(&feeds, &media)?.into_iter().map(|sampled| Some(sampled?.token)).collect();
+        Ok((tokens, self.decoder.tapped(media.injected.len())?))
     }
 }
 
-impl<B: Backend> ThinkerModel for Llm<B> {
+impl<B: Backend> ThinkerModel for LlmModel<B> {
     fn step(&mut self, runs: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure> {
         Ok(self.step_keeping_states(runs).map_err(internal)?.0)
     }
 }
 
 /// A chunk of a prompt may start or end in the middle of a piece.
-fn media_in(runs: &[ScheduledSequence]) -> Result<Media<'_>> {
+fn media_in(runs: &[ScheduledSequence], image_grid: ImageGrid) -> Result<Media<'_>> {
     let mut found = Media::default();
     for ScheduledSequence { tokens, start: first, media, .. } in runs {
         let (first_row, end) = (found.positions.len(), first + tokens.len());
@@ -129,7 +145,7 @@ fn media_in(runs: &[ScheduledSequence]) -> Result<Media<'_>> {
                 found.injected.push(Injected { row: first_row + place - first, values, deepstack });
             }
         }
-        let positions = Positions::new(media);
+        let positions = Positions::new(media, image_grid);
         found.positions.extend((*first..end).map(|place| positions.at(place)));
     }
     Ok(found)

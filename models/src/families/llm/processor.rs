@@ -1,23 +1,27 @@
 //! A language model's host half: its tokenizer, its template and its grammars.
 
+use std::sync::Arc;
+
 use antiphon_actors::thinker::{
-    Detokenizer, GrammarMatcher, MEDIA_ROW, Message, Part, Sampling, ThinkerLimits, ThinkerProcessor,
-    ToolChoice, Tools,
+    Detokenizer, GrammarMatcher, MEDIA_ROW, Message, Part, Sampling, ThinkerLimits, ThinkerModel,
+    ThinkerProcessor, ToolChoice, Tools,
 };
-use antiphon_actors::{Budget, Failure};
+use antiphon_actors::{Budget, Failure, ThinkerPlacement};
+use antiphon_config::Config;
 use antiphon_kernels::PAGE_TOKENS;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::architecture::Architecture;
 use super::guided::{self, Grammars};
+use super::stand_in::chat_ml_stand_in;
 use super::template::Template;
 use super::turns::{AUDIO_MARKUP, IMAGE_MARKUP};
-use crate::loading::source::Source;
+use crate::error::internal;
+use crate::family::LoadedStages;
+use crate::loading::pretrained::Pretrained;
 use crate::tokenizer;
 use crate::tokenizer::vocabulary::Vocabulary;
-use crate::{internal, read_end_tokens, read_generation_config};
-use antiphon_config::Config;
 
 /// Random weights never end a reply. This is a sentence or two.
 const RANDOM_REPLY_TOKENS: usize = 32;
@@ -34,7 +38,7 @@ pub struct Processor {
     /// A tokenizer that grammars cannot read still serves plain replies.
     grammars: Result<Grammars>,
     /// For what a request leaves unsaid.
-    pub sampling: Sampling,
+    sampling: Sampling,
 }
 
 #[derive(Default, Deserialize)]
@@ -49,15 +53,16 @@ struct Generation {
 
 impl Processor {
     pub fn load(
-        source: &Source,
+        pretrained: &Pretrained,
         architecture: &Architecture,
         settings: &Config,
         budget: &Budget,
     ) -> Result<Self> {
-        let (config, tokenizer) = (&settings.thinker, tokenizer::file::load(source)?);
-        let (vocabulary, template) = (Vocabulary::new(tokenizer.clone())?, Template::load(source)?);
-        let generation: Generation = read_generation_config(source)?;
-        let mut end_tokens = read_end_tokens(source)?;
+        let (config, tokenizer) = (&settings.thinker, tokenizer::file::load(pretrained, chat_ml_stand_in)?);
+        let (vocabulary, template) =
+            (Vocabulary::new(tokenizer.clone())?, Template::load(&pretrained.source)?);
+        let generation: Generation = pretrained.generation_config()?;
+        let mut end_tokens = pretrained.end_tokens()?;
         end_tokens.extend(template.end_token().and_then(|token| vocabulary.id(token)));
         ensure!(!end_tokens.is_empty(), "the model names no token that ends a reply");
         let own_temperature = if generation.do_sample { generation.temperature.unwrap_or(1.0) } else { 0.0 };
@@ -75,11 +80,18 @@ impl Processor {
             context: config.context.min(architecture.longest_context()),
             page_tokens: PAGE_TOKENS,
             pages: 0,
-            default_max_tokens: source.is_random().then_some(RANDOM_REPLY_TOKENS),
+            default_max_tokens: pretrained.source.is_random().then_some(RANDOM_REPLY_TOKENS),
         };
         let grammars = Grammars::new(&tokenizer, architecture.vocab_size, &end_tokens, template.dialect());
-        let (media_tokens, is_random) = (Vec::new(), source.is_random());
+        let (media_tokens, is_random) = (Vec::new(), pretrained.source.is_random());
         Ok(Self { limits, vocabulary, template, end_tokens, media_tokens, is_random, grammars, sampling })
+    }
+
+    /// Makes this processor and its `model` the server's thinker.
+    pub fn install(self, model: Box<dyn ThinkerModel>, loaded: &mut LoadedStages) {
+        loaded.models.thinker = Some(model);
+        loaded.sampling = self.sampling;
+        loaded.processors.thinker = Some(ThinkerPlacement::Local(Arc::new(self)));
     }
 
     pub fn with_pictures(self) -> Result<Self> {

@@ -1,6 +1,7 @@
 //! A model's own chat template, rendered as transformers renders it.
 
 use antiphon_actors::thinker::{Message, Role, Tool, ToolCall, ToolResult, Tools};
+use antiphon_config::read_text;
 use anyhow::{Context, Result};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Kwargs, Serde};
@@ -12,7 +13,6 @@ use super::python_json::dumps;
 use super::turns::{REASONING_END, Spec, Writer};
 use crate::loading::source::{Source, read_json};
 use crate::tokenizer::vocabulary::Vocabulary;
-use antiphon_config::read_text;
 
 const NAME: &str = "chat template";
 /// For random weights that come with no template.

@@ -4,7 +4,9 @@ use antiphon_actors::thinker::{Message, Role, Tool, ToolCall, ToolChoice, ToolRe
 use serde_json::json;
 
 use super::dialect::Dialect;
+use super::stand_in::chat_ml_stand_in;
 use super::template::Template;
+use crate::loading::pretrained::Pretrained;
 use crate::loading::source::Source;
 use crate::testing::tiny;
 use crate::tokenizer::vocabulary::Vocabulary;
@@ -36,7 +38,7 @@ fn template(text: &str) -> Template {
 
 fn vocabulary() -> Vocabulary {
     let (config, _turn) = tiny();
-    Vocabulary::load(&Source::open(&config.thinker.model).unwrap()).unwrap()
+    Vocabulary::load(&Pretrained::open(&config.thinker.model).unwrap(), chat_ml_stand_in).unwrap()
 }
 
 /// Two calls and their results as Realtime has them, with `text` wherever a client can put any.

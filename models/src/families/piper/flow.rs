@@ -11,8 +11,8 @@ use candle_core::Tensor;
 
 use super::onnx::Onnx;
 use super::speakers::{SpeakerBias, SpeakerRows};
-use crate::end_to_end;
 use crate::nn::conv::Filter;
+use crate::nn::packing::packed_ranges;
 
 pub struct Flow<B: Backend> {
     couplings: Vec<Coupling<B>>,
@@ -114,7 +114,7 @@ impl<B: Backend> Flow<B> {
             .iter()
             .map(|Stretch { prior, frames, .. }| super::widen(frames, reach, prior.len() / channels))
             .collect();
-        let placed = || end_to_end(windows.iter().map(Range::len));
+        let placed = || packed_ranges(windows.iter().map(Range::len));
         let mut values = Vec::new();
         for (Stretch { prior, .. }, window) in wanted.iter().zip(&windows) {
             values.extend(&prior[window.start * channels..window.end * channels]);

@@ -6,6 +6,7 @@
 
 mod description;
 mod durations;
+mod family;
 mod flow;
 mod host_layers;
 mod locate;
@@ -24,19 +25,20 @@ use std::rc::Rc;
 
 use antiphon_actors::talker::{Chunk, PhraseLimits, PhraseModel};
 use antiphon_actors::{Budget, Failure};
+use antiphon_config::TalkerConfig;
 use antiphon_kernels::Backend;
 use anyhow::{Context, Result};
 
 use self::description::Description;
-pub use self::locate::locate;
+pub use self::family::Piper;
+use self::locate::locate;
 use self::onnx::Onnx;
 use self::processor::Processor;
 use self::renderer::{Notes, Renderer};
-use crate::internal;
+use crate::error::internal;
 use crate::loading::source::read_json;
-use antiphon_config::TalkerConfig;
 
-pub struct Piper<B: Backend> {
+pub struct PiperModel<B: Backend> {
     backend: Rc<B>,
     /// One for each model, in the front's order.
     renderers: Vec<Renderer<B>>,
@@ -47,7 +49,7 @@ pub fn load<B: Backend>(
     config: &TalkerConfig,
     max_batch: usize,
     budget: &Budget,
-) -> Result<(Piper<B>, Processor)> {
+) -> Result<(PiperModel<B>, Processor)> {
     let (mut renderers, mut processor, mut files) = (Vec::new(), Processor::default(), Vec::new());
     let mut add = |model: &str| {
         let (source, file) = locate(model)?;
@@ -73,7 +75,7 @@ pub fn load<B: Backend>(
         tracing::info!("loading the voice {model}");
         add(model).with_context(|| format!("cannot load {model:?} of talker.voices"))?;
     }
-    Ok((Piper { backend: Rc::clone(backend), renderers }, processor))
+    Ok((PiperModel { backend: Rc::clone(backend), renderers }, processor))
 }
 
 /// `range` and `reach` more on each side, within `0..len`.
@@ -81,7 +83,7 @@ fn widen(range: &Range<usize>, reach: usize, len: usize) -> Range<usize> {
     range.start.saturating_sub(reach)..len.min(range.end + reach)
 }
 
-impl<B: Backend> Piper<B> {
+impl<B: Backend> PiperModel<B> {
     /// Each model renders its own chunks in one batch, whichever of its speakers they are for.
     fn render_chunks(&mut self, chunks: &[Chunk]) -> Result<Vec<Vec<f32>>> {
         let notes =
@@ -101,7 +103,7 @@ impl<B: Backend> Piper<B> {
     }
 }
 
-impl<B: Backend> PhraseModel for Piper<B> {
+impl<B: Backend> PhraseModel for PiperModel<B> {
     fn render(&mut self, chunks: &[Chunk]) -> Result<Vec<Vec<f32>>, Failure> {
         self.render_chunks(chunks).map_err(internal)
     }

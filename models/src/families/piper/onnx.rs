@@ -3,64 +3,16 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use candle_core::{DType, Device, Tensor};
-use prost::Message;
+use anyhow::{Context, Result};
+use candle_core::Tensor;
 
+use crate::loading::onnx::{self, Node};
 use crate::nn::conv::Filter;
 
-const FLOAT: i32 = 1;
 /// The name given to the duration predictor's last scale, which the exporter stores negated and unnamed.
 pub const NEGATED_LOG_SCALE: &str = "dp.flows.0.negated_logs";
 /// `[speakers, channels]`, in a model that has several.
 const SPEAKERS: &str = "emb_g.weight";
-
-// The few fields of onnx.proto that are needed.
-#[derive(Message)]
-struct Model {
-    #[prost(message, tag = "7")]
-    graph: Option<Graph>,
-}
-
-#[derive(Message)]
-struct Graph {
-    #[prost(message, repeated, tag = "1")]
-    nodes: Vec<Node>,
-    #[prost(message, repeated, tag = "5")]
-    initializers: Vec<Initializer>,
-}
-
-#[derive(Message)]
-struct Node {
-    #[prost(string, repeated, tag = "1")]
-    inputs: Vec<String>,
-    #[prost(string, repeated, tag = "2")]
-    outputs: Vec<String>,
-    #[prost(string, tag = "4")]
-    operation: String,
-    #[prost(message, repeated, tag = "5")]
-    attributes: Vec<Attribute>,
-}
-
-#[derive(Message)]
-struct Attribute {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(int64, repeated, tag = "8")]
-    integers: Vec<i64>,
-}
-
-#[derive(Message)]
-struct Initializer {
-    #[prost(int64, repeated, tag = "1")]
-    shape: Vec<i64>,
-    #[prost(int32, tag = "2")]
-    data_type: i32,
-    #[prost(string, tag = "8")]
-    name: String,
-    #[prost(bytes, tag = "9")]
-    data: Vec<u8>,
-}
 
 #[derive(Clone, Copy)]
 pub struct Geometry {
@@ -82,20 +34,9 @@ impl Onnx {
     }
 
     fn parse(bytes: Vec<u8>, path: &Path) -> Result<Self> {
-        let graph = Model::decode(&bytes[..]).ok().and_then(|model| model.graph);
-        let graph = graph.with_context(|| format!("{} is not a whole ONNX file", path.display()))?;
-        drop(bytes);
-        let mut onnx = Self { tensors: HashMap::new(), convolutions: HashMap::new() };
-        // No weight is empty, and an empty tensor's other dimensions could ask for any amount of memory.
-        let is_weight = |tensor: &Initializer| tensor.data_type == FLOAT && !tensor.shape.contains(&0);
-        for Initializer { shape, name, data, .. } in graph.initializers.into_iter().filter(is_weight) {
-            let shape: Vec<usize> = shape.into_iter().map(usize::try_from).collect::<Result<_, _>>()?;
-            let size =
-                shape.iter().try_fold(size_of::<f32>(), |size, &dimension| size.checked_mul(dimension));
-            ensure!(size == Some(data.len()), "tensor {name} does not hold the {shape:?} values it declares");
-            onnx.tensors.insert(name, Tensor::from_raw_buffer(&data, DType::F32, &shape, &Device::Cpu)?);
-        }
-        graph.nodes.iter().for_each(|node| onnx.learn_from(node));
+        let (tensors, nodes) = onnx::parse(bytes, path)?;
+        let mut onnx = Self { tensors, convolutions: HashMap::new() };
+        nodes.iter().for_each(|node| onnx.learn_from(node));
         Ok(onnx)
     }
 
@@ -171,8 +112,11 @@ impl Onnx {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use antiphon_fuzz::{fuzz, mutate_bytes};
+    use prost::Message;
+
+    use super::*;
+    use crate::loading::onnx::{Attribute, FLOAT, Graph, Initializer, Model};
 
     /// Speakers and one convolution, with tensors of these shapes.
     fn file(shapes: [&[i64]; 3]) -> Vec<u8> {

@@ -4,6 +4,7 @@ use antiphon_actors::talker::{
     self, PhraseLimits, PhraseProcessor, PreparedPhrase, Voice, VoiceId, VoiceSettings,
 };
 use antiphon_actors::{Failure, Payload};
+use antiphon_text::{Phonemizer, Phrase, Phraser};
 use anyhow::{Result, ensure};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -14,8 +15,7 @@ use super::durations::DurationPredictor;
 use super::onnx::Onnx;
 use super::renderer::{Notes, Speaker};
 use super::text_encoder::TextEncoder;
-use crate::internal;
-use antiphon_text::{Phonemizer, Phrase, Phraser};
+use crate::error::internal;
 
 /// A bound on a bad prediction: no sound lasts this long at the voice's own pace.
 const MOST_FRAMES_PER_PHONEME: f32 = 100.0;

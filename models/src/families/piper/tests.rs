@@ -1,4 +1,5 @@
 use antiphon_actors::talker::{PhraseProcessor, PreparedPhrase, VoiceId, VoiceSettings};
+use antiphon_config::Config;
 use antiphon_kernels::Precision;
 use antiphon_kernels::cpu::Cpu;
 use serde::Deserialize;
@@ -6,7 +7,6 @@ use serde::Deserialize;
 use super::locate::DEFAULT_VOICE;
 use super::*;
 use crate::testing::{cpu, padded_cpu, reference, reference_path, tiny, two_cores};
-use antiphon_config::Config;
 
 fn talker(model: &str, voices: &[&str]) -> TalkerConfig {
     let voices = voices.iter().map(|&voice| voice.into()).collect();
@@ -26,7 +26,7 @@ fn three_speakers() -> tempfile::TempDir {
 }
 
 /// Renders the scores side by side, `frames` of each in a step.
-fn render(piper: &mut Piper<Cpu>, scores: &[PreparedPhrase], frames: usize) -> Vec<Vec<f32>> {
+fn render(piper: &mut PiperModel<Cpu>, scores: &[PreparedPhrase], frames: usize) -> Vec<Vec<f32>> {
     let mut audio = vec![Vec::new(); scores.len()];
     for start in (0..scores.iter().map(|score| score.frames).max().unwrap()).step_by(frames) {
         let open = || scores.iter().enumerate().filter(|(_, score)| start < score.frames);

@@ -11,8 +11,8 @@ use anyhow::{Result, ensure};
 use super::onnx::Onnx;
 use super::speakers::{SpeakerBias, SpeakerRows};
 use super::widen;
-use crate::end_to_end;
 use crate::nn::conv::Filter;
+use crate::nn::packing::packed_ranges;
 
 const LEAK: f32 = 0.1;
 const FINAL_LEAK: f32 = 0.01;
@@ -195,7 +195,7 @@ impl<B: Backend> Vocoder<B> {
         let Self { network, segments, speakers, signal, sum, spares } = self;
         let windows: Vec<Window> =
             wanted.iter().map(|Excerpt { frames, total, .. }| network.window(frames, *total)).collect();
-        let packed = end_to_end(windows.iter().map(|window| window.latent.len()));
+        let packed = packed_ranges(windows.iter().map(|window| window.latent.len()));
         let mut placed: Vec<Placed> = packed
             .zip(&windows)
             .map(|(rows, window)| Placed { first_row: rows.start, steps: window.latent.clone() })
@@ -233,7 +233,7 @@ impl<B: Backend> Vocoder<B> {
             stage.sum_blocks(b, segments, rows, signal, spares, sum);
         }
 
-        let outputs: Vec<_> = end_to_end(windows.iter().map(|window| window.last.len())).collect();
+        let outputs: Vec<_> = packed_ranges(windows.iter().map(|window| window.last.len())).collect();
         let inputs = placed.iter().zip(&windows).map(|(placed, window)| placed.rows(&window.last));
         segments
             .stage(b, inputs.zip(outputs.iter().cloned()).map(|(input, output)| Segment { input, output }))?;

@@ -6,11 +6,10 @@ use serde::Deserialize;
 
 use super::FULL_WINDOW;
 use crate::loading::checkpoint::{Bias, Checkpoint};
-use crate::loading::source::Source;
+use crate::loading::pretrained::Pretrained;
 use crate::nn::block::{Attention, Block, Dimensions, FeedForward, Network};
 use crate::nn::conv::Filter;
 use crate::nn::decoder::Weights;
-use crate::read_generation_config;
 
 #[derive(Deserialize)]
 pub struct Architecture {
@@ -103,12 +102,12 @@ impl Architecture {
     }
 
     /// The `(layer, head)` of each cross-attention that follows the speech. Some fine-tuned models name none.
-    pub fn alignment_heads(&self, source: &Source) -> Result<Vec<(usize, usize)>> {
+    pub fn alignment_heads(&self, pretrained: &Pretrained) -> Result<Vec<(usize, usize)>> {
         #[derive(Deserialize)]
         struct Generation {
             alignment_heads: Option<Vec<(usize, usize)>>,
         }
-        let heads = read_generation_config::<Generation>(source)?.alignment_heads.unwrap_or_default();
+        let heads = pretrained.generation_config::<Generation>()?.alignment_heads.unwrap_or_default();
         // A distilled model may still name the heads of its teacher.
         let exists = |&(layer, head): &_| layer < self.decoder_layers && head < self.decoder_attention_heads;
         Ok(if heads.iter().all(exists) { heads } else { Vec::new() })

@@ -9,9 +9,9 @@ use anyhow::Result;
 
 use super::FULL_WINDOW;
 use super::architecture::EncoderWeights;
-use crate::end_to_end;
 use crate::nn::block::{Pages, Workspace};
 use crate::nn::mel::Mel;
+use crate::nn::packing::packed_ranges;
 
 pub struct Clip<'a> {
     pub samples: &'a [f32],
@@ -70,7 +70,7 @@ impl<B: Backend> Encoder<B> {
             (self.rows, self.weights.dimensions.width, BucketRows::eager(RealRows(self.rows)));
         self.positions.stage(b, frames().flat_map(|frames| 0..frames as u32), bucket)?;
         self.memory_layout.stage(b, clips.iter().map(|clip| clip.memory), bucket)?;
-        let pages = end_to_end(frames().map(|frames| frames.div_ceil(PAGE_TOKENS)));
+        let pages = packed_ranges(frames().map(|frames| frames.div_ceil(PAGE_TOKENS)));
         let spans =
             frames().zip(pages).map(|(rows, pages)| Span { rows, keys: rows, pages: &self.own_pages[pages] });
         self.own.layout.stage(b, spans, bucket)?;
@@ -82,14 +82,16 @@ impl<B: Backend> Encoder<B> {
         b.write(&mut self.features, &features);
 
         // The spectrogram has two rows a frame until the second convolution halves it.
-        let doubled = || end_to_end(frames().map(|frames| 2 * frames));
+        let doubled = || packed_ranges(frames().map(|frames| 2 * frames));
         let gelu = || Fusion { activation: Activation::Gelu, ..Fusion::default() };
         let ([first, second], Workspace { wide, hidden, .. }) = (&self.weights.convs, &mut self.work);
         self.segments.stage(b, doubled().map(|rows| Segment { input: rows.clone(), output: rows }))?;
         let features = View::new(&self.features, 2 * rows, self.weights.bands);
         b.convolve(features, first, &self.segments, gelu(), View::new(&mut *wide, 2 * rows, width));
-        self.segments
-            .stage(b, doubled().zip(end_to_end(frames())).map(|(input, output)| Segment { input, output }))?;
+        self.segments.stage(
+            b,
+            doubled().zip(packed_ranges(frames())).map(|(input, output)| Segment { input, output }),
+        )?;
         b.convolve(
             View::new(wide, 2 * rows, width),
             second,

@@ -11,6 +11,7 @@ mod alignment;
 mod architecture;
 mod decoding;
 mod encoder;
+mod family;
 mod segments;
 mod slot;
 #[cfg(test)]
@@ -25,20 +26,21 @@ use antiphon_actors::asr::{
     Admission, AsrLimits, AsrModel, AsrParams, AsrProcessor, Attempt, Decoded, Detail, PackedAudio,
 };
 use antiphon_actors::{Budget, Failure, SPEECH_RATE};
+use antiphon_config::AsrConfig;
 use antiphon_kernels::{Backend, PAGE_TOKENS, Span};
 use anyhow::{Context, Result};
 
 use self::architecture::Architecture;
 pub use self::architecture::block;
 use self::encoder::{Clip, Encoder};
+pub use self::family::Whisper;
 use self::slot::{Pages, Passes, Slot};
 use self::tokens::Tokens;
+use crate::error::internal;
 use crate::loading::checkpoint::Checkpoint;
-use crate::loading::source::Source;
+use crate::loading::pretrained::Pretrained;
 use crate::nn::decoder::{CacheCapacity, Capacity, Decoder};
 use crate::transcription::{LIVE_SLOTS, prompt_tail};
-use crate::{internal, read_config};
-use antiphon_config::AsrConfig;
 
 const FRAMES_PER_SECOND: usize = 50;
 const FULL_WINDOW: usize = 30 * FRAMES_PER_SECOND;
@@ -56,7 +58,7 @@ pub struct Processor {
     default_language: Option<u32>,
 }
 
-pub struct Whisper<B: Backend> {
+pub struct WhisperModel<B: Backend> {
     backend: Rc<B>,
     processor: Arc<Processor>,
     encoder: Encoder<B>,
@@ -70,18 +72,18 @@ pub struct Whisper<B: Backend> {
 
 pub fn load<B: Backend>(
     backend: &Rc<B>,
-    source: &Source,
+    pretrained: &Pretrained,
     config: &AsrConfig,
     max_batch: usize,
     budget: &Budget,
-) -> Result<(Whisper<B>, Arc<Processor>)> {
-    let architecture: Architecture = read_config(source, &["whisper"])?;
+) -> Result<(WhisperModel<B>, Arc<Processor>)> {
+    let architecture: Architecture = pretrained.config()?;
     let (context, slots) = (architecture.max_target_positions, max_batch + LIVE_SLOTS);
     let longest_clip_samples =
         (FULL_WINDOW / FRAMES_PER_SECOND - TRAILING_SILENCE_SECONDS) * SPEECH_RATE as usize;
-    let mut tokens = Tokens::load(source, architecture.vocab_size)?;
+    let mut tokens = Tokens::load(pretrained, architecture.vocab_size)?;
     tokens.favour_language(&config.likely_language).context("asr.likely_language")?;
-    let alignment_heads = architecture.alignment_heads(source)?;
+    let alignment_heads = architecture.alignment_heads(pretrained)?;
     let limits = AsrLimits {
         max_batch,
         slots,
@@ -100,7 +102,8 @@ pub fn load<B: Backend>(
         short_window: config.short_window,
     };
 
-    let (checkpoint, text_pages) = (Checkpoint::open(&**backend, source)?, context.div_ceil(PAGE_TOKENS));
+    let (checkpoint, text_pages) =
+        (Checkpoint::open(&**backend, &pretrained.source)?, context.div_ceil(PAGE_TOKENS));
     let prefill_chunk = budget.cross_attention_prefill_chunk;
     let capacity = Capacity {
         max_batch,
@@ -120,7 +123,7 @@ pub fn load<B: Backend>(
         },
         passes: Passes::new(&processor, &[], &vacancy, FULL_WINDOW),
     };
-    let mut whisper = Whisper {
+    let mut whisper = WhisperModel {
         backend: Rc::clone(backend),
         encoder: Encoder::new(&**backend, architecture.encoder(&checkpoint)?, max_batch, budget)?,
         decoder: Decoder::new(Rc::clone(backend), architecture.decoder(&checkpoint)?, capacity)?,
@@ -135,7 +138,7 @@ pub fn load<B: Backend>(
     Ok((whisper, processor))
 }
 
-impl<B: Backend> Whisper<B> {
+impl<B: Backend> WhisperModel<B> {
     /// Encodes a window of silence so that its last frames land in the shared pages, and the rest in a slot's.
     fn store_silence(&mut self) -> Result<()> {
         let (shared, own) = self.slots[0].pages.memory.split_at(SILENCE_PAGES);
@@ -213,7 +216,7 @@ impl AsrProcessor for Processor {
     }
 }
 
-impl<B: Backend> AsrModel for Whisper<B> {
+impl<B: Backend> AsrModel for WhisperModel<B> {
     fn admit(&mut self, audio: &PackedAudio, admissions: &[Admission]) -> Result<(), Failure> {
         let processor = &self.processor;
         for (samples, admission) in audio.clips().zip(admissions) {

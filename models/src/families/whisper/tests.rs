@@ -17,7 +17,7 @@ fn question() -> Vec<f32> {
     antiphon_audio::decode(std::fs::read(reference_path("question.wav")).unwrap(), SPEECH_RATE, 30).unwrap()
 }
 
-fn encode(whisper: &mut Whisper<Cpu>, clips: &[&[f32]], params: &AsrParams, attempt: Attempt) {
+fn encode(whisper: &mut WhisperModel<Cpu>, clips: &[&[f32]], params: &AsrParams, attempt: Attempt) {
     let admissions: Vec<_> =
         (0..clips.len()).map(|slot| Admission { slot, params: Arc::new(params.clone()), attempt }).collect();
     whisper.admit(&clips.iter().copied().collect(), &admissions).unwrap();
@@ -26,7 +26,7 @@ fn encode(whisper: &mut Whisper<Cpu>, clips: &[&[f32]], params: &AsrParams, atte
 
 /// Each clip's transcript, or `None` if it asked for a retry, with the logits of its first step.
 fn transcribe(
-    whisper: &mut Whisper<Cpu>,
+    whisper: &mut WhisperModel<Cpu>,
     clips: &[&[f32]],
     params: &AsrParams,
 ) -> Vec<(Option<Transcript>, Vec<f32>)> {
@@ -64,9 +64,14 @@ fn logits_match_transformers_on_the_full_window() {
         logits: Vec<Logits>,
     }
     let ((config, _turn), expected) = (tiny(), reference::<Expected>("whisper.json"));
-    let (mut whisper, _) =
-        load(&cpu(Precision::F32), &Source::open(&config.asr.model).unwrap(), &config.asr, 1, &two_cores())
-            .unwrap();
+    let (mut whisper, _) = load(
+        &cpu(Precision::F32),
+        &Pretrained::open(&config.asr.model).unwrap(),
+        &config.asr,
+        1,
+        &two_cores(),
+    )
+    .unwrap();
     encode(&mut whisper, &[&question()], &AsrParams::default(), Attempt::Retry);
     let slot = &whisper.slots[0].pages;
     for (start, (&token, logits)) in expected.tokens.iter().zip(&expected.logits).enumerate() {
@@ -96,9 +101,14 @@ fn invariant_clips_of_unequal_length_give_together_what_they_give_alone() {
         &question[..16_000],
         &question[..16_001],
     ];
-    let (mut whisper, _) =
-        load(&cpu(Precision::Int8), &Source::open(&config.asr.model).unwrap(), &config.asr, 1, &two_cores())
-            .unwrap();
+    let (mut whisper, _) = load(
+        &cpu(Precision::Int8),
+        &Pretrained::open(&config.asr.model).unwrap(),
+        &config.asr,
+        1,
+        &two_cores(),
+    )
+    .unwrap();
     let alone: Vec<_> =
         clips.iter().flat_map(|clip| transcribe(&mut whisper, &[clip], &AsrParams::default())).collect();
     let heard = Transcript {
@@ -111,7 +121,7 @@ fn invariant_clips_of_unequal_length_give_together_what_they_give_alone() {
     for max_batch in [2, 3, 8] {
         let (mut whisper, _) = load(
             &padded_cpu(Precision::Int8),
-            &Source::open(&config.asr.model).unwrap(),
+            &Pretrained::open(&config.asr.model).unwrap(),
             &config.asr,
             max_batch,
             &two_cores(),
@@ -130,7 +140,7 @@ fn times_change_no_text_and_do_not_depend_on_batch_mates() {
     let ((config, _turn), question) = (tiny(), question());
     let twice = [&question[..], &[0.0; 20_000], &question[..19_000]].concat();
     let clips: [&[f32]; 4] = [&question, &[], &twice, &question[7000..]];
-    let transcripts = |whisper: &mut Whisper<Cpu>, batch: usize, detail| -> Vec<_> {
+    let transcripts = |whisper: &mut WhisperModel<Cpu>, batch: usize, detail| -> Vec<_> {
         let params = AsrParams { detail, ..AsrParams::default() };
         clips
             .chunks(batch)
@@ -140,7 +150,7 @@ fn times_change_no_text_and_do_not_depend_on_batch_mates() {
     };
     let (mut whisper, _) = load(
         &padded_cpu(Precision::Int8),
-        &Source::open(&config.asr.model).unwrap(),
+        &Pretrained::open(&config.asr.model).unwrap(),
         &config.asr,
         4,
         &two_cores(),
@@ -157,7 +167,7 @@ fn times_change_no_text_and_do_not_depend_on_batch_mates() {
 #[test]
 fn segments_keep_every_token_and_fit_the_context_whatever_the_model_draws() {
     let (config, _turn) = tiny();
-    let table = Tokens::load(&Source::open(&config.asr.model).unwrap(), 51_865).unwrap();
+    let table = Tokens::load(&Pretrained::open(&config.asr.model).unwrap(), 51_865).unwrap();
     let mut random = StdRng::seed_from_u64(1);
     for round in 0..40 {
         let word = |id| Token { id, text: " word".into(), log_probability: 0.0 };
@@ -194,7 +204,7 @@ fn segments_keep_every_token_and_fit_the_context_whatever_the_model_draws() {
 #[test]
 fn a_translation_is_asked_for_in_every_pass() {
     let (config, _turn) = tiny();
-    let table = Tokens::load(&Source::open(&config.asr.model).unwrap(), 51_865).unwrap();
+    let table = Tokens::load(&Pretrained::open(&config.asr.model).unwrap(), 51_865).unwrap();
     let expected =
         ["<|startoftranscript|>", "<|de|>", "<|translate|>"].map(|name| table.vocabulary.id(name).unwrap());
     let params = AsrParams { task: Task::Translate, ..AsrParams::default() };
@@ -210,7 +220,7 @@ fn a_long_prompt_is_cut_to_half_the_context_and_stays_text() {
     let (config, _turn) = tiny();
     let (mut whisper, processor) = load(
         &padded_cpu(Precision::Int8),
-        &Source::open(&config.asr.model).unwrap(),
+        &Pretrained::open(&config.asr.model).unwrap(),
         &config.asr,
         1,
         &two_cores(),
@@ -232,7 +242,7 @@ fn a_long_prompt_is_cut_to_half_the_context_and_stays_text() {
 #[test]
 fn a_transcript_that_repeats_the_prompt_is_tried_again_without_it() {
     let (config, _turn) = tiny();
-    let tokens = Tokens::load(&Source::open(&config.asr.model).unwrap(), 51_865).unwrap();
+    let tokens = Tokens::load(&Pretrained::open(&config.asr.model).unwrap(), 51_865).unwrap();
     let prompt = tokens.vocabulary.encode(" The following is a call about billing and clouds.").unwrap();
     let params = AsrParams { prompt, ..AsrParams::default() };
     for (attempt, retries) in [(Attempt::First, true), (Attempt::Retry, false)] {

@@ -7,9 +7,10 @@ use antiphon_actors::Failure;
 use antiphon_kernels::TokenMask;
 use anyhow::{Context, Result};
 use serde::Deserialize;
+use serde_json::Value;
 
-use crate::loading::source::Source;
-use crate::read_generation_config;
+use crate::loading::pretrained::Pretrained;
+use crate::tokenizer::stand_in;
 use crate::tokenizer::vocabulary::Vocabulary;
 
 /// English-only models have one token fewer than this.
@@ -60,8 +61,8 @@ struct Suppressed {
 }
 
 impl Tokens {
-    pub fn load(source: &Source, size: usize) -> Result<Self> {
-        let vocabulary = Vocabulary::load(source)?;
+    pub fn load(pretrained: &Pretrained, size: usize) -> Result<Self> {
+        let vocabulary = Vocabulary::load(pretrained, stand_in)?;
         let id = |name: &str| {
             vocabulary.id(&format!("<|{name}|>")).with_context(|| format!("the tokenizer has no <|{name}|>"))
         };
@@ -72,16 +73,17 @@ impl Tokens {
             .filter_map(code)
             .collect();
 
-        let suppressed: Suppressed = read_generation_config(source)?;
+        let suppressed: Suppressed = pretrained.generation_config()?;
         let (never, not_first) = (
             suppressed.suppress_tokens.unwrap_or_default(),
             suppressed.begin_suppress_tokens.unwrap_or_default(),
         );
-        let is_text =
-            |token| (token == end && !source.is_random()) || (token < end && !never.contains(&token));
+        let is_text = |token| {
+            (token == end && !pretrained.source.is_random()) || (token < end && !never.contains(&token))
+        };
         Ok(Self {
             size,
-            is_random: source.is_random(),
+            is_random: pretrained.source.is_random(),
             start,
             end,
             previous: id("startofprev")?,
@@ -131,4 +133,17 @@ impl Tokens {
         self.language_prior = self.language(tag)?.map(|token| (token, LIKELY_LANGUAGE_ODDS.ln()));
         Ok(())
     }
+}
+
+/// A tokenizer for random weights, with the special tokens where the real one has them.
+fn stand_in(config: &Value) -> Result<Value> {
+    let size = stand_in::vocab_size(config["vocab_size"].as_u64())?;
+    // The vocabulary ends with these, and then 1,501 timestamps. The languages come before them.
+    let last = ["translate", "transcribe", "startoflm", "startofprev", "nospeech", "notimestamps"];
+    let start = config["decoder_start_token_id"].as_u64().unwrap_or(0);
+    let first = size.saturating_sub(1501 + last.len() as u64);
+    let languages = (start + 2..first).map(|language| (language, format!("<|x{language}|>")));
+    let opening = (start.saturating_sub(1)..).zip(["endoftext", "startoftranscript", "en"]);
+    let named = opening.chain((first..).zip(last)).map(|(id, name)| (id, format!("<|{name}|>")));
+    Ok(stand_in::tokenizer(size, languages.chain(named).collect(), &[]))
 }

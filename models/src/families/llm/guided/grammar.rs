@@ -12,7 +12,7 @@ use llguidance::{Matcher, ParserFactory};
 use serde_json::Value;
 
 use super::schema;
-use crate::families::llm::dialect::{BEFORE_NAME, Dialect};
+use crate::registry::families::llm::dialect::{BEFORE_NAME, Dialect};
 
 /// For a request's tools together, and for the schema of its text.
 const LARGEST_SCHEMA_BYTES: usize = 128 << 10;

@@ -1,6 +1,6 @@
 //! Finding where a call starts in streamed text, so that none of its markup is sent as text.
 
-use crate::families::llm::dialect::{BEFORE_NAME, Dialect};
+use crate::registry::families::llm::dialect::{BEFORE_NAME, Dialect};
 
 struct Marker {
     /// With no white space. The text may have some anywhere.

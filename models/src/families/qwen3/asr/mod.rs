@@ -5,32 +5,34 @@
 //! draft, of which one step checks many tokens. Neither changes the result.
 
 mod clip;
+mod family;
 mod processor;
+#[cfg(test)]
+mod tests;
 
 use std::rc::Rc;
 use std::sync::Arc;
 
 use antiphon_actors::asr::{Admission, AsrLimits, AsrModel, Decoded, Detail, PackedAudio};
 use antiphon_actors::{Failure, SPEECH_RATE};
+use antiphon_config::Config;
 use antiphon_kernels::{Backend, PAGE_TOKENS, SamplingParams};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
 use self::clip::Clip;
-pub use self::processor::Processor;
+pub use self::family::Qwen3Asr;
+use self::processor::Processor;
 use crate::budget::budget;
-use crate::families::llm::{Architecture, Flavour};
-use crate::families::qwen3::media::{AudioConfig, AudioEncoder, STEP_ROWS, Windows};
-use crate::internal;
+use crate::error::internal;
 use crate::loading::checkpoint::{Checkpoint, Renames};
-use crate::loading::source::Source;
+use crate::loading::pretrained::Pretrained;
 use crate::nn::decoder::{CacheCapacity, Capacity, Decoder, Media, SequenceInput};
 use crate::nn::injection::InjectionShape;
+use crate::registry::families::llm::{Architecture, Flavour};
+use crate::registry::families::qwen3::media::{AudioConfig, AudioEncoder, STEP_ROWS, Windows};
 use crate::transcription::LIVE_SLOTS;
-use antiphon_config::Config;
-
-pub const FAMILY: &str = "qwen3_asr";
 
 const LONGEST_CLIP_SAMPLES: usize = 30 * SPEECH_RATE as usize;
 /// The longest clip's 390 rows, a prompt and a transcript.
@@ -65,7 +67,7 @@ struct Seat {
     admitted: u64,
 }
 
-pub struct Recogniser<B: Backend> {
+pub struct Qwen3AsrModel<B: Backend> {
     backend: Rc<B>,
     processor: Arc<Processor>,
     encoder: AudioEncoder<B>,
@@ -79,17 +81,17 @@ pub struct Recogniser<B: Backend> {
 
 pub fn load<B: Backend>(
     backend: &Rc<B>,
-    source: &Source,
+    pretrained: &Pretrained,
     settings: &Config,
-) -> Result<(Recogniser<B>, Arc<Processor>)> {
-    let file: Value = source.json("config.json")?;
+) -> Result<(Qwen3AsrModel<B>, Arc<Processor>)> {
+    let file: Value = pretrained.config()?;
     let aligns = file["thinker_config"].get("classify_num").is_some()
         || file["architectures"][0].as_str().is_some_and(|class| class.ends_with("ForTokenClassification"));
     ensure!(!aligns, "it is a ForcedAligner, which does not transcribe: use Qwen/Qwen3-ASR-1.7B or 0.6B");
     let (Parts { audio_config, text_config, tie_word_embeddings }, renames): (_, Renames) =
         match file.get("thinker_config") {
-            Some(_) => (source.json::<OriginalLayout>("config.json")?.thinker_config, &[]),
-            None => (source.json("config.json")?, TRANSFORMERS_LAYOUT),
+            Some(_) => (pretrained.config::<OriginalLayout>()?.thinker_config, &[]),
+            None => (pretrained.config()?, TRANSFORMERS_LAYOUT),
         };
     audio_config.check(&text_config)?;
     let (max_batch, windows) = (settings.max_batch, Windows::new(&audio_config).lengthening());
@@ -103,9 +105,9 @@ pub fn load<B: Backend>(
     };
     ensure!(limits.encoder_rows <= CONTEXT / 2, "n_window is too small");
     let processor =
-        Processor::load(source, limits, windows, settings.asr.language.as_deref().unwrap_or_default())?;
+        Processor::load(pretrained, limits, windows, settings.asr.language.as_deref().unwrap_or_default())?;
 
-    let checkpoint = Checkpoint::open(&**backend, source)?.renamed(renames);
+    let checkpoint = Checkpoint::open(&**backend, &pretrained.source)?.renamed(renames);
     let encoder = AudioEncoder::load(&checkpoint, "thinker.audio_tower", &audio_config, max_batch)?;
     let mut weights = text_config.tied(tie_word_embeddings).load(&checkpoint, "thinker.", Flavour::Qwen3)?;
     weights.injection = Some(InjectionShape { deepstack_layers: 0, tapped_after: None });
@@ -117,7 +119,7 @@ pub fn load<B: Backend>(
         slot: None,
         admitted: 0,
     };
-    let mut model = Recogniser {
+    let mut model = Qwen3AsrModel {
         backend: Rc::clone(backend),
         processor: Arc::new(processor),
         encoder,
@@ -138,7 +140,7 @@ pub fn load<B: Backend>(
     Ok((model, processor))
 }
 
-impl<B: Backend> Recogniser<B> {
+impl<B: Backend> Qwen3AsrModel<B> {
     /// Takes the free seat that has the most of the clip's audio, or else the one that has rested longest.
     fn seat(&mut self, mut clip: Clip, slot: usize) -> Result<()> {
         let free = self.seats.iter_mut().enumerate().filter(|(_, seat)| seat.slot.is_none());
@@ -218,7 +220,7 @@ impl<B: Backend> Recogniser<B> {
     }
 }
 
-impl<B: Backend> AsrModel for Recogniser<B> {
+impl<B: Backend> AsrModel for Qwen3AsrModel<B> {
     fn admit(&mut self, audio: &PackedAudio, admissions: &[Admission]) -> Result<(), Failure> {
         self.encoding.clear();
         // A slot that is given again was dropped.

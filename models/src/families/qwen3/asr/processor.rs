@@ -4,12 +4,13 @@ use antiphon_actors::Failure;
 use antiphon_actors::asr::{AsrLimits, AsrParams, AsrProcessor, Attempt, Detail, Transcript};
 use anyhow::{Context, Result};
 
-use crate::families::qwen3::language::Language;
-use crate::families::qwen3::media::Windows;
-use crate::loading::source::Source;
+use crate::error::internal;
+use crate::loading::pretrained::Pretrained;
+use crate::registry::families::llm::chat_ml_stand_in;
+use crate::registry::families::qwen3::language::Language;
+use crate::registry::families::qwen3::media::Windows;
 use crate::tokenizer::vocabulary::Vocabulary;
 use crate::transcription::{prompt_tail, whole_clip};
-use crate::{internal, read_end_tokens};
 
 /// The end of a longer prompt is kept.
 const PROMPT_TOKENS: usize = 224;
@@ -38,8 +39,13 @@ fn number_of(tag: &str) -> Result<Option<u32>, Failure> {
 }
 
 impl Processor {
-    pub fn load(source: &Source, limits: AsrLimits, windows: Windows, language: &str) -> Result<Self> {
-        let vocabulary = Vocabulary::load(source)?;
+    pub fn load(
+        pretrained: &Pretrained,
+        limits: AsrLimits,
+        windows: Windows,
+        language: &str,
+    ) -> Result<Self> {
+        let vocabulary = Vocabulary::load(pretrained, chat_ml_stand_in)?;
         let id = |token| vocabulary.id(token).with_context(|| format!("the tokenizer has no {token}"));
         let [_, _, im_end, text_mark] = ["<|audio_start|>", "<|audio_end|>", "<|im_end|>", TEXT_MARK].map(id);
         let [system, user, assistant] = [
@@ -53,8 +59,8 @@ impl Processor {
         Ok(Self {
             limits,
             windows,
-            is_random: source.is_random(),
-            end_tokens: [read_end_tokens(source)?, vec![im_end?]].concat(),
+            is_random: pretrained.source.is_random(),
+            end_tokens: [pretrained.end_tokens()?, vec![im_end?]].concat(),
             text_mark: text_mark?,
             framing: [system?, user?, assistant?],
             namings: Language::all().map(naming).collect::<Result<_>>()?,

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::VocoderConfig;
-use crate::families::llm::Architecture;
+use crate::registry::families::llm::Architecture;
 
 /// Tokens of text that are not spoken.
 #[derive(Clone, Copy, Deserialize)]

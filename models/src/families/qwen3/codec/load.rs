@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use antiphon_actors::WIRE_RATE;
 use antiphon_actors::talker::CodecLimits;
+use antiphon_config::Config;
 use antiphon_kernels::{Activation, Backend, DeviceKind, Linear, SamplingParams, Storage, TokenMask};
 use anyhow::Result;
 
@@ -11,11 +12,10 @@ use super::frames::{Frames, TalkerWeights};
 use super::predictor::PredictorWeights;
 use super::{Codec, Codes, Marks, Processor, Rules, Spec, Vocoder, VocoderConfig};
 use crate::budget::budget;
-use crate::families::llm::{Architecture, Flavour};
 use crate::loading::checkpoint::{Bias, Checkpoint};
 use crate::nn::block::Mlp;
+use crate::registry::families::llm::{Architecture, Flavour};
 use crate::tokenizer::vocabulary::Vocabulary;
-use antiphon_config::Config;
 
 /// A stream's step is at most 320 ms of speech.
 const CHUNK_FRAMES: usize = 4;

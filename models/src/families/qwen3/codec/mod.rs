@@ -30,7 +30,7 @@ use self::frames::{Frame, Frames, Reading};
 pub use self::load::{Parts, load};
 pub use self::processor::{Languages, Processor, Spec};
 pub use self::vocoder::{Chunk, Vocoder, VocoderConfig};
-use crate::internal;
+use crate::error::internal;
 
 /// One row that the talker reads before it speaks.
 #[derive(Clone)]

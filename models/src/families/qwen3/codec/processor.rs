@@ -8,13 +8,13 @@ use antiphon_actors::talker::{
     CodecLimits, CodecProcessor, SpeechParams, TalkerPrefill, TextFilter, Voice, VoiceSettings,
 };
 use antiphon_actors::{Failure, Payload};
+use antiphon_text::Stripper;
 use anyhow::{Result, ensure};
 
 use super::{Codes, Input, Marks, Row, rows_of};
-use crate::families::qwen3::language::Language;
-use crate::internal;
+use crate::error::internal;
+use crate::registry::families::qwen3::language::Language;
 use crate::tokenizer::vocabulary::Vocabulary;
-use antiphon_text::Stripper;
 
 /// Speech that does not end is cut after 2 s and 0.8 s for each token, which is thrice the usual pace.
 const BUDGET: [usize; 2] = [25, 10];

@@ -13,10 +13,10 @@ use serde::Deserialize;
 
 use super::causal::Convolutions;
 use super::codebooks;
-use crate::end_to_end;
-use crate::families::llm::{Architecture, Flavour};
 use crate::loading::checkpoint::{Bias, Checkpoint};
 use crate::nn::block::{Block, Pages, Workspace};
+use crate::nn::packing::packed_ranges;
+use crate::registry::families::llm::{Architecture, Flavour};
 
 #[derive(Deserialize)]
 pub struct VocoderConfig {
@@ -155,7 +155,7 @@ impl<B: Backend> Vocoder<B> {
     pub fn render(&mut self, b: &B, chunks: &[Chunk]) -> Result<Vec<Vec<f32>>> {
         let sounding: Vec<_> = chunks.iter().filter(|chunk| !chunk.codes.is_empty()).collect();
         let frames = self.stage_transformer(b, &sounding)?;
-        let places = end_to_end(sounding.iter().map(|chunk| chunk.codes.len() / self.codes.len()));
+        let places = packed_ranges(sounding.iter().map(|chunk| chunk.codes.len() / self.codes.len()));
         let stream = |(chunk, rows): (&&Chunk, _)| {
             let earlier_chunks = if chunk.first_frame == 0 { 0 } else { self.chunks[chunk.slot] };
             self.chunks[chunk.slot] = earlier_chunks + 1;

@@ -14,12 +14,13 @@ use serde::Deserialize;
 
 use super::STEP_ROWS;
 use super::tower::Tower;
-use crate::families::llm::Architecture;
 use crate::loading::checkpoint::{Bias, Checkpoint};
 use crate::nn::block::{Dimensions, Mlp};
 use crate::nn::conv::matrix;
 use crate::nn::mel::{HOP, Mel, WINDOW};
-use crate::{end_to_end, families::whisper};
+use crate::nn::packing::packed_ranges;
+use crate::registry::families::llm::Architecture;
+use crate::registry::families::whisper;
 
 /// Each of the three convolutions is 3 x 3, and halves both time and frequency.
 const TAPS: usize = 9;
@@ -285,7 +286,7 @@ impl<B: Backend> AudioEncoder<B> {
             steps.zip(&lengths).flat_map(|(steps, &rows)| (0..rows).map(move |row| (row % steps) as u32));
         self.position_rows.stage(b, positions, BucketRows::eager(RealRows(rows)))?;
 
-        for (window, place) in windows.iter().zip(end_to_end(lengths.iter().copied())) {
+        for (window, place) in windows.iter().zip(packed_ranges(lengths.iter().copied())) {
             let inputs = self.stem.convolve(b, window, place.len())?;
             let x = View::new(&self.stem.pixels, place.len(), inputs);
             let out = View::new(&mut self.tower.work.hidden, rows, width).rows(place);
@@ -305,7 +306,7 @@ impl<B: Backend> AudioEncoder<B> {
 
         let mut values = vec![0.0; rows * outputs];
         b.read(&self.out, &mut values)?;
-        let places = end_to_end(lengths.iter().map(|rows| rows * outputs));
+        let places = packed_ranges(lengths.iter().map(|rows| rows * outputs));
         Ok(places.map(|place| Embedding { values: values[place].to_vec(), deepstack: Vec::new() }).collect())
     }
 }

@@ -2,33 +2,32 @@
 
 mod audio;
 mod picture;
-mod positions;
 mod tower;
 mod towers;
 mod transport;
 mod vision;
 
 use std::rc::Rc;
+use std::sync::Arc;
 
-use antiphon_actors::Failure;
 use antiphon_actors::encoder::{
     Embedding, EncoderLimits, EncoderModel, EncoderProcessor, MultimodalItem, Raw,
 };
+use antiphon_actors::{EncoderPlacement, Failure};
 use antiphon_kernels::Backend;
 use anyhow::Result;
 
 pub use self::audio::{AudioConfig, AudioEncoder, Windows};
-pub use self::picture::{Patcher, Picture};
-pub use self::positions::Positions;
-pub use self::towers::Towers;
-pub use self::transport::Transport;
+pub use self::picture::{Patcher, Picture, image_grid};
+pub use self::towers::{Towers, files};
 pub use self::vision::{VisionConfig, VisionEncoder};
 #[cfg(test)]
 pub use self::{
     audio::Window,
     picture::{Grid, Preprocessing},
 };
-use crate::internal;
+use crate::error::internal;
+use crate::family::LoadedStages;
 
 /// Rows in a step: half a minute of sound, or one picture of 640 x 640.
 pub const STEP_ROWS: usize = 416;
@@ -62,6 +61,12 @@ impl EncoderProcessor for Processor {
             (Raw::Image { width, height, rgb }, _) => Ok(vec![self.patcher.cut(*width, *height, rgb)?]),
         }
     }
+}
+
+/// Makes these the server's encoder. A replica of a disaggregated encoder has only the processor.
+pub fn install<B: Backend>((model, processor): (Option<Encoders<B>>, Processor), loaded: &mut LoadedStages) {
+    loaded.models.encoder = model.map(|model| Box::new(model) as _);
+    loaded.processors.encoder = Some(EncoderPlacement::Local(Arc::new(processor)));
 }
 
 pub struct Encoders<B: Backend> {

@@ -84,6 +84,12 @@ impl Picture {
     }
 }
 
+/// The height and the width of an image item, in rows of the prompt.
+pub fn image_grid(item: &MultimodalItem) -> Option<[usize; 2]> {
+    let grid = item.payload.get::<Picture>()?.grid;
+    Some([grid.rows / grid.merge, grid.columns / grid.merge])
+}
+
 #[derive(Clone, Copy)]
 pub struct Patcher {
     patch: usize,

@@ -5,8 +5,8 @@ use std::ops::Range;
 use antiphon_kernels::{Backend, BucketRows, Mask, PAGE_TOKENS, Position, RealRows, Span};
 use anyhow::Result;
 
-use crate::end_to_end;
 use crate::nn::block::{Block, Dimensions, Pages, Workspace};
+use crate::nn::packing::packed_ranges;
 
 pub struct Tower<B: Backend> {
     pub blocks: Vec<Block<B>>,
@@ -40,7 +40,7 @@ impl<B: Backend> Tower<B> {
         positions: impl IntoIterator<Item = Position>,
     ) -> Result<()> {
         self.rows = lengths.iter().sum();
-        let pages = end_to_end(lengths.iter().map(|rows| rows.div_ceil(PAGE_TOKENS)));
+        let pages = packed_ranges(lengths.iter().map(|rows| rows.div_ceil(PAGE_TOKENS)));
         // Too many rows leave a span without pages, which staging refuses.
         let span =
             |(&rows, pages)| Span { rows, keys: rows, pages: self.pages.get(pages).unwrap_or_default() };

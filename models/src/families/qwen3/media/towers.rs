@@ -1,16 +1,22 @@
 //! A checkpoint's encoders, described apart from its thinker so that either half can be made without the other.
 
+use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 
+use antiphon_config::Config;
 use antiphon_kernels::Backend;
 use anyhow::Result;
 
+use super::transport::SafetensorsTransport;
 use super::{
     AudioConfig, AudioEncoder, Encoders, Patcher, Processor, STEP_ROWS, VisionConfig, VisionEncoder, Windows,
+    install,
 };
+use crate::disaggregated::fingerprint;
+use crate::family::{LoadRequest, LoadedStages};
 use crate::loading::checkpoint::{Checkpoint, Renames, name_on_disk};
-use crate::loading::source::Source;
-use antiphon_config::Config;
+use crate::loading::pretrained::Pretrained;
 
 const AUDIO_PREFIX: &str = "thinker.audio_tower";
 const VISION_PREFIX: &str = "thinker.visual";
@@ -20,26 +26,26 @@ pub struct Towers {
     pub audio: Option<AudioConfig>,
     pub vision: VisionConfig,
     /// From Qwen3-Omni's names to this checkpoint's.
-    pub renames: Renames,
+    renames: Renames,
     pub patcher: Patcher,
     max_batch: usize,
 }
 
 impl Towers {
     pub fn new(
-        source: &Source,
+        pretrained: &Pretrained,
         audio: Option<AudioConfig>,
         vision: VisionConfig,
         renames: Renames,
         settings: &Config,
     ) -> Result<Self> {
-        let preprocessing = source.optional_json("preprocessor_config.json")?.unwrap_or_default();
+        let preprocessing = pretrained.source.optional_json("preprocessor_config.json")?.unwrap_or_default();
         let patcher = Patcher::new(&vision, preprocessing, settings.thinker.image_pixels)?;
         Ok(Self { audio, vision, renames, patcher, max_batch: settings.max_batch })
     }
 
     /// Takes a name as it is stored.
-    pub fn owns(&self, tensor: &str) -> bool {
+    fn owns(&self, tensor: &str) -> bool {
         let stored = |prefix| name_on_disk(self.renames, &format!("{prefix}."));
         [AUDIO_PREFIX, VISION_PREFIX].into_iter().any(|prefix| tensor.starts_with(&stored(prefix)))
     }
@@ -64,4 +70,34 @@ impl Towers {
             vision: VisionEncoder::load(checkpoint, VISION_PREFIX, vision, picture_rows, *max_batch)?,
         })
     }
+
+    /// Loads one side of a disaggregated encoder. Both sides get the transport, and only the side that serves it gets
+    /// the encoders.
+    pub fn load_disaggregated<B: Backend>(
+        &self,
+        request: &LoadRequest<B>,
+        loaded: &mut LoadedStages,
+    ) -> Result<()> {
+        let LoadRequest { backend, model, config, .. } = *request;
+        model.small_files()?;
+        let checkpoint = Checkpoint::open_part(&**backend, &model.source, "", |tensor| self.owns(tensor))?;
+        let checkpoint = checkpoint.renamed(self.renames);
+        loaded.transport = Some(Arc::new(SafetensorsTransport::new(self, fingerprint(model, &checkpoint)?)));
+        if config.encoder.only {
+            install((Some(self.load(backend, &checkpoint)?), self.processor(config.thinker.context)), loaded);
+        }
+        Ok(())
+    }
+}
+
+/// The `files` of a family with encoders. Under `--encoder-only`, only the shards that hold those are fetched.
+pub fn files(
+    pretrained: &Pretrained,
+    config: &Config,
+    towers: fn(&Pretrained, &Config) -> Result<Towers>,
+) -> Result<Vec<PathBuf>> {
+    let small_files = pretrained.small_files()?;
+    let only = config.encoder.only.then(|| towers(pretrained, config)).transpose()?;
+    let weights = pretrained.weight_files("", |tensor| only.as_ref().is_none_or(|only| only.owns(tensor)))?;
+    Ok([small_files, weights].concat())
 }

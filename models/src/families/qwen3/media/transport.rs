@@ -12,13 +12,14 @@ use safetensors::{Dtype, SafeTensors};
 
 use super::audio::Window;
 use super::{Patcher, Picture, Towers, Windows};
+use crate::disaggregated::Transport;
 
 /// More than any message's header.
 const HEADER_BYTES: usize = 4096;
 
-pub struct Transport {
+pub struct SafetensorsTransport {
     /// Of the encoders' weights and configuration.
-    pub fingerprint: String,
+    fingerprint: String,
     windows: Option<Windows>,
     patcher: Patcher,
     width: usize,
@@ -54,7 +55,7 @@ fn floats(name: &str, tensor: &TensorView) -> Result<Vec<f32>> {
     Ok(values)
 }
 
-impl Transport {
+impl SafetensorsTransport {
     pub fn new(towers: &Towers, fingerprint: String) -> Self {
         let vision = &towers.vision;
         Self {
@@ -66,67 +67,10 @@ impl Transport {
         }
     }
 
-    pub fn pack_piece(&self, piece: &MultimodalItem) -> Result<Vec<u8>> {
-        if let Some(Window { mel, chunk_frames }) = piece.payload.get() {
-            let mel = Tensor::of_floats("mel", vec![mel.len()], mel);
-            return self.pack(&[mel], &[("chunk_frames", *chunk_frames)]);
-        }
-        let Picture { grid, planes, .. } = piece.payload.get().context("a piece of another encoder")?;
-        let patches =
-            Tensor { name: "patches", dtype: Dtype::U8, shape: vec![planes.len()], bytes: planes.clone() };
-        self.pack(&[patches], &[("rows", grid.rows), ("columns", grid.columns)])
-    }
-
-    pub fn unpack_piece(&self, message: &[u8]) -> Result<MultimodalItem> {
-        let (tensors, notes) = self.unpack(message)?;
-        let count = |key| {
-            notes.get(key).and_then(|count| count.parse().ok()).with_context(|| format!("it gives no {key}"))
-        };
-        match (tensors.tensor("mel"), tensors.tensor("patches")) {
-            (Ok(mel), _) => {
-                let windows = self.windows.as_ref().context("it is sound, and this model only sees")?;
-                windows.piece(floats("mel", &mel)?, count("chunk_frames")?)
-            }
-            (_, Ok(patches)) if patches.dtype() == Dtype::U8 => {
-                self.patcher.piece_of_patches(count("rows")?, count("columns")?, patches.data().to_vec())
-            }
-            _ => bail!("it has neither mel nor patches of U8"),
-        }
-    }
-
     /// Those of `values` and `deepstack`. Sound has no deepstack layers.
     fn shapes(&self, piece: &MultimodalItem) -> [Vec<usize>; 2] {
         let layers = if piece.payload.get::<Picture>().is_some() { self.deepstack_layers } else { 0 };
         [vec![piece.rows, self.width], vec![piece.rows, layers, self.width]]
-    }
-
-    pub fn most_answer_bytes(&self, piece: &MultimodalItem) -> usize {
-        let values: usize = self.shapes(piece).iter().map(|shape| shape.iter().product::<usize>()).sum();
-        HEADER_BYTES + values * size_of::<f32>()
-    }
-
-    pub fn pack_rows(&self, piece: &MultimodalItem) -> Result<Vec<u8>> {
-        let (embedding, [values, deepstack]) =
-            (piece.embedding().context("the piece was not encoded")?, self.shapes(piece));
-        let tensors = [
-            Tensor::of_floats("values", values, &embedding.values),
-            Tensor::of_floats("deepstack", deepstack, &embedding.deepstack),
-        ];
-        self.pack(&tensors, &[])
-    }
-
-    pub fn unpack_rows(&self, piece: &MultimodalItem, message: &[u8]) -> Result<Embedding> {
-        let ((tensors, _), [values, deepstack]) = (self.unpack(message)?, self.shapes(piece));
-        let read = |name, shape: Vec<usize>| {
-            let tensor = tensors.tensor(name).ok().with_context(|| format!("it has no {name}"))?;
-            ensure!(
-                tensor.shape() == shape,
-                "{name} has shape {:?}, where the piece needs {shape:?}",
-                tensor.shape()
-            );
-            floats(name, &tensor)
-        };
-        Ok(Embedding { values: read("values", values)?, deepstack: read("deepstack", deepstack)? })
     }
 
     fn pack(&self, tensors: &[Tensor], counts: &[(&str, usize)]) -> Result<Vec<u8>> {
@@ -155,26 +99,84 @@ impl Transport {
     }
 }
 
+impl Transport for SafetensorsTransport {
+    fn pack_item(&self, piece: &MultimodalItem) -> Result<Vec<u8>> {
+        if let Some(Window { mel, chunk_frames }) = piece.payload.get() {
+            let mel = Tensor::of_floats("mel", vec![mel.len()], mel);
+            return self.pack(&[mel], &[("chunk_frames", *chunk_frames)]);
+        }
+        let Picture { grid, planes, .. } = piece.payload.get().context("a piece of another encoder")?;
+        let patches =
+            Tensor { name: "patches", dtype: Dtype::U8, shape: vec![planes.len()], bytes: planes.clone() };
+        self.pack(&[patches], &[("rows", grid.rows), ("columns", grid.columns)])
+    }
+
+    fn unpack_item(&self, message: &[u8]) -> Result<MultimodalItem> {
+        let (tensors, notes) = self.unpack(message)?;
+        let count = |key| {
+            notes.get(key).and_then(|count| count.parse().ok()).with_context(|| format!("it gives no {key}"))
+        };
+        match (tensors.tensor("mel"), tensors.tensor("patches")) {
+            (Ok(mel), _) => {
+                let windows = self.windows.as_ref().context("it is sound, and this model only sees")?;
+                windows.piece(floats("mel", &mel)?, count("chunk_frames")?)
+            }
+            (_, Ok(patches)) if patches.dtype() == Dtype::U8 => {
+                self.patcher.piece_of_patches(count("rows")?, count("columns")?, patches.data().to_vec())
+            }
+            _ => bail!("it has neither mel nor patches of U8"),
+        }
+    }
+
+    fn max_embedding_bytes(&self, piece: &MultimodalItem) -> usize {
+        let values: usize = self.shapes(piece).iter().map(|shape| shape.iter().product::<usize>()).sum();
+        HEADER_BYTES + values * size_of::<f32>()
+    }
+
+    fn pack_embedding(&self, piece: &MultimodalItem) -> Result<Vec<u8>> {
+        let (embedding, [values, deepstack]) =
+            (piece.embedding().context("the piece was not encoded")?, self.shapes(piece));
+        let tensors = [
+            Tensor::of_floats("values", values, &embedding.values),
+            Tensor::of_floats("deepstack", deepstack, &embedding.deepstack),
+        ];
+        self.pack(&tensors, &[])
+    }
+
+    fn unpack_embedding(&self, piece: &MultimodalItem, message: &[u8]) -> Result<Embedding> {
+        let ((tensors, _), [values, deepstack]) = (self.unpack(message)?, self.shapes(piece));
+        let read = |name, shape: Vec<usize>| {
+            let tensor = tensors.tensor(name).ok().with_context(|| format!("it has no {name}"))?;
+            ensure!(
+                tensor.shape() == shape,
+                "{name} has shape {:?}, where the piece needs {shape:?}",
+                tensor.shape()
+            );
+            floats(name, &tensor)
+        };
+        Ok(Embedding { values: read("values", values)?, deepstack: read("deepstack", deepstack)? })
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use antiphon_actors::encoder::{EncoderProcessor, Raw};
-
-    use super::*;
-    use crate::families::qwen3::omni;
-    use crate::loading::source::Source;
-    use crate::testing::reference_path;
     use antiphon_config::Config;
 
+    use super::*;
+    use crate::registry::families::qwen3::omni;
+    use crate::testing::{reference_path, seeded_model};
+
     /// With a window of sound, and a picture of 2 x 3 rows.
-    fn transport() -> (Transport, [MultimodalItem; 2]) {
-        let source = Source::Folder(reference_path("omni"));
-        let towers = omni::towers(&source, &Config::layered("qwen3-omni", "").unwrap()).unwrap();
+    fn transport() -> (SafetensorsTransport, [MultimodalItem; 2]) {
+        let pretrained = seeded_model(&reference_path("omni"));
+        let towers = omni::towers(&pretrained, &Config::layered("qwen3-omni", "").unwrap()).unwrap();
         let raw = [
             Raw::Audio((0..20_000).map(|index| (index as f32).sin()).collect()),
             Raw::Image { width: 96, height: 64, rgb: (0..96 * 64 * 3).map(|index| index as u8).collect() },
         ];
         (
-            Transport::new(&towers, "ours".into()),
+            SafetensorsTransport::new(&towers, "ours".into()),
             raw.map(|raw| towers.processor(4096).preprocess(&raw).unwrap().remove(0)),
         )
     }
@@ -184,7 +186,7 @@ mod tests {
         for (step, value_bytes) in [(0.1, 4), (0.5, 2)] {
             let (transport, pieces) = transport();
             for piece in pieces {
-                let arrived = transport.unpack_piece(&transport.pack_piece(&piece).unwrap()).unwrap();
+                let arrived = transport.unpack_item(&transport.pack_item(&piece).unwrap()).unwrap();
                 assert_eq!((arrived.fingerprint, arrived.rows), (piece.fingerprint, piece.rows));
                 let [values, deepstack] = transport.shapes(&piece).map(|shape| {
                     (0..shape.iter().product())
@@ -193,9 +195,9 @@ mod tests {
                 });
                 let payload = (values.len() + deepstack.len()) * value_bytes;
                 arrived.set_embedding(Embedding { values, deepstack });
-                let message = transport.pack_rows(&arrived).unwrap();
+                let message = transport.pack_embedding(&arrived).unwrap();
                 assert!((payload..payload + 300).contains(&message.len()));
-                assert_eq!(transport.unpack_rows(&piece, &message).ok().as_ref(), arrived.embedding());
+                assert_eq!(transport.unpack_embedding(&piece, &message).ok().as_ref(), arrived.embedding());
             }
         }
     }
@@ -203,7 +205,7 @@ mod tests {
     #[test]
     fn rows_that_do_not_answer_their_piece_are_refused() {
         let (ours, [_, picture]) = transport();
-        let theirs = Transport { fingerprint: "theirs".into(), ..transport().0 };
+        let theirs = SafetensorsTransport { fingerprint: "theirs".into(), ..transport().0 };
         let (rows, layers, width) = (picture.rows, ours.deepstack_layers, ours.width);
         let filled = |name, shape: &[usize], value| {
             Tensor::of_floats(name, shape.into(), &vec![value; shape.iter().product()])
@@ -219,8 +221,10 @@ mod tests {
             (&ours, vec![filled("values", &[rows, width], f32::NAN), deepstack()], "not finite"),
         ];
         for (sender, tensors, expected) in cases {
-            let error =
-                ours.unpack_rows(&picture, &sender.pack(&tensors, &[]).unwrap()).unwrap_err().to_string();
+            let error = ours
+                .unpack_embedding(&picture, &sender.pack(&tensors, &[]).unwrap())
+                .unwrap_err()
+                .to_string();
             assert!(error.contains(expected), "{expected}: {error}");
         }
     }
@@ -244,7 +248,7 @@ mod tests {
             [mel(values, 100), patches(4 * 768, 2, 2)]
                 .iter()
                 .flatten()
-                .all(|good| transport.unpack_piece(good).is_ok())
+                .all(|good| transport.unpack_item(good).is_ok())
         );
         let cases = [
             (mel(0, 0), "not a window"),
@@ -258,7 +262,7 @@ mod tests {
             (Ok(b"{\"not\": \"safetensors\"}".to_vec()), "not a safetensors"),
         ];
         for (message, expected) in cases {
-            let error = transport.unpack_piece(&message.unwrap()).err().unwrap().to_string();
+            let error = transport.unpack_item(&message.unwrap()).err().unwrap().to_string();
             assert!(error.contains(expected), "{expected}: {error}");
         }
     }

@@ -8,12 +8,12 @@ use serde::Deserialize;
 
 use super::picture::Grid;
 use super::tower::Tower;
-use crate::end_to_end;
-use crate::families::llm::Architecture;
 use crate::loading::checkpoint::{Bias, Checkpoint};
 use crate::nn::block::{Attention, Block, Dimensions, FeedForward, Mlp, Network, Workspace};
 use crate::nn::conv::matrix;
 use crate::nn::injection::InjectionShape;
+use crate::nn::packing::packed_ranges;
+use crate::registry::families::llm::Architecture;
 
 const EPSILON: f32 = 1e-6;
 const ROPE_BASE: f32 = 1e4;
@@ -200,7 +200,7 @@ impl<B: Backend> VisionEncoder<B> {
             }
             embedding
         };
-        Ok(end_to_end(grids.iter().map(|grid| grid.prompt_rows() * stride)).map(embedding).collect())
+        Ok(packed_ranges(grids.iter().map(|grid| grid.prompt_rows() * stride)).map(embedding).collect())
     }
 
     /// Bilinear, with the corners of the two grids on each other.

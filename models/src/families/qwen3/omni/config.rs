@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use crate::families::llm::Architecture;
-use crate::families::qwen3::codec::{Codes, Marks, VocoderConfig};
-use crate::families::qwen3::media::{AudioConfig, VisionConfig};
+use crate::registry::families::llm::Architecture;
+use crate::registry::families::qwen3::codec::{Codes, Marks, VocoderConfig};
+use crate::registry::families::qwen3::media::{AudioConfig, VisionConfig};
 
 #[derive(Deserialize)]
 pub struct OmniConfig {

@@ -1,6 +1,7 @@
 //! Qwen3-Omni: sound and pictures go into its thinker as rows, and its talker speaks the thinker's tokens.
 
 mod config;
+mod family;
 mod talker;
 #[cfg(test)]
 mod tests;
@@ -8,43 +9,42 @@ mod thinker;
 
 use std::rc::Rc;
 
+use antiphon_config::Config;
 use antiphon_kernels::Backend;
 use anyhow::{Context, Result};
 
 use self::config::{OmniConfig, ThinkerConfig};
+pub use self::family::Qwen3Omni;
 use self::thinker::Thinker;
 use crate::budget::budget;
-use crate::families::llm::{self, Flavour, Llm};
-use crate::families::qwen3::codec::{self, Codec};
-use crate::families::qwen3::media::{self, Encoders, Towers};
 use crate::loading::checkpoint::Checkpoint;
-use crate::loading::source::Source;
+use crate::loading::pretrained::Pretrained;
 use crate::nn::injection::InjectionShape;
-use antiphon_config::Config;
+use crate::registry::families::llm::{self, Flavour, LlmModel};
+use crate::registry::families::qwen3::codec::{self, Codec};
+use crate::registry::families::qwen3::media::{self, Encoders, Towers};
 
-pub const FAMILY: &str = "qwen3_omni_moe";
-
-pub struct Omni<B: Backend> {
+pub struct OmniModel<B: Backend> {
     /// Without its model where an encoder tier has that.
     pub encoders: (Option<Encoders<B>>, media::Processor),
     pub thinker: (Thinker<B>, llm::Processor),
     pub talker: Option<(Codec<B>, codec::Processor)>,
 }
 
-pub fn towers(source: &Source, settings: &Config) -> Result<Towers> {
-    let ThinkerConfig { audio_config, vision_config, .. } =
-        source.json::<OmniConfig>("config.json")?.thinker_config;
-    Towers::new(source, Some(audio_config), vision_config, &[], settings)
+pub fn towers(pretrained: &Pretrained, settings: &Config) -> Result<Towers> {
+    let ThinkerConfig { audio_config, vision_config, .. } = pretrained.config::<OmniConfig>()?.thinker_config;
+    Towers::new(pretrained, Some(audio_config), vision_config, &[], settings)
 }
 
 /// The talker is loaded only if it is the configured one.
-pub fn load<B: Backend>(backend: &Rc<B>, source: &Source, settings: &Config) -> Result<Omni<B>> {
-    let config: OmniConfig = source.json("config.json")?;
+pub fn load<B: Backend>(backend: &Rc<B>, pretrained: &Pretrained, settings: &Config) -> Result<OmniModel<B>> {
+    let config: OmniConfig = pretrained.config()?;
     config.check()?;
     // The small files come first, so that a fault in one is not found after 70 GB.
-    let (generation, towers) = (source.optional_json("generation_config.json")?, towers(source, settings)?);
+    let (generation, towers) =
+        (pretrained.source.optional_json("generation_config.json")?, towers(pretrained, settings)?);
     let ThinkerConfig { vision_config, text_config, .. } = &config.thinker_config;
-    let mut text = llm::Processor::load(source, text_config, settings, &budget(&**backend, settings))?
+    let mut text = llm::Processor::load(pretrained, text_config, settings, &budget(&**backend, settings))?
         .with_pictures()?
         .with_recordings()?;
     let speaking = (settings.talker.model == settings.thinker.model).then(|| {
@@ -55,7 +55,7 @@ pub fn load<B: Backend>(backend: &Rc<B>, source: &Source, settings: &Config) -> 
     });
     let speaking = speaking.transpose()?;
 
-    let checkpoint = Checkpoint::open(&**backend, source)?;
+    let checkpoint = Checkpoint::open(&**backend, &pretrained.source)?;
     let encoders = settings.encoder.url.is_none().then(|| towers.load(backend, &checkpoint)).transpose()?;
     let mut weights = text_config.load(&checkpoint, "thinker.", Flavour::Qwen3)?;
     weights.injection = Some(InjectionShape {
@@ -76,6 +76,10 @@ pub fn load<B: Backend>(backend: &Rc<B>, source: &Source, settings: &Config) -> 
         talker::load(backend, &checkpoint, parts, settings)
     });
     let (talker, processor) = (talker.transpose()?, towers.processor(text.limits.context));
-    let llm = Llm::new(backend, weights, &mut text.limits, settings)?;
-    Ok(Omni { encoders: (encoders, processor), thinker: (Thinker::new(llm, config.tokens), text), talker })
+    let llm = LlmModel::new(backend, weights, &mut text.limits, settings)?.with_images(media::image_grid);
+    Ok(OmniModel {
+        encoders: (encoders, processor),
+        thinker: (Thinker::new(llm, config.tokens), text),
+        talker,
+    })
 }

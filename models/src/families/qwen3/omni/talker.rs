@@ -2,14 +2,14 @@
 
 use std::rc::Rc;
 
+use antiphon_config::Config;
 use antiphon_kernels::{Backend, Linear, SamplingParams};
 use anyhow::Result;
 
 use super::config::{Generation, TalkerConfig};
-use crate::families::qwen3::codec::{self, Codec, Marks, Processor, Spec, VocoderConfig};
 use crate::loading::checkpoint::Checkpoint;
+use crate::registry::families::qwen3::codec::{self, Codec, Marks, Processor, Spec, VocoderConfig};
 use crate::tokenizer::vocabulary::Vocabulary;
-use antiphon_config::Config;
 
 /// The reference's, which no config holds.
 const OTHER_CODES: SamplingParams =

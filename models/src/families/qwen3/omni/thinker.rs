@@ -14,13 +14,14 @@ use antiphon_kernels::{Backend, PAGE_TOKENS};
 use anyhow::Context;
 
 use super::config::Tokens;
-use crate::families::llm::Llm;
-use crate::families::qwen3::codec::{Input, Row};
-use crate::families::qwen3::media::Positions;
-use crate::internal;
+use crate::error::internal;
+use crate::nn::mrope::Positions;
+use crate::registry::families::llm::LlmModel;
+use crate::registry::families::qwen3::codec::{Input, Row};
+use crate::registry::families::qwen3::media::image_grid;
 
 pub struct Thinker<B: Backend> {
-    pub llm: Llm<B>,
+    pub llm: LlmModel<B>,
     tokens: Tokens,
     states: HashMap<(u32, usize), Arc<[f32]>>,
 }
@@ -30,7 +31,7 @@ fn slot(pages: &[u32], place: usize) -> (u32, usize) {
 }
 
 impl<B: Backend> Thinker<B> {
-    pub fn new(llm: Llm<B>, tokens: Tokens) -> Self {
+    pub fn new(llm: LlmModel<B>, tokens: Tokens) -> Self {
         Self { llm, tokens, states: HashMap::new() }
     }
 }
@@ -38,7 +39,7 @@ impl<B: Backend> Thinker<B> {
 impl<B: Backend> ThinkerModel for Thinker<B> {
     fn step(&mut self, runs: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure> {
         let (tokens, states) = self.llm.step_keeping_states(runs).map_err(internal)?;
-        let mut states = states.chunks(self.llm.0.width());
+        let mut states = states.chunks(self.llm.decoder.width());
         for run in runs {
             for (&token, place) in run.tokens.iter().zip(run.start..) {
                 match is_media_row(token).then(|| states.next()).flatten() {
@@ -83,7 +84,7 @@ impl<B: Backend> ThinkerModel for Thinker<B> {
             }
         }
         // Positions are counted again, over these turns alone.
-        let positions = Positions::new(&kept);
+        let positions = Positions::new(&kept, image_grid);
         let rows: Vec<_> = (0..)
             .zip(inputs)
             .map(|(place, input)| Row { input, code: None, position: positions.at(place) })

@@ -1,26 +1,30 @@
 //! Qwen3-TTS: Omni's talker with a text embedding of its own, and a vocoder in a second checkpoint.
 
+mod family;
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use antiphon_actors::WIRE_RATE;
+use antiphon_config::Config;
 use antiphon_kernels::{Backend, SamplingParams, Storage};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::families::llm::Architecture;
-use crate::families::qwen3::codec::{
+pub use self::family::Qwen3Tts;
+use crate::loading::checkpoint::Checkpoint;
+use crate::loading::pretrained::Pretrained;
+use crate::registry::families::llm::{Architecture, chat_ml_stand_in};
+use crate::registry::families::qwen3::codec::{
     self, Codec, Codes, Languages, Marks, Parts, Processor, Spec, VocoderConfig,
 };
-use crate::families::qwen3::language::Language;
-use crate::loading::checkpoint::Checkpoint;
-use crate::loading::source::Source;
+use crate::registry::families::qwen3::language::Language;
 use crate::tokenizer::vocabulary::Vocabulary;
-use antiphon_config::Config;
 
-pub const FAMILY: &str = "qwen3_tts";
-pub const VOCODER_FOLDER: &str = "speech_tokenizer/";
+const VOCODER_FOLDER: &str = "speech_tokenizer/";
 /// The reference's, which no config holds.
 const LEAST_FRAMES: usize = 2;
 
@@ -156,21 +160,24 @@ impl TalkerConfig {
 
 pub fn load<B: Backend>(
     backend: &Rc<B>,
-    source: &Source,
+    pretrained: &Pretrained,
     settings: &Config,
 ) -> Result<(Codec<B>, Processor)> {
-    let variant: Variant = source.json("config.json")?;
+    let variant: Variant = pretrained.config()?;
     variant.check()?;
-    ensure!(settings.talker.voices.is_empty(), "it has its own voices: talker.voices is only for Piper");
-    let TtsConfig { marks, talker_config: config } = source.json("config.json")?;
+    let TtsConfig { marks, talker_config: config } = pretrained.config()?;
     let SpeechTokenizer { output_sample_rate, decoder_config: vocoder } =
-        source.json(&format!("{VOCODER_FOLDER}config.json"))?;
+        pretrained.source.json(&format!("{VOCODER_FOLDER}config.json"))?;
     ensure!(output_sample_rate == WIRE_RATE, "its vocoder's output_sample_rate must be {WIRE_RATE}");
     let language_codes = config.codec_language_id.values().copied().chain([config.codec_think_id]);
     config.codes.check(&config.stack, &vocoder, language_codes)?;
-    let generation: Generation = source.optional_json("generation_config.json")?.unwrap_or_default();
+    let generation: Generation =
+        pretrained.source.optional_json("generation_config.json")?.unwrap_or_default();
     // The smaller size was not trained on instructions, and the reference drops them.
     let follows_instructions = variant.tts_model_size.as_deref() != Some("0b6");
+    if !follows_instructions && settings.user_keys.contains("talker.instructions") {
+        tracing::warn!("talker.instructions is set, but Qwen3-TTS 0.6B ignores it");
+    }
     let spec = Spec {
         name: "Qwen3-TTS",
         default_voice: "ryan",
@@ -188,11 +195,11 @@ pub fn load<B: Backend>(
         least_frames: settings.talker.context / 3,
         most_frames: generation.max_new_tokens,
     };
-    let vocabulary = Vocabulary::load(source)?;
+    let vocabulary = Vocabulary::load(pretrained, chat_ml_stand_in)?;
 
-    let checkpoint = Checkpoint::open(&**backend, source)?;
-    let second =
-        Checkpoint::open_part(&**backend, source, VOCODER_FOLDER, |_| true).context("its vocoder")?;
+    let checkpoint = Checkpoint::open(&**backend, &pretrained.source)?;
+    let second = Checkpoint::open_part(&**backend, &pretrained.source, VOCODER_FOLDER, |_| true)
+        .context("its vocoder")?;
     let (tokens, width) = (config.text_vocab_size, config.text_hidden_size);
     let parts = Parts {
         spec,

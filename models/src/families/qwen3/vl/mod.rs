@@ -1,19 +1,22 @@
 //! Qwen3-VL: Omni's thinker with dense layers, and with only its vision tower.
 
+mod family;
+#[cfg(test)]
+mod tests;
+
 use std::rc::Rc;
 
+use antiphon_config::Config;
 use antiphon_kernels::Backend;
 use anyhow::Result;
 use serde::Deserialize;
 
+pub use self::family::Qwen3Vl;
 use crate::budget::budget;
-use crate::families::llm::{self, Architecture, Flavour, Llm};
-use crate::families::qwen3::media::{self, Encoders, Towers, VisionConfig};
 use crate::loading::checkpoint::{Checkpoint, Renames};
-use crate::loading::source::Source;
-use antiphon_config::Config;
-
-pub const FAMILY: &str = "qwen3_vl";
+use crate::loading::pretrained::Pretrained;
+use crate::registry::families::llm::{self, Architecture, Flavour, LlmModel};
+use crate::registry::families::qwen3::media::{self, Encoders, Towers, VisionConfig};
 
 const RENAMES: Renames = &[
     ("thinker.model.", "model.language_model."),
@@ -32,29 +35,29 @@ struct VlConfig {
     tie_word_embeddings: Option<bool>,
 }
 
-pub struct Vl<B: Backend> {
+pub struct VlModel<B: Backend> {
     /// Without its model where an encoder tier has that.
     pub encoders: (Option<Encoders<B>>, media::Processor),
-    pub thinker: (Llm<B>, llm::Processor),
+    pub thinker: (LlmModel<B>, llm::Processor),
 }
 
-pub fn towers(source: &Source, settings: &Config) -> Result<Towers> {
-    Towers::new(source, None, source.json::<VlConfig>("config.json")?.vision_config, RENAMES, settings)
+pub fn towers(pretrained: &Pretrained, settings: &Config) -> Result<Towers> {
+    Towers::new(pretrained, None, pretrained.config::<VlConfig>()?.vision_config, RENAMES, settings)
 }
 
-pub fn load<B: Backend>(backend: &Rc<B>, source: &Source, settings: &Config) -> Result<Vl<B>> {
-    let VlConfig { text_config, vision_config, tie_word_embeddings } = source.json("config.json")?;
+pub fn load<B: Backend>(backend: &Rc<B>, pretrained: &Pretrained, settings: &Config) -> Result<VlModel<B>> {
+    let VlConfig { text_config, vision_config, tie_word_embeddings } = pretrained.config()?;
     let text_config = text_config.tied(tie_word_embeddings);
     let injection = vision_config.injection_into(&text_config)?;
-    let towers = towers(source, settings)?;
-    let mut text = llm::Processor::load(source, &text_config, settings, &budget(&**backend, settings))?
+    let towers = towers(pretrained, settings)?;
+    let mut text = llm::Processor::load(pretrained, &text_config, settings, &budget(&**backend, settings))?
         .with_pictures()?;
     let processor = towers.processor(text.limits.context);
 
-    let checkpoint = Checkpoint::open(&**backend, source)?.renamed(RENAMES);
+    let checkpoint = Checkpoint::open(&**backend, &pretrained.source)?.renamed(RENAMES);
     let encoders = settings.encoder.url.is_none().then(|| towers.load(backend, &checkpoint)).transpose()?;
     let mut weights = text_config.load(&checkpoint, "thinker.", Flavour::Qwen3)?;
     weights.injection = Some(injection);
-    let model = Llm::new(backend, weights, &mut text.limits, settings)?;
-    Ok(Vl { encoders: (encoders, processor), thinker: (model, text) })
+    let model = LlmModel::new(backend, weights, &mut text.limits, settings)?.with_images(media::image_grid);
+    Ok(VlModel { encoders: (encoders, processor), thinker: (model, text) })
 }

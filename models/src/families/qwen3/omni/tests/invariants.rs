@@ -50,8 +50,8 @@ fn invariant_the_talker_and_its_predictor_work_at_limits_of_one_two_and_three() 
 fn invariant_a_picture_in_a_padded_or_split_prefill_gives_the_unpadded_result() {
     let (case, settings) =
         (case("long_prompt"), Config::layered("qwen3-omni", "[thinker]\nprefill_chunk = 300").unwrap());
-    let source = Source::Folder(reference_path("omni")).with_random_weights();
-    let mut unpadded = load(&cpu(Precision::F32), &source, &settings).unwrap();
+    let pretrained = seeded_model(&reference_path("omni"));
+    let mut unpadded = load(&cpu(Precision::F32), &pretrained, &settings).unwrap();
     let prompt = unpadded.prepare(case, 0);
     let expected = unpadded.prefill(&prompt, 0, 276);
     case.logits.assert_matches(&expected, TOLERANCE);
@@ -80,18 +80,20 @@ fn invariant_text_after_a_picture_sees_no_stale_deepstack() {
         .0
         .step(&[prompt.run(0..prompt.tokens.len()), picture.run(0..picture.tokens.len())])
         .unwrap();
-    let together = model.thinker.0.llm.0.logits(2);
+    let together = model.thinker.0.llm.decoder.logits(2);
     assert!(together[..1024] == before);
     case("image").logits.assert_matches(&together[1024..], TOLERANCE);
 }
 
 #[test]
 fn streamed_sound_is_the_sound_of_one_pass() {
-    use crate::families::qwen3::codec::{Chunk, Vocoder};
+    use crate::registry::families::qwen3::codec::{Chunk, Vocoder};
     let (backend, config): (_, OmniConfig) = (cpu(Precision::F32), reference("omni/config.json"));
-    let source = Source::Folder(reference_path("omni")).with_random_weights();
-    let (checkpoint, codes) =
-        (Checkpoint::open(&*backend, &source).unwrap(), case("long_speech").codes.concat().repeat(2));
+    let pretrained = seeded_model(&reference_path("omni"));
+    let (checkpoint, codes) = (
+        Checkpoint::open(&*backend, &pretrained.source).unwrap(),
+        case("long_speech").codes.concat().repeat(2),
+    );
     let render = |chunk_frames: usize| {
         let limits = usual_model(1).talker.unwrap().1.limits();
         let limits =

@@ -22,7 +22,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::*;
-use crate::testing::{Logits, padded_cpu, reference, reference_path};
+use crate::testing::{Logits, padded_cpu, reference, reference_path, seeded_model};
 
 /// What f32 may lose. Every choice in the reference leads by more than this.
 const TOLERANCE: f32 = 1e-4;
@@ -81,7 +81,7 @@ fn read_raw(file: &Value) -> Raw {
 }
 
 /// It pads to buckets with NaN and checks every replay.
-fn small_model(settings: &str, edit: impl FnOnce(&mut Value)) -> Omni<Cpu> {
+fn small_model(settings: &str, edit: impl FnOnce(&mut Value)) -> OmniModel<Cpu> {
     let folder = tempfile::tempdir().unwrap();
     for entry in std::fs::read_dir(reference_path("omni")).unwrap().map(Result::unwrap) {
         std::fs::copy(entry.path(), folder.path().join(entry.file_name())).unwrap();
@@ -90,11 +90,11 @@ fn small_model(settings: &str, edit: impl FnOnce(&mut Value)) -> Omni<Cpu> {
     edit(&mut config);
     std::fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
     let settings = Config::layered("qwen3-omni", &format!("max_sessions = 1\n{settings}")).unwrap();
-    let source = Source::Folder(folder.path().into()).with_random_weights();
-    load(&padded_cpu(Precision::F32), &source, &settings).unwrap()
+    let pretrained = seeded_model(folder.path());
+    load(&padded_cpu(Precision::F32), &pretrained, &settings).unwrap()
 }
 
-fn usual_model(max_batch: usize) -> Omni<Cpu> {
+fn usual_model(max_batch: usize) -> OmniModel<Cpu> {
     let thinker = "[thinker]\nprefill_chunk = 300\ncache_tokens = 4096\nimage_pixels = 65536";
     small_model(&format!("max_batch = {max_batch}\n{thinker}"), |_| ())
 }
@@ -124,7 +124,7 @@ impl Prompt {
     }
 }
 
-impl Omni<Cpu> {
+impl OmniModel<Cpu> {
     /// Renders a case, with its media not yet encoded. Each `caller` has pages of its own.
     fn render(&self, case: &Case, caller: u32) -> Prompt {
         let mut all_media = Vec::new();
@@ -168,7 +168,7 @@ impl Omni<Cpu> {
         for first in (start..prompt.tokens.len()).step_by(chunk) {
             self.thinker.0.step(&[prompt.run(first..prompt.tokens.len().min(first + chunk))]).unwrap();
         }
-        self.thinker.0.llm.0.logits(1)
+        self.thinker.0.llm.decoder.logits(1)
     }
 
     /// Reads the prefilled prompt's cue into `slot`, in uneven chunks.

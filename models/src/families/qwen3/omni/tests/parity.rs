@@ -3,9 +3,10 @@
 use antiphon_actors::encoder::{Embedding, EncoderProcessor};
 
 use super::*;
-use crate::families::qwen3::codec::rows_of;
-use crate::families::qwen3::media::{Grid, Patcher, Picture, Positions, Preprocessing, Window};
 use crate::loading::seeded;
+use crate::nn::mrope::Positions;
+use crate::registry::families::qwen3::codec::rows_of;
+use crate::registry::families::qwen3::media::{Grid, Patcher, Picture, Preprocessing, Window, image_grid};
 
 /// How far `actual` is from a stored sample of a tensor.
 #[track_caller]
@@ -84,7 +85,7 @@ fn every_case_matches_from_its_prompt_to_its_samples() {
             "{}",
             case.name
         );
-        let positions = Positions::new(&prompt.media);
+        let positions = Positions::new(&prompt.media, image_grid);
         assert!(
             case.positions
                 .iter()

@@ -6,16 +6,16 @@ use antiphon_kernels::planner::Planner;
 use antiphon_kernels::{Backend, Bytes, PAGE_TOKENS};
 
 use super::*;
-use crate::families::qwen3::codec::Chunk;
-use crate::testing::{assert_asked_for_all, noting_tensors, published};
+use crate::registry::families::qwen3::codec::Chunk;
+use crate::testing::{assert_asked_for_all, published, recording_tensors};
 
 const GIB: usize = 1 << 30;
 
 /// Loads the `qwen3-omni` profile from a folder's configs, and checks what it asked for against tensors.tsv.
 /// A card sold as 80 GB has at least 78 GiB. Its context, cuBLAS and the backend's own buffers take under one.
-fn plan(folder: &Path) -> (Rc<Planner>, Omni<Planner>, usize) {
-    let (planner, source) = (Rc::new(Planner::new(78 * GIB, GIB)), noting_tensors(folder));
-    let model = load(&planner, &source, &Config::layered("qwen3-omni", "").unwrap()).unwrap();
+fn plan(folder: &Path) -> (Rc<Planner>, OmniModel<Planner>, usize) {
+    let (planner, pretrained) = (Rc::new(Planner::new(78 * GIB, GIB)), recording_tensors(folder));
+    let model = load(&planner, &pretrained, &Config::layered("qwen3-omni", "").unwrap()).unwrap();
     (planner, model, assert_asked_for_all(&[folder.into()], |_| false))
 }
 

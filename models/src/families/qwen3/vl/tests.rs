@@ -1,7 +1,5 @@
-//! What the routes cannot show. Parity through them is in tests/server/qwen3.
-
-mod asr;
-mod plan;
+//! Qwen3-VL's loader and logits. Its replies are compared with the reference through the routes, in
+//! tests/server/qwen3.
 
 use std::sync::Arc;
 
@@ -10,29 +8,19 @@ use antiphon_actors::thinker::{
     Message, Part, PlacedItem, Role, Sampling, SamplingInput, ScheduledSequence, ThinkerModel,
     ThinkerProcessor, Tools, is_media_row,
 };
+use antiphon_config::Config;
 use antiphon_kernels::Precision;
 use serde_json::Value;
-use tempfile::TempDir;
 
-use super::vl::{self, Vl};
-use crate::loading::source::Source;
+use super::{Qwen3Vl, VlModel, load};
+use crate::registry::families::qwen3::testing::{plan, small};
 use crate::testing::{Logits, padded_cpu, reference, reference_path};
-use antiphon_config::Config;
-
-/// A small model with seeded weights, and Qwen3-Omni's tokenizer.
-fn small(model: &str) -> (Source, TempDir) {
-    let folder = tempfile::tempdir().unwrap();
-    let shared = ["vocab.json", "merges.txt", "tokenizer_config.json"].map(|file| ("omni".into(), file));
-    for (home, file) in shared.into_iter().chain([(format!("qwen3/{model}"), "config.json")]) {
-        std::fs::copy(reference_path(&home).join(file), folder.path().join(file)).unwrap();
-    }
-    (Source::Folder(folder.path().into()).with_random_weights(), folder)
-}
 
 #[test]
 fn the_logits_after_an_oblong_picture_match() {
-    let ((source, _folder), settings) = (small("vl"), Config::layered("qwen3", "").unwrap());
-    let Vl { encoders, mut thinker } = vl::load(&padded_cpu(Precision::F32), &source, &settings).unwrap();
+    let ((pretrained, _folder), settings) = (small("vl"), Config::layered("qwen3", "").unwrap());
+    let VlModel { encoders, mut thinker } =
+        load(&padded_cpu(Precision::F32), &pretrained, &settings).unwrap();
     let case = reference::<Value>("qwen3/vl/expected.json")["cases"][0].take();
     let picture =
         antiphon_image::decode(&std::fs::read(reference_path("omni/image.png")).unwrap(), u64::MAX).unwrap();
@@ -60,5 +48,10 @@ fn the_logits_after_an_oblong_picture_match() {
     };
     thinker.0.step(&[run]).unwrap();
     let expected: Logits = serde_json::from_value(case["logits"].clone()).unwrap();
-    expected.assert_matches(&thinker.0.0.logits(1), 5e-5);
+    expected.assert_matches(&thinker.0.decoder.logits(1), 5e-5);
+}
+
+#[test]
+fn the_loader_asks_for_exactly_the_small_checkpoints_tensors() {
+    plan::<Qwen3Vl>(&reference_path("qwen3/vl"));
 }

@@ -7,19 +7,20 @@ use antiphon_actors::SPEECH_RATE;
 use antiphon_actors::asr::{
     Admission, AsrModel, AsrParams, AsrProcessor, Attempt, Decoded, Detail, Transcript,
 };
+use antiphon_config::Config;
 use antiphon_kernels::cpu::Cpu;
 use antiphon_kernels::{Backend, Precision};
 
-use super::small;
-use crate::families::qwen3::asr::{self, Processor, Recogniser};
+use super::{Processor, Qwen3Asr, Qwen3AsrModel};
+use crate::registry::families::llm::chat_ml_stand_in;
+use crate::registry::families::qwen3::testing::{plan, small};
 use crate::testing::{padded_cpu, reference_path};
 use crate::tokenizer::vocabulary::Vocabulary;
-use antiphon_config::Config;
 
 const SECOND: usize = SPEECH_RATE as usize;
 
-fn load(backend: &Rc<Cpu>) -> (Recogniser<Cpu>, Arc<Processor>) {
-    asr::load(backend, &small("asr").0, &Config::layered("qwen3", "").unwrap()).unwrap()
+fn load(backend: &Rc<Cpu>) -> (Qwen3AsrModel<Cpu>, Arc<Processor>) {
+    super::load(backend, &small("asr").0, &Config::layered("qwen3", "").unwrap()).unwrap()
 }
 
 fn caller() -> Arc<AsrParams> {
@@ -36,7 +37,11 @@ fn speech(seconds: usize) -> Vec<f32> {
 }
 
 /// Returns the transcript, and how many steps of encoding and of decoding it took.
-fn hear(model: &mut Recogniser<Cpu>, params: &Arc<AsrParams>, samples: &[f32]) -> (Transcript, [usize; 2]) {
+fn hear(
+    model: &mut Qwen3AsrModel<Cpu>,
+    params: &Arc<AsrParams>,
+    samples: &[f32],
+) -> (Transcript, [usize; 2]) {
     let admission = Admission { slot: 0, params: Arc::clone(params), attempt: Attempt::First };
     model.admit(&[samples].into_iter().collect(), &[admission]).unwrap();
     let encodings = (1..).find(|_| model.encode().unwrap()).unwrap();
@@ -52,7 +57,7 @@ fn a_growing_turn_is_heard_as_if_afresh_and_its_finished_windows_are_computed_on
     for max_batch in [1, 8] {
         let (backend, call, turn) = (padded_cpu(Precision::F32), caller(), speech(28));
         let settings = Config::layered("qwen3", &format!("max_batch = {max_batch}")).unwrap();
-        let mut model = asr::load(&backend, &small("asr").0, &settings).unwrap().0;
+        let mut model = super::load(&backend, &small("asr").0, &settings).unwrap().0;
         let rows = || backend.stats().real_rows.get();
         for (seconds, kept_windows) in [(3, 0), (9, 0), (11, 1), (17, 1), (26, 2), (28, 3)] {
             let clip = &turn[..seconds * SECOND];
@@ -78,7 +83,7 @@ fn a_right_draft_is_checked_a_batch_at_a_time_and_serves_only_its_caller() {
 #[test]
 fn the_language_is_read_from_the_start_of_the_answer() {
     let (processor, vocabulary) =
-        (load(&padded_cpu(Precision::F32)).1, Vocabulary::load(&small("asr").0).unwrap());
+        (load(&padded_cpu(Precision::F32)).1, Vocabulary::load(&small("asr").0, chat_ml_stand_in).unwrap());
     let cases = [
         ("", "language German<asr_text>Guten Tag.", " Guten Tag.", Some("de")),
         ("", "language Chinese,English<asr_text>你好 Tom", "你好 Tom", Some("zh")),
@@ -93,4 +98,9 @@ fn the_language_is_read_from_the_start_of_the_answer() {
             processor.transcript(&processor.params(Some(asked), "").unwrap(), SECOND, &written).unwrap();
         assert_eq!((&*heard.text, heard.language.as_deref()), (text, language));
     }
+}
+
+#[test]
+fn the_loader_asks_for_exactly_the_small_checkpoints_tensors() {
+    plan::<Qwen3Asr>(&reference_path("qwen3/asr"));
 }

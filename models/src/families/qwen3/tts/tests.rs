@@ -1,0 +1,10 @@
+//! Qwen3-TTS's loader. Its speech is compared with the reference through the routes, in tests/server/qwen3.
+
+use super::Qwen3Tts;
+use crate::registry::families::qwen3::testing::plan;
+use crate::testing::reference_path;
+
+#[test]
+fn the_loader_asks_for_exactly_the_small_checkpoints_tensors() {
+    plan::<Qwen3Tts>(&reference_path("qwen3/tts"));
+}

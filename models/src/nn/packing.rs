@@ -1,0 +1,11 @@
+//! Packed batches: sequences of unequal length laid end to end, with no padding.
+
+use std::ops::Range;
+
+/// The rows that each sequence takes in a packed batch, given their lengths.
+pub fn packed_ranges(lengths: impl Iterator<Item = usize>) -> impl Iterator<Item = Range<usize>> {
+    lengths.scan(0, |end, len| {
+        *end += len;
+        Some(*end - len..*end)
+    })
+}
