@@ -18,6 +18,7 @@ pub struct RemoteThinkerConfig {
     pub model: Option<String>,
     pub key: Option<Key>,
     pub timeout_seconds: f64,
+    /// Whether to send it speculative turns, whose replies are discarded if the caller goes on.
     pub guesses: bool,
     /// Fields that are added to every request, in place of any with the same name.
     pub extra: Map<String, Value>,

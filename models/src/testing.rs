@@ -34,8 +34,8 @@ pub fn padded_cpu(precision: Precision) -> Rc<Cpu> {
 
 /// The `tiny` profile, for one test at a time: each uses every core, and the first may have to download.
 pub fn tiny() -> (Config, MutexGuard<'static, ()>) {
-    static TURN: Mutex<()> = Mutex::new(());
-    (Config::layered("tiny", "").unwrap(), TURN.lock().unwrap_or_else(PoisonError::into_inner))
+    static LOCK: Mutex<()> = Mutex::new(());
+    (Config::layered("tiny", "").unwrap(), LOCK.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
 pub fn reference_path(name: &str) -> PathBuf {
@@ -57,32 +57,33 @@ pub fn published(model: &str) -> PathBuf {
 }
 
 thread_local! {
-    static ASKED: RefCell<BTreeSet<String>> = RefCell::default();
+    static REQUESTED: RefCell<BTreeSet<String>> = RefCell::default();
 }
 
-/// A folder's configs, with weights of zero whose names and shapes are noted.
+/// A folder's configs with weights of zero. The name and shape of each tensor that is requested are recorded.
 pub fn recording_tensors(folder: &Path) -> Pretrained {
     fn record(name: &str, shape: &[usize], values: Range<usize>) -> Vec<f32> {
         let shape: Vec<_> = shape.iter().map(usize::to_string).collect();
-        ASKED.with_borrow_mut(|asked| asked.insert(format!("{name}\t{}", shape.join(","))));
+        REQUESTED.with_borrow_mut(|requested| requested.insert(format!("{name}\t{}", shape.join(","))));
         vec![0.0; values.len()]
     }
     Pretrained::new("recording", Source::Random(Source::Folder(folder.into()).into(), record))
 }
 
-/// Checks that the noted tensors are exactly the needed ones of each folder's tensors.tsv, and counts them.
-pub fn assert_asked_for_all(folders: &[PathBuf], is_unneeded: fn(&str) -> bool) -> usize {
+/// Checks that the requested tensors are exactly those that each folder's tensors.tsv lists, less the unneeded
+/// ones, and returns their number.
+pub fn assert_requested_exactly(folders: &[PathBuf], is_unneeded: fn(&str) -> bool) -> usize {
     let read = |folder: &PathBuf| std::fs::read_to_string(folder.join("tensors.tsv")).unwrap();
     let lists: Vec<_> = folders.iter().map(read).collect();
     let lines = lists.iter().flat_map(|list| list.lines().skip(1));
     let needed = lines.filter(|line| !is_unneeded(line.split('\t').next().unwrap()));
-    let (listed, asked) =
-        (needed.map(|line| line.rsplit_once('\t').unwrap().0.into()).collect(), ASKED.take());
-    assert_eq!(asked.symmetric_difference(&listed).take(10).collect::<Vec<_>>(), [""; 0]);
-    asked.len()
+    let (listed, requested) =
+        (needed.map(|line| line.rsplit_once('\t').unwrap().0.into()).collect(), REQUESTED.take());
+    assert_eq!(requested.symmetric_difference(&listed).take(10).collect::<Vec<_>>(), [""; 0]);
+    requested.len()
 }
 
-/// Some of a row of logits, starting with the highest.
+/// A sample of one row of reference logits, starting with the highest.
 #[derive(Deserialize)]
 pub struct Logits {
     pub tokens: Vec<usize>,

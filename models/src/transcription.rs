@@ -1,4 +1,4 @@
-//! What the speech recognisers share: their limits, the guard against loops, and a clip's tokens as a segment.
+//! What the ASR families share: their limits, the check for repetition loops, and a clip's tokens as a segment.
 
 use antiphon_actors::SPEECH_RATE;
 use antiphon_actors::asr::{Segment, Token};
@@ -6,32 +6,32 @@ use antiphon_actors::thinker::Detokenizer;
 
 use crate::tokenizer::vocabulary::Vocabulary;
 
-/// Slots beyond a batch, which uploads leave for calls.
+/// Slots beyond one batch, which are reserved for live sessions and never given to uploads.
 pub const LIVE_SLOTS: usize = 2;
 /// More than any speaker says, in the scripts that take the most tokens.
-pub const MOST_TOKENS_PER_SECOND: usize = 30;
+pub const MAX_TOKENS_PER_SECOND: usize = 30;
 pub const USUAL_TOKENS_PER_SECOND: usize = 4;
 /// Far more than the tokens of a prompt that are kept.
 const PROMPT_BYTES: usize = 8192;
 
 /// What counts as a loop: a phrase said this many times running, over at least this many tokens.
 #[derive(Clone, Copy)]
-pub struct Loop {
+pub struct LoopThreshold {
     times: usize,
     tokens: usize,
 }
 
-/// On a short window a false alarm costs only a second try, so the bar is low.
-pub const SUSPECT: Loop = Loop { times: 2, tokens: 10 };
-pub const CERTAIN: Loop = Loop { times: 4, tokens: 40 };
+/// Where a false alarm costs only a retry, the threshold is low.
+pub const LIKELY_LOOP: LoopThreshold = LoopThreshold { times: 2, tokens: 10 };
+pub const CERTAIN_LOOP: LoopThreshold = LoopThreshold { times: 4, tokens: 40 };
 
 /// As much of a request's prompt as is worth tokenizing.
 pub fn prompt_tail(prompt: &str) -> &str {
     prompt[prompt.ceil_char_boundary(prompt.len().saturating_sub(PROMPT_BYTES))..].trim()
 }
 
-/// Takes each token of the text with its log-probability.
-pub fn whole_clip(
+/// One segment that spans a whole clip. `text` gives each token with its log-probability.
+pub fn clip_segment(
     vocabulary: &Vocabulary,
     text: impl Iterator<Item = (u32, f32)>,
     samples: usize,
@@ -53,14 +53,14 @@ pub fn whole_clip(
 }
 
 /// If `text` ends in a loop, the number of tokens after the loop's first round. Otherwise 0.
-pub fn repeated_tail(text: &[u32], bar: Loop) -> usize {
-    let echo = |period: usize| {
+pub fn repeated_tail(text: &[u32], threshold: LoopThreshold) -> usize {
+    let repeats = |period: usize| {
         text.iter().rev().zip(text.iter().rev().skip(period)).take_while(|(a, b)| a == b).count()
     };
-    let loops = (1..=text.len() / bar.times).map(|period| (period, echo(period)));
+    let loops = (1..=text.len() / threshold.times).map(|period| (period, repeats(period)));
     loops
-        .filter(|&(period, echo)| period + echo >= bar.tokens.max(period * bar.times))
-        .map(|(_, echo)| echo)
+        .filter(|&(period, repeats)| period + repeats >= threshold.tokens.max(period * threshold.times))
+        .map(|(_, repeats)| repeats)
         .max()
         .unwrap_or(0)
 }
@@ -73,16 +73,16 @@ mod tests {
     fn a_loop_is_cut_to_one_round_and_plain_repetition_is_kept() {
         let said = |phrase: &[u32], times| [&[90, 91][..], &phrase.repeat(times)].concat();
         let cases = [
-            (said(&[1], 5), SUSPECT, 0),
-            (said(&[1], 10), SUSPECT, 9),
-            (said(&[1, 2, 3, 4, 5, 6], 1), SUSPECT, 0),
-            (said(&[1, 2, 3, 4, 5, 6], 2), SUSPECT, 6),
-            (said(&[1, 2, 3, 4, 5, 6], 3), CERTAIN, 0),
-            (said(&[1, 2, 3, 4, 5, 6], 7), CERTAIN, 36),
-            (Vec::new(), CERTAIN, 0),
+            (said(&[1], 5), LIKELY_LOOP, 0),
+            (said(&[1], 10), LIKELY_LOOP, 9),
+            (said(&[1, 2, 3, 4, 5, 6], 1), LIKELY_LOOP, 0),
+            (said(&[1, 2, 3, 4, 5, 6], 2), LIKELY_LOOP, 6),
+            (said(&[1, 2, 3, 4, 5, 6], 3), CERTAIN_LOOP, 0),
+            (said(&[1, 2, 3, 4, 5, 6], 7), CERTAIN_LOOP, 36),
+            (Vec::new(), CERTAIN_LOOP, 0),
         ];
-        for (text, bar, expected) in cases {
-            assert_eq!(repeated_tail(&text, bar), expected, "{text:?}");
+        for (text, threshold, expected) in cases {
+            assert_eq!(repeated_tail(&text, threshold), expected, "{text:?}");
         }
     }
 }

@@ -28,19 +28,19 @@ struct Stored {
 pub struct Checkpoint<'a, B> {
     pub backend: &'a B,
     tensors: HashMap<String, Stored>,
-    made_up: Option<Maker>,
+    generator: Option<WeightGenerator>,
     renames: Renames,
 }
 
-/// Parts of the names that are asked for, each with what stands for it on disk. They apply in order.
+/// Substitutions from the tensor names that a loader asks for to those on disk. They apply in order.
 pub type Renames = &'static [(&'static str, &'static str)];
 
 pub fn name_on_disk(renames: Renames, name: &str) -> String {
     renames.iter().fold(name.to_owned(), |name, (asked, stored)| name.replacen(asked, stored, 1))
 }
 
-/// Gives some values of any tensor that is asked for by name and shape.
-pub type Maker = fn(&str, &[usize], Range<usize>) -> Vec<f32>;
+/// Generates a range of the values of any tensor from its name and shape, in place of reading a file.
+pub type WeightGenerator = fn(&str, &[usize], Range<usize>) -> Vec<f32>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Bias {
@@ -59,9 +59,9 @@ pub fn shard_files(source: &Source, folder: &str, wanted: impl Fn(&str) -> bool)
     match source.any_of(&[&single, &index])? {
         (found, path) if found == single => Ok(vec![path]),
         (_, index) => {
-            let places = read_json::<Index>(&index)?.weight_map.into_iter();
+            let shard_of = read_json::<Index>(&index)?.weight_map.into_iter();
             let shards: BTreeSet<_> =
-                places.filter(|(name, _)| wanted(name)).map(|(_, shard)| shard).collect();
+                shard_of.filter(|(name, _)| wanted(name)).map(|(_, shard)| shard).collect();
             shards.iter().map(|shard| source.file(&format!("{folder}{shard}"))).collect()
         }
     }
@@ -79,21 +79,22 @@ impl<'a, B: Backend> Checkpoint<'a, B> {
         folder: &str,
         wanted: impl Fn(&str) -> bool,
     ) -> Result<Self> {
-        if let Source::Random(_, maker) = source {
-            return Ok(Self { backend, tensors: HashMap::new(), made_up: Some(*maker), renames: &[] });
+        if let Source::Random(_, generator) = source {
+            return Ok(Self { backend, tensors: HashMap::new(), generator: Some(*generator), renames: &[] });
         }
-        let mut checkpoint = Self { backend, tensors: HashMap::new(), made_up: None, renames: &[] };
+        let mut checkpoint = Self { backend, tensors: HashMap::new(), generator: None, renames: &[] };
         for path in shard_files(source, folder, &wanted)? {
             checkpoint
                 .add(&path)
                 .with_context(|| format!("{} is not a whole safetensors file", path.display()))?;
         }
         checkpoint.tensors.retain(|name, _| wanted(name));
-        // At once, and not after minutes of loading. A head that is stored though tied may never be loaded.
-        if let Some(room) = backend.memory_info()? {
+        // Fail at once, and not after minutes of loading. A tied LM head that is stored anyway may never be
+        // loaded.
+        if let Some(memory) = backend.memory_info()? {
             let needed = checkpoint.tensors.iter().filter(|(name, _)| !name.ends_with("lm_head.weight"));
             let values: usize = needed.map(|(_, stored)| stored.info.shape.iter().product::<usize>()).sum();
-            room.require("the model's weights", values * room.value_bytes)?;
+            memory.require("the model's weights", values * memory.value_bytes)?;
         }
         Ok(checkpoint)
     }
@@ -134,7 +135,7 @@ impl<'a, B: Backend> Checkpoint<'a, B> {
     /// Some of a tensor's values, in f32 and in storage order.
     fn read(&self, name: &str, shape: &[usize], values: Range<usize>) -> Result<Vec<f32>> {
         let name = &name_on_disk(self.renames, name);
-        if let Some(make) = self.made_up {
+        if let Some(make) = self.generator {
             return Ok(make(name, shape, values));
         }
         let Stored { file, data_start, info } =
@@ -187,7 +188,7 @@ impl<'a, B: Backend> Checkpoint<'a, B> {
         self.fused(&[(layer, outputs)], inputs, storage, Bias::IfStored)
     }
 
-    /// Layers that share an input, as one whose outputs lie side by side.
+    /// Fuses layers that share an input into one, whose outputs lie side by side.
     pub fn fused(
         &self,
         layers: &[(impl AsRef<str>, usize)],

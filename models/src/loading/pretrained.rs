@@ -42,7 +42,7 @@ impl Pretrained {
     }
 
     pub fn with_random_weights_if(self, is_random: bool) -> Self {
-        if is_random { Self { source: self.source.with_noise(), ..self } } else { self }
+        if is_random { Self { source: self.source.with_random_weights(), ..self } } else { self }
     }
 
     /// The parts of config.json that `T` describes.

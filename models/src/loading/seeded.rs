@@ -113,11 +113,11 @@ mod tests {
     }
 
     #[test]
-    fn a_tensor_read_in_pieces_equals_the_whole() {
+    fn a_tensor_read_in_parts_equals_the_whole() {
         let (name, shape) = ("lm_head.weight", [2500, 1000]);
         let whole = values(name, &shape, 0..2_500_000);
-        for piece in [0..0, 7..1000, 900_000..2_100_000, 2_499_999..2_500_000] {
-            assert!(values(name, &shape, piece.clone()) == whole[piece]);
+        for part in [0..0, 7..1000, 900_000..2_100_000, 2_499_999..2_500_000] {
+            assert!(values(name, &shape, part.clone()) == whole[part]);
         }
     }
 }

@@ -9,7 +9,7 @@ use hf_hub::{HFClientSync, HFError};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::de::DeserializeOwned;
 
-use crate::loading::checkpoint::Maker;
+use crate::loading::checkpoint::WeightGenerator;
 use crate::loading::seeded;
 
 /// A download that failed without saying whether the file exists.
@@ -24,8 +24,8 @@ pub enum Source {
         owner: String,
         name: String,
     },
-    /// Only the small files of another source. The weights are made up.
-    Random(Box<Source>, Maker),
+    /// The configs and tokenizer of another source, with generated weights.
+    Random(Box<Source>, WeightGenerator),
 }
 
 impl Source {
@@ -47,9 +47,9 @@ impl Source {
         }
     }
 
-    /// For measuring. Under any name, the last norm gets the gains that keep a tied head from repeating the
-    /// prompt's closing line break, which would leave nothing to read or to say.
-    pub fn with_noise(self) -> Self {
+    /// For `--random-weights`. The final norm, whatever its name, gets gains of both signs. Otherwise a tied
+    /// head would repeat the prompt's closing line break, and leave nothing to read or to say.
+    pub fn with_random_weights(self) -> Self {
         Self::Random(Box::new(self), |name, shape, range| {
             let is_last_norm = name.ends_with("model.norm.weight");
             seeded::values(if is_last_norm { "language_model.norm.weight" } else { name }, shape, range)

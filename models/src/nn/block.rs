@@ -15,12 +15,12 @@ pub struct Dimensions {
     pub key_heads: usize,
     pub head_size: usize,
     pub feed_forward: usize,
-    /// Of the blocks that have them.
+    /// The shape of the mixture of experts, if any block has one.
     pub experts: Option<ExpertShape>,
 }
 
 impl Dimensions {
-    /// With heads that share out the width, and each have keys of their own.
+    /// Plain multi-head attention: the heads divide the width, and each has its own keys and values.
     pub fn even(width: usize, heads: usize, feed_forward: usize) -> Result<Self> {
         ensure!(
             width > 0 && width.is_multiple_of(2 * heads),
@@ -81,7 +81,7 @@ pub enum Network<B: Backend> {
 /// Two layers with an activation between, outside any block.
 pub struct Mlp<B: Backend> {
     pub layers: [Linear<B>; 2],
-    /// Its inputs, its inner width and its outputs.
+    /// The widths of its input, its hidden layer and its output.
     pub sizes: [usize; 3],
     pub activation: Activation,
 }
@@ -129,14 +129,15 @@ impl<B: Backend> Mlp<B> {
     }
 }
 
-/// A cache, and where this batch lies in it.
-pub struct Pages<B: Backend> {
+/// A paged KV cache, with the layout that says where the current batch lies in it.
+pub struct KvCache<B: Backend> {
     pub cache: B::Cache,
     pub layout: Layout<B>,
 }
 
-impl<B: Backend> Pages<B> {
-    /// Holds `rows` in up to `spans`, and starts with none, as a capture needs.
+impl<B: Backend> KvCache<B> {
+    /// Has capacity for `rows` in up to `spans` sequences. It starts with an empty batch, as graph capture
+    /// needs.
     pub fn new(
         b: &B,
         shape: CacheShape,
@@ -205,7 +206,7 @@ impl<B: Backend> Workspace<B> {
         b: &B,
         rows: usize,
         stride: usize,
-        pages: &Pages<B>,
+        pages: &KvCache<B>,
         layer: usize,
         output: &Linear<B>,
     ) {
@@ -224,12 +225,12 @@ impl<B: Backend> Block<B> {
         b: &B,
         work: &mut Workspace<B>,
         rows: usize,
-        own: &mut Pages<B>,
-        memory: Option<&Pages<B>>,
+        kv: &mut KvCache<B>,
+        memory: Option<&KvCache<B>>,
         layer: usize,
     ) {
-        self.attend(b, work, rows, own, memory, layer);
-        self.feed_forward(b, work, rows, &own.layout);
+        self.attend(b, work, rows, kv, memory, layer);
+        self.feed_forward(b, work, rows, &kv.layout);
     }
 
     /// The first half of [`forward`](Self::forward). It leaves any cross-attention's queries in `work.wide`.
@@ -238,8 +239,8 @@ impl<B: Backend> Block<B> {
         b: &B,
         work: &mut Workspace<B>,
         rows: usize,
-        own: &mut Pages<B>,
-        memory: Option<&Pages<B>>,
+        kv: &mut KvCache<B>,
+        memory: Option<&KvCache<B>>,
         layer: usize,
     ) {
         let dimensions = work.dimensions;
@@ -248,11 +249,11 @@ impl<B: Backend> Block<B> {
         b.rotate_and_store(
             View::new(&mut work.wide, rows, qkv),
             self.rotary.as_ref(),
-            &own.layout,
-            &mut own.cache,
+            &kv.layout,
+            &mut kv.cache,
             layer,
         );
-        work.attend(b, rows, qkv, own, layer, &self.attention.output);
+        work.attend(b, rows, qkv, kv, layer, &self.attention.output);
 
         if let Some((cross, memory)) = self.cross_attention.as_ref().zip(memory) {
             work.project(b, rows, &cross.norm, &cross.input, dimensions.queries(), Activation::None);

@@ -17,14 +17,14 @@ fn load<B: Backend>(backend: &B, values: &Tensor, bias: Option<&Tensor>, taps: u
 }
 
 /// A convolution's weights, still on the host.
-pub struct Filter {
+pub struct ConvWeights {
     /// `[outputs, inputs, taps]`
     pub weight: Tensor,
     pub bias: Option<Tensor>,
     pub dilation: usize,
 }
 
-impl Filter {
+impl ConvWeights {
     /// `[outputs, taps * inputs]`
     pub fn matrix(&self) -> Result<Tensor> {
         Ok(self.weight.transpose(1, 2)?.contiguous()?.flatten_from(1)?)
@@ -34,7 +34,7 @@ impl Filter {
         load(backend, &self.matrix()?, self.bias.as_ref(), self.weight.dim(2)?)
     }
 
-    /// With each output centred on its input.
+    /// A convolution with "same" padding, so that each output is centred on its input.
     pub fn centred<B: Backend>(&self, backend: &B, stride: usize) -> Result<Conv<B>> {
         let (taps, dilation) = (self.weight.dim(2)?, self.dilation);
         Ok(Conv { kernel: self.linear(backend)?, taps, dilation, stride, padding: taps / 2 * dilation })

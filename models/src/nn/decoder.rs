@@ -1,7 +1,8 @@
-//! The autoregressive decoder of every model: tokens in, the next token out, over a paged cache.
+//! The autoregressive decoder that the families share: tokens in, the next token out, over a paged KV cache.
 //!
-//! This is the one place where a batch is padded to its bucket and trimmed again. A step is two recorded passes:
-//! the trunk over every token, and the head over the rows that are sampled.
+//! This is the one place where a batch is padded to its bucket and trimmed again. A step replays two captured
+//! graphs: the backbone over every token, and the LM head over the rows that are sampled.
+//! [`graph_capture`](super::graph_capture) records them at start-up.
 
 use std::ops::RangeInclusive;
 use std::rc::Rc;
@@ -12,15 +13,15 @@ use antiphon_kernels::{
 };
 use anyhow::{Context, Result};
 
-use crate::nn::block::{Block, Dimensions, Pages, Workspace};
+use crate::nn::block::{Block, Dimensions, KvCache, Workspace};
 use crate::nn::graph_capture::{DecoderGraphs, Pass, ladders};
-use crate::nn::injection::{Injected, Injection, InjectionShape};
+use crate::nn::injection::{InjectedRow, Injection, InjectionShape};
 
 pub struct Weights<B: Backend> {
     pub dimensions: Dimensions,
     pub vocabulary: usize,
     pub embedding: Rc<Linear<B>>,
-    /// For a model that also takes rows of sound and pictures.
+    /// Present if the model also takes audio or image embeddings.
     pub injection: Option<InjectionShape>,
     /// Learned positions, for models without rotary ones.
     pub positions: Option<B::Weight>,
@@ -31,7 +32,7 @@ pub struct Weights<B: Backend> {
 }
 
 impl<B: Backend> Weights<B> {
-    /// A GPU is slow on rows that do not start on 16 bytes, as Whisper's 51,865 logits would not.
+    /// A GPU is slow on rows that are not aligned to 16 bytes, which a vocabulary of 51,865 would give.
     fn logit_stride(&self) -> usize {
         self.vocabulary.next_multiple_of(8)
     }
@@ -39,15 +40,16 @@ impl<B: Backend> Weights<B> {
 
 pub struct Capacity {
     pub max_batch: usize,
-    /// Tokens in a step beyond one for each sequence.
+    /// The token budget of a step, beyond one token for each sequence.
     pub prefill_chunk: usize,
-    pub own: CacheCapacity,
-    /// For cross-attention.
+    pub kv: CacheCapacity,
+    /// The cache of encoder states that cross-attention reads.
     pub memory: Option<CacheCapacity>,
 }
 
 pub struct CacheCapacity {
-    /// It gets as many of these as fit. The spare page is not counted, so they are numbered from 1.
+    /// The cache gets as many pages in this range as fit in memory. They are numbered from 1, since page 0 is
+    /// the spare that padding writes to.
     pub pages: RangeInclusive<usize>,
     pub keys_per_sequence: usize,
 }
@@ -58,23 +60,23 @@ impl CacheCapacity {
     }
 }
 
-/// One sequence's part of a step.
+/// One sequence's input to a step: `tokens` follow the `start` that are already in its block table, `pages`.
 pub struct SequenceInput<'a> {
     pub tokens: &'a [u32],
     pub start: usize,
     pub pages: &'a [u32],
     /// The number of keys that cross-attention reads, and their pages.
     pub memory: Option<(usize, &'a [u32])>,
-    /// How to choose the token after the last, if one is wanted.
-    pub draw: Option<SamplingParams<'a>>,
+    /// The sampling parameters for the next token. Absent in a prefill chunk that is not the last.
+    pub sampling: Option<SamplingParams<'a>>,
 }
 
-/// What a step has beside its tokens.
+/// A step's multimodal input.
 #[derive(Default)]
-pub struct Media<'a> {
-    /// These take the place of their rows' tokens.
-    pub injected: Vec<Injected<'a>>,
-    /// For every row, unless they are just their places in the cache.
+pub struct MultimodalInput<'a> {
+    /// Embeddings that replace those of their rows' tokens.
+    pub injected: Vec<InjectedRow<'a>>,
+    /// The M-RoPE position of every row. Empty if each position is just the row's index in its sequence.
     pub positions: Vec<Position>,
 }
 
@@ -85,12 +87,12 @@ pub struct Decoder<B: Backend> {
     graphs: DecoderGraphs<B>,
 }
 
-/// All that the recorded passes touch.
+/// The weights and buffers that the captured graphs use. Their addresses never change.
 struct Passes<B: Backend> {
     weights: Weights<B>,
     work: Workspace<B>,
-    own: Pages<B>,
-    memory: Option<Pages<B>>,
+    kv: KvCache<B>,
+    memory: Option<KvCache<B>>,
     injection: Option<Injection<B>>,
     tokens: RowIndex<B>,
     positions: RowIndex<B>,
@@ -104,12 +106,12 @@ impl<B: Backend> Decoder<B> {
     pub fn new(backend: Rc<B>, weights: Weights<B>, capacity: Capacity) -> Result<Self> {
         let b = &*backend;
         let [sequences, tokens] = ladders(capacity.max_batch, capacity.prefill_chunk);
-        let paged = |mask, CacheCapacity { pages, keys_per_sequence }| -> Result<(Pages<B>, usize)> {
+        let paged = |mask, CacheCapacity { pages, keys_per_sequence }| -> Result<(KvCache<B>, usize)> {
             let shape = |pages| weights.dimensions.cache(weights.blocks.len(), pages);
-            let most = *pages.end();
-            let pages = b.memory_info()?.map_or(Ok(most), |room| room.pages(shape(1), pages))?;
+            let max_pages = *pages.end();
+            let pages = b.memory_info()?.map_or(Ok(max_pages), |free| free.pages(shape(1), pages))?;
             Ok((
-                Pages::new(
+                KvCache::new(
                     b,
                     shape(pages + 1),
                     mask,
@@ -126,8 +128,8 @@ impl<B: Backend> Decoder<B> {
         let inject = |shape| Injection::new(b, shape, weights.dimensions.width, tokens.largest());
         let injection = weights.injection.map(inject).transpose()?;
         let memory = capacity.memory.map(|memory| paged(Mask::Full, memory)).transpose()?;
-        // After all else that is large, as it may take what is left.
-        let (own, pages) = paged(Mask::Causal, capacity.own)?;
+        // The KV cache comes after every other large allocation, since it may take all the memory that is left.
+        let (kv, pages) = paged(Mask::Causal, capacity.kv)?;
         let mut passes = Passes {
             memory: memory.map(|(memory, _)| memory),
             tokens: RowIndex::new(b, tokens.largest())?,
@@ -136,30 +138,32 @@ impl<B: Backend> Decoder<B> {
             weights,
             injection,
             work,
-            own,
+            kv,
             logits,
             sampler,
         };
         let graphs = DecoderGraphs::capture(b, [sequences, tokens], |pass, rows| match pass {
-            Pass::Backbone => passes.trunk(b, rows),
+            Pass::Backbone => passes.backbone(b, rows),
             Pass::Head => passes.head(b, rows),
         })?;
         Ok(Self { backend, passes, pages, graphs })
     }
 
-    /// How many pages its own cache was given.
+    /// How many pages the KV cache was given.
     pub fn pages(&self) -> usize {
         self.pages
     }
 
-    /// Returns a token for each feed that has a draw, in order, unless that feed's logits are not numbers.
-    pub fn step(&mut self, feeds: &[SequenceInput]) -> Result<Vec<Option<Sampled>>> {
-        self.step_with(feeds, &Media::default())
+    /// Returns a token for each input that has sampling parameters, in order, or `None` where its logits are
+    /// not finite.
+    pub fn step(&mut self, inputs: &[SequenceInput]) -> Result<Vec<Option<Sampled>>> {
+        self.step_with(inputs, &MultimodalInput::default())
     }
 
-    /// The states that were kept of the last step's `rows` injected rows, if the model keeps any.
-    pub fn tapped(&self, rows: usize) -> Result<Vec<f32>> {
-        let read = |injection: &Injection<B>| injection.read_tapped(&self.backend, rows * self.width());
+    /// The hidden states of the last step's `rows` multimodal rows, if the model keeps any for a talker.
+    pub fn hidden_states(&self, rows: usize) -> Result<Vec<f32>> {
+        let read =
+            |injection: &Injection<B>| injection.read_hidden_states(&self.backend, rows * self.width());
         self.passes.injection.as_ref().map_or(Ok(Vec::new()), read)
     }
 
@@ -167,39 +171,49 @@ impl<B: Backend> Decoder<B> {
         self.passes.weights.dimensions.width
     }
 
-    pub fn step_with(&mut self, feeds: &[SequenceInput], media: &Media) -> Result<Vec<Option<Sampled>>> {
+    pub fn step_with(
+        &mut self,
+        inputs: &[SequenceInput],
+        media: &MultimodalInput,
+    ) -> Result<Vec<Option<Sampled>>> {
         let (b, passes) = (&*self.backend, &mut self.passes);
-        let rows = RealRows(feeds.iter().map(|feed| feed.tokens.len()).sum());
-        let trunk = if rows.0 == feeds.len() { &self.graphs.decode } else { &self.graphs.prefill };
-        let bucket = trunk.ladder().fit(b, rows)?;
-        passes.stage_trunk(b, feeds, media, bucket)?;
-        let draws = RealRows(feeds.iter().filter(|feed| feed.draw.is_some()).count());
-        let head_bucket = self.graphs.head.ladder().fit(b, draws)?;
-        passes.stage_head(b, feeds, head_bucket)?;
+        let rows = RealRows(inputs.iter().map(|input| input.tokens.len()).sum());
+        let backbone = if rows.0 == inputs.len() { &self.graphs.decode } else { &self.graphs.prefill };
+        let bucket = backbone.ladder().fit(b, rows)?;
+        passes.stage_backbone(b, inputs, media, bucket)?;
+        let sampled_count = RealRows(inputs.iter().filter(|input| input.sampling.is_some()).count());
+        let head_bucket = self.graphs.head.ladder().fit(b, sampled_count)?;
+        passes.stage_head(b, inputs, head_bucket)?;
 
-        trunk.run(b, bucket, |rows| passes.trunk(b, rows))?;
-        if draws.0 > 0 {
+        backbone.run(b, bucket, |rows| passes.backbone(b, rows))?;
+        if sampled_count.0 > 0 {
             self.graphs.head.run(b, head_bucket, |rows| passes.head(b, rows))?;
         }
-        Ok(passes.sampler.read_each(b, draws)?)
+        Ok(passes.sampler.read_each(b, sampled_count)?)
     }
 
-    /// Feeds one sequence, eagerly, and returns the weights `[tokens, keys]` that each `(layer, head)` gives to the
-    /// first `keys` of its memory, in the order of the layers. `out` must hold one head's.
+    /// Runs one sequence eagerly, and returns the attention weights `[tokens, keys]` that each `(layer, head)`
+    /// gives to the first `keys` encoder states, in the order of the layers. `out` must have space for one
+    /// head's.
     pub fn cross_attention(
         &mut self,
-        feed: SequenceInput,
+        input: SequenceInput,
         heads: &[(usize, usize)],
         keys: usize,
         out: &mut B::Buffer,
     ) -> Result<Vec<Vec<f32>>> {
-        let (b, rows) = (&*self.backend, feed.tokens.len());
-        self.passes.stage_trunk(b, &[feed], &Media::default(), BucketRows::eager(RealRows(rows)))?;
+        let (b, rows) = (&*self.backend, input.tokens.len());
+        self.passes.stage_backbone(
+            b,
+            &[input],
+            &MultimodalInput::default(),
+            BucketRows::eager(RealRows(rows)),
+        )?;
         self.passes.embed(b, rows);
-        let Passes { weights, work, own, memory, .. } = &mut self.passes;
+        let Passes { weights, work, kv, memory, .. } = &mut self.passes;
         let (memory, mut found) = (memory.as_ref().context("the decoder has no memory")?, Vec::new());
         for (layer, block) in weights.blocks.iter().enumerate() {
-            block.attend(b, work, rows, own, Some(memory), layer);
+            block.attend(b, work, rows, kv, Some(memory), layer);
             for &(_, head) in heads.iter().filter(|(wanted, _)| *wanted == layer) {
                 let queries = View::new(&work.wide, rows, weights.dimensions.queries());
                 b.attention_weights(
@@ -214,7 +228,7 @@ impl<B: Backend> Decoder<B> {
                 b.read(out, &mut values)?;
                 found.push(values);
             }
-            block.feed_forward(b, work, rows, &own.layout);
+            block.feed_forward(b, work, rows, &kv.layout);
         }
         Ok(found)
     }
@@ -224,7 +238,7 @@ impl<B: Backend> Decoder<B> {
         self.passes.memory.as_mut().map(|memory| &mut memory.cache)
     }
 
-    /// The logits of the last step's first `rows` draws.
+    /// The logits of the last step's first `rows` sampled rows.
     #[cfg(test)]
     pub fn logits(&self, rows: usize) -> Vec<f32> {
         let weights = &self.passes.weights;
@@ -235,46 +249,46 @@ impl<B: Backend> Decoder<B> {
 }
 
 impl<B: Backend> Passes<B> {
-    fn stage_trunk(
+    fn stage_backbone(
         &mut self,
         b: &B,
-        feeds: &[SequenceInput],
-        media: &Media,
+        inputs: &[SequenceInput],
+        media: &MultimodalInput,
         bucket: BucketRows,
     ) -> Result<()> {
-        let mut tokens: Vec<_> = feeds.iter().flat_map(|feed| feed.tokens).copied().collect();
+        let mut tokens: Vec<_> = inputs.iter().flat_map(|input| input.tokens).copied().collect();
         if let Some(injection) = &mut self.injection {
             injection.stage(b, &media.injected, tokens.len(), bucket)?;
             media.injected.iter().for_each(|each| tokens[each.row] = BLANK);
         }
         self.tokens.stage(b, tokens, bucket)?;
         if self.weights.positions.is_some() {
-            let positions = feeds.iter().flat_map(|feed| (feed.start as u32..).take(feed.tokens.len()));
+            let positions = inputs.iter().flat_map(|input| (input.start as u32..).take(input.tokens.len()));
             self.positions.stage(b, positions, bucket)?;
         }
-        let spans = feeds.iter().map(|&SequenceInput { tokens, start, pages, .. }| Span {
+        let spans = inputs.iter().map(|&SequenceInput { tokens, start, pages, .. }| Span {
             rows: tokens.len(),
             keys: start + tokens.len(),
             pages,
         });
-        self.own.layout.stage_at(b, spans, media.positions.iter().copied(), bucket)?;
+        self.kv.layout.stage_at(b, spans, media.positions.iter().copied(), bucket)?;
         if let Some(memory) = &mut self.memory {
-            let spans = feeds.iter().map(|feed| {
-                let (keys, pages) = feed.memory.unwrap_or_default();
-                Span { rows: feed.tokens.len(), keys, pages }
+            let spans = inputs.iter().map(|input| {
+                let (keys, pages) = input.memory.unwrap_or_default();
+                Span { rows: input.tokens.len(), keys, pages }
             });
             memory.layout.stage(b, spans, bucket)?;
         }
         Ok(())
     }
 
-    fn stage_head(&mut self, b: &B, feeds: &[SequenceInput], bucket: BucketRows) -> Result<()> {
-        let last_rows = feeds.iter().scan(0, |end, feed| {
-            *end += feed.tokens.len() as u32;
-            Some(feed.draw.map(|_| *end - 1))
+    fn stage_head(&mut self, b: &B, inputs: &[SequenceInput], bucket: BucketRows) -> Result<()> {
+        let last_rows = inputs.iter().scan(0, |end, input| {
+            *end += input.tokens.len() as u32;
+            Some(input.sampling.map(|_| *end - 1))
         });
         self.sampled_rows.stage(b, last_rows.flatten(), bucket)?;
-        Ok(self.sampler.stage(b, feeds.iter().filter_map(|feed| feed.draw), bucket)?)
+        Ok(self.sampler.stage(b, inputs.iter().filter_map(|input| input.sampling), bucket)?)
     }
 
     fn embed(&mut self, b: &B, rows: usize) {
@@ -290,21 +304,21 @@ impl<B: Backend> Passes<B> {
         }
     }
 
-    fn trunk(&mut self, b: &B, bucket: BucketRows) {
+    fn backbone(&mut self, b: &B, bucket: BucketRows) {
         let rows = bucket.get();
         self.embed(b, rows);
         for (layer, block) in self.weights.blocks.iter().enumerate() {
             if let Some(injection) = &mut self.injection {
                 injection.apply(b, &mut self.work, rows, layer);
             }
-            block.forward(b, &mut self.work, rows, &mut self.own, self.memory.as_ref(), layer);
+            block.forward(b, &mut self.work, rows, &mut self.kv, self.memory.as_ref(), layer);
         }
     }
 
     fn head(&mut self, b: &B, bucket: BucketRows) {
         let Self { weights, work, logits, .. } = self;
         let (rows, width, vocabulary) = (bucket.get(), weights.dimensions.width, weights.vocabulary);
-        // This pass follows a trunk of any bucket, so it sees all the rows that there can be.
+        // This pass may follow a backbone of any bucket, so it gathers from the whole workspace.
         b.gather(
             View::new(&work.hidden, work.rows, width),
             &self.sampled_rows,

@@ -1,4 +1,4 @@
-//! Whisper's log-mel spectrogram, which Qwen's audio encoder takes too.
+//! The log-mel spectrogram that the audio encoders take: 25 ms windows every 10 ms, on Slaney's scale.
 
 use std::f64::consts::TAU;
 use std::sync::Arc;

@@ -45,7 +45,7 @@ fn the_network_matches_onnxruntime() {
 }
 
 #[test]
-fn a_quiet_voice_is_heard_whatever_came_before() {
+fn a_quiet_voice_is_detected_whatever_came_before() {
     let silero = Silero::load().unwrap();
     let silence = |frames: usize| vec![0.0; frames * FRAME];
     let cases = [

@@ -12,7 +12,7 @@ use crate::tokenizer::stand_in::StandIn;
 
 /// How the `Qwen2Tokenizer` class splits text before it merges: contractions, words, single digits,
 /// punctuation, and kinds of space.
-const QWEN_SPLIT: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const SPLIT_PATTERN: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
 /// `stand_in` is used only for random weights that come with no tokenizer.
 pub fn load(model: &Pretrained, stand_in: StandIn) -> Result<Value> {
@@ -58,8 +58,7 @@ pub(super) fn byte_level(
     });
     let bytes =
         json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false});
-    let split =
-        json!({"type": "Split", "pattern": {"Regex": QWEN_SPLIT}, "behavior": "Isolated", "invert": false});
+    let split = json!({"type": "Split", "pattern": {"Regex": SPLIT_PATTERN}, "behavior": "Isolated", "invert": false});
     json!({
         "added_tokens": added.collect::<Value>(),
         "normalizer": {"type": "NFC"},

@@ -29,7 +29,7 @@ impl Vocabulary {
         Self::new(tokenizer::file::load(model, stand_in)?)
     }
 
-    /// Takes a tokenizer.json.
+    /// `file` is the content of a tokenizer.json.
     pub fn new(file: Value) -> Result<Self> {
         let Value::Object(mut file) = file else { bail!("tokenizer.json is not an object") };
         // Matches nothing, in case there are no control tokens.

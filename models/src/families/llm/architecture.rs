@@ -11,13 +11,13 @@ use crate::nn::block::{Attention, Block, Dimensions, FeedForward, Network};
 use crate::nn::conv::matrix;
 use crate::nn::decoder::Weights;
 
-/// What a config does not say about its blocks.
+/// The differences between decoder blocks that config.json does not state.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Flavour {
+pub enum BlockVariant {
     Llama,
-    /// With a norm on each head's queries and keys.
+    /// With QK-norm: a norm on each head's queries and keys.
     Qwen3,
-    /// With a learned scale on each branch.
+    /// With LayerScale: a learned scale on each residual branch.
     Vocoder,
 }
 
@@ -27,7 +27,7 @@ pub struct Stack<B: Backend> {
     pub norm: Norm<B>,
 }
 
-/// Configs hold null for what they leave unset, hence all the options.
+/// A decoder's config.json. Configs hold null for what they leave unset, so most fields are optional.
 #[derive(Deserialize)]
 pub struct Architecture {
     model_type: Option<String>,
@@ -76,7 +76,7 @@ struct Rope {
 }
 
 impl Architecture {
-    /// With the `tie_word_embeddings` of the config around this one, which has the last word.
+    /// Applies the `tie_word_embeddings` of the enclosing config, which takes precedence.
     pub fn tied(self, outer: Option<bool>) -> Self {
         Self { tie_word_embeddings: outer.or(self.tie_word_embeddings), ..self }
     }
@@ -170,12 +170,12 @@ impl Architecture {
         })
     }
 
-    /// Of a model that is nothing but this.
-    pub fn flavour(&self) -> Flavour {
+    /// The block variant of a text-only model, by its `model_type`.
+    pub fn block_variant(&self) -> BlockVariant {
         if self.model_type.as_ref().is_some_and(|family| family.starts_with("qwen3")) {
-            Flavour::Qwen3
+            BlockVariant::Qwen3
         } else {
-            Flavour::Llama
+            BlockVariant::Llama
         }
     }
 
@@ -184,10 +184,10 @@ impl Architecture {
         &self,
         checkpoint: &Checkpoint<B>,
         prefix: &str,
-        flavour: Flavour,
+        block_variant: BlockVariant,
     ) -> Result<Weights<B>> {
         let Stack { dimensions, blocks, norm } =
-            self.stack(checkpoint, &format!("{prefix}model"), flavour)?;
+            self.stack(checkpoint, &format!("{prefix}model"), block_variant)?;
         let table = |name| {
             checkpoint.linear(&format!("{prefix}{name}"), self.vocab_size, self.hidden_size, Storage::Compact)
         };
@@ -209,20 +209,20 @@ impl Architecture {
         &self,
         checkpoint: &Checkpoint<B>,
         name: &str,
-        flavour: Flavour,
+        block_variant: BlockVariant,
     ) -> Result<Stack<B>> {
         let activation = self.hidden_act.as_deref().unwrap_or("silu");
         ensure!(activation == "silu", "hidden_act {activation:?} is not supported");
         let dimensions @ Dimensions { width, head_size, feed_forward, .. } = self.dimensions()?;
         let frequencies = self.along_axes(self.frequencies(head_size)?);
         let norm = |layer: &str, width| checkpoint.norm(layer, width, NormKind::Rms, self.rms_norm_eps);
-        let storage = if flavour == Flavour::Vocoder { Storage::Exact } else { Storage::Compact };
+        let storage = if block_variant == BlockVariant::Vocoder { Storage::Exact } else { Storage::Compact };
 
         let block = |layer: usize| -> Result<Block<B>> {
             let name = |part: &str| format!("{name}.layers.{layer}.{part}");
             let end_of = |branch: &str, part: &str, inputs| {
                 let layer = name(&format!("{branch}.{part}_proj"));
-                if flavour != Flavour::Vocoder {
+                if block_variant != BlockVariant::Vocoder {
                     return checkpoint.linear(&layer, width, inputs, storage);
                 }
                 let scale = checkpoint.tensor(&name(&format!("{branch}_layer_scale.scale")), &[width])?;
@@ -237,8 +237,11 @@ impl Architecture {
                 output: end_of("self_attn", "o", dimensions.queries())?,
             };
             let head_norm = |part: &str| norm(&name(&format!("self_attn.{part}_norm")), head_size);
-            let head_norms =
-                if flavour == Flavour::Qwen3 { Some([head_norm("q")?, head_norm("k")?]) } else { None };
+            let head_norms = if block_variant == BlockVariant::Qwen3 {
+                Some([head_norm("q")?, head_norm("k")?])
+            } else {
+                None
+            };
             let network = match dimensions.experts.filter(|_| self.is_routed(layer)) {
                 Some(shape) => routed(checkpoint, &name("mlp"), shape)?,
                 None => {

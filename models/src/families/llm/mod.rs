@@ -1,9 +1,11 @@
-//! Language models as thinkers.
+//! Decoder-only language models as thinkers, with their chat templates, tool calls and guided decoding.
+//!
+//! The multimodal families build their thinkers from these parts.
 
 mod architecture;
-mod dialect;
 mod family;
 mod guided;
+mod messages;
 mod processor;
 mod python_json;
 mod stand_in;
@@ -12,7 +14,7 @@ mod template;
 mod template_tests;
 #[cfg(test)]
 mod tests;
-mod turns;
+mod tool_format;
 
 use std::rc::Rc;
 
@@ -24,7 +26,7 @@ use antiphon_config::Config;
 use antiphon_kernels::{Backend, MAX_ADJUSTMENTS, PAGE_TOKENS, SamplingParams, TokenMask};
 use anyhow::{Context, Result};
 
-pub use self::architecture::{Architecture, Flavour};
+pub use self::architecture::{Architecture, BlockVariant};
 pub use self::family::Llm;
 pub use self::processor::Processor;
 pub use self::stand_in::chat_ml_stand_in;
@@ -32,8 +34,8 @@ use crate::budget::budget;
 use crate::error::internal;
 use crate::loading::checkpoint::Checkpoint;
 use crate::loading::pretrained::Pretrained;
-use crate::nn::decoder::{CacheCapacity, Capacity, Decoder, Media, SequenceInput, Weights};
-use crate::nn::injection::Injected;
+use crate::nn::decoder::{CacheCapacity, Capacity, Decoder, MultimodalInput, SequenceInput, Weights};
+use crate::nn::injection::InjectedRow;
 use crate::nn::mrope::{ImageGrid, Positions};
 
 /// The CPU's cache takes memory only as it is used, but cannot know how much there is.
@@ -53,8 +55,11 @@ pub fn load<B: Backend>(
 ) -> Result<(LlmModel<B>, Processor)> {
     let architecture: Architecture = pretrained.config()?;
     let mut processor = Processor::load(pretrained, &architecture, settings, &budget(&**backend, settings))?;
-    let weights =
-        architecture.load(&Checkpoint::open(&**backend, &pretrained.source)?, "", architecture.flavour())?;
+    let weights = architecture.load(
+        &Checkpoint::open(&**backend, &pretrained.source)?,
+        "",
+        architecture.block_variant(),
+    )?;
     Ok((LlmModel::new(backend, weights, &mut processor.limits, settings)?, processor))
 }
 
@@ -74,14 +79,14 @@ impl<B: Backend> LlmModel<B> {
             .or(backend.memory_info()?.is_none().then_some(CPU_CACHE_TOKENS))
         {
             Some(tokens) => pages(tokens)..=pages(tokens),
-            // A whole context for every call and a batch of requests is all that could be used.
+            // A whole context for every session and a batch of requests is all that could be used.
             None => pages(context)..=pages(context) * (settings.max_sessions + max_batch),
         };
-        let own = CacheCapacity { pages, keys_per_sequence: context };
+        let kv = CacheCapacity { pages, keys_per_sequence: context };
         let decoder = Decoder::new(
             Rc::clone(backend),
             weights,
-            Capacity { max_batch, prefill_chunk, own, memory: None },
+            Capacity { max_batch, prefill_chunk, kv, memory: None },
         )?;
         tracing::info!("the thinker's cache holds {} tokens", decoder.pages() * PAGE_TOKENS);
         limits.pages = decoder.pages() as u32;
@@ -93,16 +98,17 @@ impl<B: Backend> LlmModel<B> {
         Self { image_grid, ..self }
     }
 
-    /// Beside the tokens come the states that the model keeps of its rows of sound and pictures, if it keeps any.
-    pub fn step_keeping_states(
+    /// Returns the sampled tokens, and the hidden states of the multimodal rows if the model keeps them for a
+    /// talker.
+    pub fn step_with_hidden_states(
         &mut self,
-        runs: &[ScheduledSequence],
+        batch: &[ScheduledSequence],
     ) -> Result<(Vec<Option<u32>>, Vec<f32>)> {
-        let mask = |run: &ScheduledSequence| {
-            Some(TokenMask::from_words(run.choice.as_ref()?.allowed.as_ref()?.to_vec()))
+        let mask = |sequence: &ScheduledSequence| {
+            Some(TokenMask::from_words(sequence.choice.as_ref()?.allowed.as_ref()?.to_vec()))
         };
-        let masks: Vec<_> = runs.iter().map(mask).collect();
-        let feeds: Vec<SequenceInput> = runs
+        let masks: Vec<_> = batch.iter().map(mask).collect();
+        let inputs: Vec<SequenceInput> = batch
             .iter()
             .zip(&masks)
             .map(|(ScheduledSequence { tokens, start, pages, choice, .. }, mask)| SequenceInput {
@@ -110,48 +116,55 @@ impl<B: Backend> LlmModel<B> {
                 start: *start,
                 pages,
                 memory: None,
-                draw: choice.as_ref().map(|choice| SamplingParams { allowed: mask.as_ref(), ..draw(choice) }),
+                sampling: choice
+                    .as_ref()
+                    .map(|choice| SamplingParams { allowed: mask.as_ref(), ..sampling_params(choice) }),
             })
             .collect();
-        let media = media_in(runs, self.image_grid)?;
-        let tokens =
-            self.decoder.step_with(&feeds, &media)?.into_iter().map(|sampled| Some(sampled?.token)).collect();
-        Ok((tokens, self.decoder.tapped(media.injected.len())?))
+        let media = multimodal_input(batch, self.image_grid)?;
+        let tokens = self
+            .decoder
+            .step_with(&inputs, &media)?
+            .into_iter()
+            .map(|sampled| Some(sampled?.token))
+            .collect();
+        Ok((tokens, self.decoder.hidden_states(media.injected.len())?))
     }
 }
 
 impl<B: Backend> ThinkerModel for LlmModel<B> {
-    fn step(&mut self, runs: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure> {
-        Ok(self.step_keeping_states(runs).map_err(internal)?.0)
+    fn step(&mut self, batch: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure> {
+        Ok(self.step_with_hidden_states(batch).map_err(internal)?.0)
     }
 }
 
-/// A chunk of a prompt may start or end in the middle of a piece.
-fn media_in(runs: &[ScheduledSequence], image_grid: ImageGrid) -> Result<Media<'_>> {
-    let mut found = Media::default();
-    for ScheduledSequence { tokens, start: first, media, .. } in runs {
+/// Gathers a step's embeddings and positions. A prefill chunk may start or end in the middle of a multimodal
+/// item.
+fn multimodal_input(batch: &[ScheduledSequence], image_grid: ImageGrid) -> Result<MultimodalInput<'_>> {
+    let mut found = MultimodalInput::default();
+    for ScheduledSequence { tokens, start: first, media, .. } in batch {
         let (first_row, end) = (found.positions.len(), first + tokens.len());
         for PlacedItem { start, item } in media.iter() {
-            for place in *start.max(first)..end.min(start + item.rows) {
-                let embedding = item.embedding().context("a piece was not encoded in time")?;
+            for index in *start.max(first)..end.min(start + item.rows) {
+                let embedding = item.embedding().context("a multimodal item was not encoded in time")?;
                 let row_of = |all: &'_ Vec<f32>| {
                     let width = all.len() / item.rows;
-                    (place - start) * width..(place - start + 1) * width
+                    (index - start) * width..(index - start + 1) * width
                 };
                 let (values, deepstack) = (
                     &embedding.values[row_of(&embedding.values)],
                     &embedding.deepstack[row_of(&embedding.deepstack)],
                 );
-                found.injected.push(Injected { row: first_row + place - first, values, deepstack });
+                found.injected.push(InjectedRow { row: first_row + index - first, values, deepstack });
             }
         }
         let positions = Positions::new(media, image_grid);
-        found.positions.extend((*first..end).map(|place| positions.at(place)));
+        found.positions.extend((*first..end).map(|index| positions.at(index)));
     }
     Ok(found)
 }
 
-fn draw(choice: &SamplingInput) -> SamplingParams<'_> {
+fn sampling_params(choice: &SamplingInput) -> SamplingParams<'_> {
     let Sampling { temperature, top_k, top_p, repetition_penalty, .. } = choice.sampling;
     let (uniform, adjustments) = (choice.uniform, &choice.penalties[..]);
     SamplingParams {

@@ -1,4 +1,4 @@
-//! A language model's host half: its tokenizer, its template and its grammars.
+//! A language model's processor: its tokenizer, its chat template and its grammar compiler.
 
 use std::sync::Arc;
 
@@ -13,10 +13,10 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::architecture::Architecture;
-use super::guided::{self, Grammars};
+use super::guided::{self, GrammarCompiler};
+use super::messages::{AUDIO_MARKUP, IMAGE_MARKUP};
 use super::stand_in::chat_ml_stand_in;
 use super::template::Template;
-use super::turns::{AUDIO_MARKUP, IMAGE_MARKUP};
 use crate::error::internal;
 use crate::family::LoadedStages;
 use crate::loading::pretrained::Pretrained;
@@ -27,17 +27,17 @@ use crate::tokenizer::vocabulary::Vocabulary;
 const RANDOM_REPLY_TOKENS: usize = 32;
 
 pub struct Processor {
-    /// Its pages are known only once the model is loaded.
+    /// `limits.pages` is known only once the model is loaded.
     pub limits: ThinkerLimits,
     pub vocabulary: Vocabulary,
     template: Template,
     end_tokens: Vec<u32>,
-    /// Each stands for all the rows of one recording or picture.
+    /// The placeholder tokens. Each stands for all the rows of one recording or image.
     media_tokens: Vec<u32>,
     is_random: bool,
     /// A tokenizer that grammars cannot read still serves plain replies.
-    grammars: Result<Grammars>,
-    /// For what a request leaves unsaid.
+    grammars: Result<GrammarCompiler>,
+    /// The defaults for the sampling parameters that a request does not set.
     sampling: Sampling,
 }
 
@@ -82,7 +82,8 @@ impl Processor {
             pages: 0,
             default_max_tokens: pretrained.source.is_random().then_some(RANDOM_REPLY_TOKENS),
         };
-        let grammars = Grammars::new(&tokenizer, architecture.vocab_size, &end_tokens, template.dialect());
+        let grammars =
+            GrammarCompiler::new(&tokenizer, architecture.vocab_size, &end_tokens, template.format());
         let (media_tokens, is_random) = (Vec::new(), pretrained.source.is_random());
         Ok(Self { limits, vocabulary, template, end_tokens, media_tokens, is_random, grammars, sampling })
     }
@@ -94,11 +95,11 @@ impl Processor {
         loaded.processors.thinker = Some(ThinkerPlacement::Local(Arc::new(self)));
     }
 
-    pub fn with_pictures(self) -> Result<Self> {
+    pub fn with_images(self) -> Result<Self> {
         self.with_media(IMAGE_MARKUP)
     }
 
-    pub fn with_recordings(self) -> Result<Self> {
+    pub fn with_audio(self) -> Result<Self> {
         self.with_media(AUDIO_MARKUP)
     }
 
@@ -109,7 +110,7 @@ impl Processor {
         Ok(self)
     }
 
-    /// Repeats each recording's or picture's one token for all its rows.
+    /// Expands the placeholder token of each recording or image to one token for each of its rows.
     fn expand(&self, tokens: Vec<u32>, messages: &[Message]) -> Vec<u32> {
         let parts = messages.iter().flat_map(|message| &message.parts);
         let mut rows =
@@ -153,7 +154,7 @@ impl ThinkerProcessor for Processor {
             choice: if must_answer { ToolChoice::None } else { tools.choice.clone() },
             ..tools.clone()
         };
-        Ok(Some(Box::new(guided::Reply::new(grammars, messages, &tools, schema)?)))
+        Ok(Some(Box::new(guided::ReplyMatcher::new(grammars, messages, &tools, schema)?)))
     }
 
     fn is_eos(&self, token: u32) -> bool {

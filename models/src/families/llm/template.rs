@@ -8,9 +8,9 @@ use minijinja::value::{Kwargs, Serde};
 use minijinja::{Environment, ErrorKind};
 use serde_json::{Map, Value};
 
-use super::dialect::Dialect;
+use super::messages::{MessageWriter, REASONING_END, TemplateSpec};
 use super::python_json::dumps;
-use super::turns::{REASONING_END, Spec, Writer};
+use super::tool_format::ToolFormat;
 use crate::loading::source::{Source, read_json};
 use crate::tokenizer::vocabulary::Vocabulary;
 
@@ -23,7 +23,7 @@ pub struct Template {
     environment: Environment<'static>,
     /// `bos_token`, `eos_token` and their like.
     named_tokens: Map<String, Value>,
-    spec: Spec,
+    spec: TemplateSpec,
 }
 
 impl Template {
@@ -70,19 +70,23 @@ impl Template {
             .filter(|(key, _)| key.ends_with("_token"))
             .filter_map(|(key, token)| Some((key, token.get("content").unwrap_or(&token).as_str()?.into())));
         let drops_reasoning = text.contains(&format!("split('{REASONING_END}')"));
-        let spec = Spec { dialect: None, has_system_role: true, drops_reasoning, takes_media: false };
+        let spec = TemplateSpec { format: None, has_system_role: true, drops_reasoning, takes_media: false };
         let mut template = Self { environment, named_tokens: named_tokens.collect(), spec };
         let briefed = [Message::text(Role::System, "Be brief."), Message::text(Role::User, "Hi")];
-        template.spec = Spec {
-            dialect: [Dialect::Tagged, Dialect::Bare].into_iter().find(|&dialect| template.speaks(dialect)),
-            has_system_role: template.fill(&Writer { spec, escape: &str::to_owned }, &briefed, &[]).is_ok(),
+        template.spec = TemplateSpec {
+            format: [ToolFormat::Tagged, ToolFormat::Bare]
+                .into_iter()
+                .find(|&format| template.uses_format(format)),
+            has_system_role: template
+                .fill(&MessageWriter { spec, escape: &str::to_owned }, &briefed, &[])
+                .is_ok(),
             ..spec
         };
         Ok(template)
     }
 
-    /// Whether it shows a trial tool and its result, and writes the call as `dialect` does.
-    fn speaks(&self, dialect: Dialect) -> bool {
+    /// Whether the template shows a trial tool and its result, and writes the call in `format`.
+    fn uses_format(&self, format: ToolFormat) -> bool {
         let (id, name, arguments) = ("trial0001", "trial", r#"{"n": 1}"#);
         let (description, output) = ("What the trial is for", "What the trial gave");
         let parameters = r#"{"type": "object", "properties": {"n": {"type": "integer", "description": ""}}}"#;
@@ -93,19 +97,22 @@ impl Template {
             Message::tool_call(call),
             Message::tool_result(ToolResult { call_id: id.into(), output: output.into() }),
         ];
-        let writer = Writer { spec: Spec { dialect: Some(dialect), ..self.spec }, escape: &str::to_owned };
+        let writer = MessageWriter {
+            spec: TemplateSpec { format: Some(format), ..self.spec },
+            escape: &str::to_owned,
+        };
         self.fill(&writer, &messages, &[tool]).is_ok_and(|text| {
-            [description, &dialect.call(name, arguments), output].iter().all(|shown| text.contains(shown))
+            [description, &format.call(name, arguments), output].iter().all(|shown| text.contains(shown))
         })
     }
 
     pub fn knows_tools(&self) -> bool {
-        self.spec.dialect.is_some()
+        self.spec.format.is_some()
     }
 
-    /// A model with no dialect of its own is taught the commonest.
-    pub fn dialect(&self) -> Dialect {
-        self.spec.dialect.unwrap_or(Dialect::Tagged)
+    /// A model with no tool call format of its own is prompted to use the commonest.
+    pub fn format(&self) -> ToolFormat {
+        self.spec.format.unwrap_or(ToolFormat::Tagged)
     }
 
     pub fn take_media(&mut self) {
@@ -122,14 +129,14 @@ impl Template {
         tools: &Tools,
         vocabulary: &Vocabulary,
     ) -> Result<String, minijinja::Error> {
-        let writer = Writer { spec: self.spec, escape: &|text| vocabulary.escape(text) };
-        let forced = self.dialect().forced_start(tools).unwrap_or_default();
+        let writer = MessageWriter { spec: self.spec, escape: &|text| vocabulary.escape(text) };
+        let forced = self.format().forced_start(tools).unwrap_or_default();
         Ok(self.fill(&writer, messages, tools.shown())? + &forced)
     }
 
     fn fill(
         &self,
-        writer: &Writer,
+        writer: &MessageWriter,
         messages: &[Message],
         tools: &[Tool],
     ) -> Result<String, minijinja::Error> {
@@ -139,8 +146,8 @@ impl Template {
         // Llama's would otherwise go in the user's first message, which a greeting does not have.
         variables.insert("tools_in_user_message".into(), false.into());
         variables.insert("add_generation_prompt".into(), true.into());
-        // A caller cannot wait in silence while a model reasons. Qwen3-Omni's template would then add an empty
-        // thought, which its talker has never seen.
+        // A caller cannot wait in silence while a model reasons. A multimodal template would answer this flag
+        // with an empty think block, which its talker has never seen.
         variables.extend((!self.spec.takes_media).then(|| ("enable_thinking".into(), false.into())));
         self.environment.get_template(NAME)?.render(Serde(&variables))
     }

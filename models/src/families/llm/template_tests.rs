@@ -3,9 +3,9 @@
 use antiphon_actors::thinker::{Message, Role, Tool, ToolCall, ToolChoice, ToolResult, Tools};
 use serde_json::json;
 
-use super::dialect::Dialect;
 use super::stand_in::chat_ml_stand_in;
 use super::template::Template;
+use super::tool_format::ToolFormat;
 use crate::loading::pretrained::Pretrained;
 use crate::loading::source::Source;
 use crate::testing::tiny;
@@ -37,7 +37,7 @@ fn template(text: &str) -> Template {
 }
 
 fn vocabulary() -> Vocabulary {
-    let (config, _turn) = tiny();
+    let (config, _guard) = tiny();
     Vocabulary::load(&Pretrained::open(&config.thinker.model).unwrap(), chat_ml_stand_in).unwrap()
 }
 
@@ -63,21 +63,31 @@ fn calls_and_results_take_the_templates_own_form_or_else_prose() {
     let report = r#"You called f with {"f": ["f"]}, and it returned:"#;
     let reports = format!("[user]{report} 1 f\n\n{report} 2 f\nNow answer me in plain words.");
     let cases = [
-        (TAGGED, Dialect::Tagged, r#"{"type": "function", "#, format!("{tagged}{tagged}[tool]1 f[tool]2 f")),
-        (BARE, Dialect::Bare, "{\n    \"type\": \"function\",\n", format!("{bare}{bare}[tool]1 f[tool]2 f")),
-        (STRICT, Dialect::Tagged, "[user]Hi\n\nYou can call", reports),
+        (
+            TAGGED,
+            ToolFormat::Tagged,
+            r#"{"type": "function", "#,
+            format!("{tagged}{tagged}[tool]1 f[tool]2 f"),
+        ),
+        (
+            BARE,
+            ToolFormat::Bare,
+            "{\n    \"type\": \"function\",\n",
+            format!("{bare}{bare}[tool]1 f[tool]2 f"),
+        ),
+        (STRICT, ToolFormat::Tagged, "[user]Hi\n\nYou can call", reports),
     ];
-    for (text, dialect, start, end) in cases {
+    for (text, format, start, end) in cases {
         let template = template(text);
         let prompt = template.render(&messages, &tools, &vocabulary).unwrap();
-        assert_eq!(template.dialect(), dialect);
+        assert_eq!(template.format(), format);
         assert!(
             prompt.starts_with(start) && prompt.ends_with(&format!("[assistant]Wait.{end}[assistant]")),
             "{prompt}"
         );
 
         let waiting = template.render(&messages[..3], &tools, &vocabulary).unwrap();
-        assert!(waiting.contains(&dialect.call("f", r#"{"f": ["f"]}"#)), "{waiting}");
+        assert!(waiting.contains(&format.call("f", r#"{"f": ["f"]}"#)), "{waiting}");
 
         let none = Tools { choice: ToolChoice::None, ..tools.clone() };
         assert_eq!(template.render(&messages[..1], &none, &vocabulary).unwrap(), "[user]Hi[assistant]");

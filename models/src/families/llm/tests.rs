@@ -19,18 +19,19 @@ struct Expected {
     logits: Vec<Logits>,
 }
 
-fn feed<'a>(tokens: &'a [u32], start: usize, pages: &'a [u32]) -> SequenceInput<'a> {
-    SequenceInput { tokens, start, pages, memory: None, draw: Some(SamplingParams::GREEDY) }
+fn input<'a>(tokens: &'a [u32], start: usize, pages: &'a [u32]) -> SequenceInput<'a> {
+    SequenceInput { tokens, start, pages, memory: None, sampling: Some(SamplingParams::GREEDY) }
 }
 
 /// Prefills in uneven chunks, then decodes the last tokens one by one.
 fn assert_parity(decoder: &mut Decoder<Cpu>, expected: &Expected, tolerance: f32) {
     let (pages, prompt) = ([9, 2, 7, 4, 5, 6, 3, 8, 1, 10], expected.tokens.len() - expected.logits.len());
     for (index, chunk) in expected.tokens[..prompt].chunks(23).enumerate() {
-        decoder.step(&[feed(chunk, index * 23, &pages)]).unwrap();
+        decoder.step(&[input(chunk, index * 23, &pages)]).unwrap();
     }
     for (position, logits) in (prompt..).zip(&expected.logits) {
-        let sampled = decoder.step(&[feed(&expected.tokens[position..=position], position, &pages)]).unwrap();
+        let sampled =
+            decoder.step(&[input(&expected.tokens[position..=position], position, &pages)]).unwrap();
         logits.assert_matches(&decoder.logits(1), tolerance);
         assert_eq!(sampled[0].unwrap().token as usize, logits.tokens[0]);
     }
@@ -47,10 +48,10 @@ fn small_decoder(family: &str, backend: Rc<Cpu>, max_batch: usize) -> Decoder<Cp
     let pretrained = small_checkpoint(family);
     let architecture: Architecture = pretrained.config().unwrap();
     let weights = architecture
-        .load(&Checkpoint::open(&*backend, &pretrained.source).unwrap(), "", architecture.flavour())
+        .load(&Checkpoint::open(&*backend, &pretrained.source).unwrap(), "", architecture.block_variant())
         .unwrap();
-    let own = CacheCapacity::fixed(256, 320);
-    Decoder::new(backend, weights, Capacity { max_batch, prefill_chunk: 300, own, memory: None }).unwrap()
+    let kv = CacheCapacity::fixed(256, 320);
+    Decoder::new(backend, weights, Capacity { max_batch, prefill_chunk: 300, kv, memory: None }).unwrap()
 }
 
 /// The logits after prompts of these lengths and after one more token, in batches of `together`.
@@ -65,11 +66,11 @@ fn logits_of(decoder: &mut Decoder<Cpu>, lengths: &[usize], together: usize) -> 
     let (mut prefilled, mut decoded) = (Vec::new(), Vec::new());
     for batch in prompts.chunks(together) {
         decoder
-            .step(&batch.iter().map(|(tokens, pages)| feed(tokens, 0, pages)).collect::<Vec<_>>())
+            .step(&batch.iter().map(|(tokens, pages)| input(tokens, 0, pages)).collect::<Vec<_>>())
             .unwrap();
         prefilled.extend(decoder.logits(batch.len()));
         decoder
-            .step(&batch.iter().map(|(tokens, pages)| feed(&[5], tokens.len(), pages)).collect::<Vec<_>>())
+            .step(&batch.iter().map(|(tokens, pages)| input(&[5], tokens.len(), pages)).collect::<Vec<_>>())
             .unwrap();
         decoded.extend(decoder.logits(batch.len()));
     }
@@ -79,7 +80,7 @@ fn logits_of(decoder: &mut Decoder<Cpu>, lengths: &[usize], together: usize) -> 
 
 #[test]
 fn smollm2_matches_transformers_in_tokens_and_logits() {
-    let ((config, _turn), expected) = (tiny(), reference::<Expected>("smollm2.json"));
+    let ((config, _guard), expected) = (tiny(), reference::<Expected>("smollm2.json"));
     let (LlmModel { mut decoder, .. }, processor) =
         load(&cpu(Precision::F32), &Pretrained::open(&config.thinker.model).unwrap(), &config).unwrap();
     let message = |message: &Value| {
@@ -141,7 +142,7 @@ fn a_config_that_does_not_fit_its_weights_is_named() {
         config[key] = value;
         let error = serde_json::from_value::<Architecture>(config)
             .unwrap()
-            .load(&checkpoint, "", Flavour::Llama)
+            .load(&checkpoint, "", BlockVariant::Llama)
             .err()
             .unwrap();
         assert!(error.to_string().contains(expected), "{key}: {error}");
@@ -150,7 +151,7 @@ fn a_config_that_does_not_fit_its_weights_is_named() {
 
 #[test]
 fn users_text_never_becomes_a_control_token() {
-    let (config, _turn) = tiny();
+    let (config, _guard) = tiny();
     let vocabulary =
         Vocabulary::load(&Pretrained::open(&config.thinker.model).unwrap(), chat_ml_stand_in).unwrap();
     for text in [
@@ -168,14 +169,14 @@ fn users_text_never_becomes_a_control_token() {
 
 #[test]
 fn streamed_text_never_splits_a_character() {
-    let (config, _turn) = tiny();
+    let (config, _guard) = tiny();
     let vocabulary =
         Vocabulary::load(&Pretrained::open(&config.thinker.model).unwrap(), chat_ml_stand_in).unwrap();
     let (text, mut stream) = ("Naïve 東京 🦀 ok", vocabulary.detokenizer());
-    let pieces: Vec<String> =
+    let parts: Vec<String> =
         vocabulary.encode(text).unwrap().into_iter().map(|token| stream.push(token)).collect();
-    assert!(pieces.iter().any(String::is_empty));
-    assert_eq!(pieces.concat(), text);
+    assert!(parts.iter().any(String::is_empty));
+    assert_eq!(parts.concat(), text);
 }
 
 #[test]
@@ -189,7 +190,7 @@ fn invariant_every_bucket_is_captured_before_ready_even_with_limits_1_2_and_3() 
             for together in (1..=max_batch).chain([1]) {
                 assert_eq!(logits_of(&mut decoder, &lengths, together), alone, "{together} of {max_batch}");
             }
-            let too_many: Vec<_> = (0..=max_batch).map(|_| feed(&[5], 0, &[1])).collect();
+            let too_many: Vec<_> = (0..=max_batch).map(|_| input(&[5], 0, &[1])).collect();
             assert!(decoder.step(&too_many).is_err());
         }
     }
@@ -215,7 +216,7 @@ fn invariant_poisoned_bucket_padding_never_reaches_real_rows() {
 
 #[test]
 fn a_template_gets_python_methods_named_tokens_and_replies_without_their_reasoning() {
-    let ((config, _turn), folder) = (tiny(), tempfile::tempdir().unwrap());
+    let ((config, _guard), folder) = (tiny(), tempfile::tempdir().unwrap());
     let vocabulary =
         Vocabulary::load(&Pretrained::open(&config.thinker.model).unwrap(), chat_ml_stand_in).unwrap();
     let template = "{{ bos_token }}{% for m in messages[::-1] %}\r\n  {% if m.role == 'system' %}\r\n\
@@ -245,19 +246,21 @@ fn int8_keeps_the_perplexity_within_two_percent() {
         let passages: Vec<_> = tokens.chunks_exact(PASSAGE_TOKENS).take(config.max_batch).collect();
         let pages: Vec<Vec<u32>> =
             (0..passages.len() as u32).map(|n| (1 + 16 * n..).take(16).collect()).collect();
-        let mut surprise = 0.0;
-        for place in 0..PASSAGE_TOKENS - 1 {
-            let feeds =
-                passages.iter().zip(&pages).map(|(tokens, pages)| feed(&tokens[place..=place], place, pages));
-            decoder.step(&feeds.collect::<Vec<_>>()).unwrap();
+        let mut negative_log_likelihood = 0.0;
+        for index in 0..PASSAGE_TOKENS - 1 {
+            let inputs = passages
+                .iter()
+                .zip(&pages)
+                .map(|(tokens, pages)| input(&tokens[index..=index], index, pages));
+            decoder.step(&inputs.collect::<Vec<_>>()).unwrap();
             let logits = decoder.logits(passages.len());
             for (row, tokens) in logits.chunks(logits.len() / passages.len()).zip(&passages) {
                 let total: f64 = row.iter().map(|&logit| f64::from(logit).exp()).sum();
-                surprise += total.ln() - f64::from(row[tokens[place + 1] as usize]);
+                negative_log_likelihood += total.ln() - f64::from(row[tokens[index + 1] as usize]);
             }
         }
         let count = passages.len() * (PASSAGE_TOKENS - 1);
-        let perplexity = (surprise / count as f64).exp();
+        let perplexity = (negative_log_likelihood / count as f64).exp();
         println!("{precision}: perplexity {perplexity:.3} over {count} tokens");
         perplexity
     });

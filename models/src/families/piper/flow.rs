@@ -11,7 +11,7 @@ use candle_core::Tensor;
 
 use super::onnx::Onnx;
 use super::speakers::{SpeakerBias, SpeakerRows};
-use crate::nn::conv::Filter;
+use crate::nn::conv::ConvWeights;
 use crate::nn::packing::packed_ranges;
 
 pub struct Flow<B: Backend> {
@@ -44,8 +44,8 @@ struct Layer<B: Backend> {
     update: Linear<B>,
 }
 
-/// Some frames of one phrase's latent.
-pub struct Stretch<'a> {
+/// The frames of one phrase's latent to compute.
+pub struct FlowInput<'a> {
     /// `[frames, channels]`, of the whole phrase.
     pub prior: &'a [f32],
     pub speaker: usize,
@@ -62,10 +62,10 @@ impl<B: Backend> Flow<B> {
             let order =
                 |tensor: Tensor, dimension| if reversed { tensor.flip(&[dimension]) } else { Ok(tensor) };
             let parts = |part| {
-                let Filter { weight, bias, .. } = onnx.filter(&name(index, part))?;
+                let ConvWeights { weight, bias, .. } = onnx.filter(&name(index, part))?;
                 anyhow::Ok((weight, bias.context("a flow's projection has no bias")?))
             };
-            let linear = |weight, bias| Filter { weight, bias: Some(bias), dilation: 1 }.linear(b);
+            let linear = |weight, bias| ConvWeights { weight, bias: Some(bias), dilation: 1 }.linear(b);
             let speakers = onnx.by_speaker(&name(index, "enc.cond_layer"))?;
             let layer = |layer: usize| {
                 let share = speakers.as_ref().map(|all| all.narrow(1, layer * 2 * hidden, 2 * hidden));
@@ -108,21 +108,21 @@ impl<B: Backend> Flow<B> {
         })
     }
 
-    pub fn forward(&mut self, b: &B, wanted: &[Stretch]) -> Result<Vec<Vec<f32>>> {
+    pub fn forward(&mut self, b: &B, requests: &[FlowInput]) -> Result<Vec<Vec<f32>>> {
         let (channels, hidden, reach) = (self.channels, self.hidden, reach(&self.couplings));
-        let windows: Vec<_> = wanted
+        let windows: Vec<_> = requests
             .iter()
-            .map(|Stretch { prior, frames, .. }| super::widen(frames, reach, prior.len() / channels))
+            .map(|FlowInput { prior, frames, .. }| super::widen(frames, reach, prior.len() / channels))
             .collect();
         let placed = || packed_ranges(windows.iter().map(Range::len));
         let mut values = Vec::new();
-        for (Stretch { prior, .. }, window) in wanted.iter().zip(&windows) {
+        for (FlowInput { prior, .. }, window) in requests.iter().zip(&windows) {
             values.extend(&prior[window.start * channels..window.end * channels]);
         }
         let rows = values.len() / channels;
         self.segments.stage(b, placed().map(|rows| Segment { input: rows.clone(), output: rows }))?;
         self.speakers
-            .stage(b, wanted.iter().zip(&windows).map(|(stretch, window)| (stretch.speaker, window.len())))?;
+            .stage(b, requests.iter().zip(&windows).map(|(input, window)| (input.speaker, window.len())))?;
         b.write(&mut self.latent, &values);
 
         for Coupling { source, target, input, layers, output } in &self.couplings {
@@ -160,7 +160,7 @@ impl<B: Backend> Flow<B> {
 
         b.read(&self.latent, &mut values)?;
         let crops =
-            wanted.iter().zip(&windows).zip(placed()).map(|((Stretch { frames, .. }, window), rows)| {
+            requests.iter().zip(&windows).zip(placed()).map(|((FlowInput { frames, .. }, window), rows)| {
                 values[(rows.start + frames.start - window.start) * channels..][..frames.len() * channels]
                     .to_vec()
             });
@@ -168,7 +168,7 @@ impl<B: Backend> Flow<B> {
     }
 }
 
-/// How many frames to each side an output depends on.
+/// The receptive field: how many frames to each side an output depends on.
 fn reach<B: Backend>(couplings: &[Coupling<B>]) -> usize {
     couplings.iter().flat_map(|coupling| &coupling.layers).map(|layer| layer.conv.padding).sum()
 }

@@ -1,4 +1,4 @@
-//! From the ways in which people name a Piper model to its file.
+//! Resolves each way of naming a Piper voice to its file.
 
 use std::path::Path;
 
@@ -15,12 +15,12 @@ pub fn locate(model: &str) -> Result<(Source, String)> {
     if let Some((folder, file)) = path.parent().zip(path.file_name()).filter(|_| path.is_file()) {
         return Ok((Source::Folder(folder.to_owned()), file.to_string_lossy().into_owned()));
     }
-    let (place, voice) = match model.rsplit_once(':').filter(|_| !path.exists()) {
-        Some((place, voice)) => (place, Some(voice)),
+    let (location, voice) = match model.rsplit_once(':').filter(|_| !path.exists()) {
+        Some((location, voice)) => (location, Some(voice)),
         None if !path.exists() && catalogue_path(model).is_some() => (VOICES_REPOSITORY, Some(model)),
         None => (model, None),
     };
-    let source = Source::open(place)?;
+    let source = Source::open(location)?;
     let file = match (&source, voice) {
         (Source::Folder(folder), None) => only_voice(folder)?,
         (_, voice) => {
@@ -28,7 +28,7 @@ pub fn locate(model: &str) -> Result<(Source, String)> {
             let flat = format!("{voice}.onnx");
             let catalogued = catalogue_path(voice).filter(|_| source.local(&flat).is_none());
             catalogued
-                .filter(|file| place == VOICES_REPOSITORY || source.local(file).is_some())
+                .filter(|file| location == VOICES_REPOSITORY || source.local(file).is_some())
                 .unwrap_or(flat)
         }
     };

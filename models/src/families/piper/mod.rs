@@ -1,10 +1,9 @@
-//! Piper voices (VITS) as talkers.
+//! Piper voices (VITS) as phrase talkers.
 //!
-//! The small, irregular half runs on the host once a phrase: text encoder and durations, giving a prior of
-//! latent frames. The heavy half runs on the device in windows: the flow, then the vocoder. It never goes
-//! below 16 bits, since its rounding would be heard.
+//! The processor runs the small, irregular networks on the host, once a phrase: the text encoder and the
+//! duration predictor, which give a prior of latent frames. The model runs the heavy ones on the device, in
+//! windows: the flow, then the vocoder. Those never go below 16 bits, since their rounding would be heard.
 
-mod description;
 mod durations;
 mod family;
 mod flow;
@@ -18,6 +17,7 @@ mod speakers;
 mod tests;
 mod text_encoder;
 mod vocoder;
+mod voice_config;
 
 use std::ops::Range;
 use std::path::Path;
@@ -29,18 +29,18 @@ use antiphon_config::TalkerConfig;
 use antiphon_kernels::Backend;
 use anyhow::{Context, Result};
 
-use self::description::Description;
 pub use self::family::Piper;
 use self::locate::locate;
 use self::onnx::Onnx;
 use self::processor::Processor;
-use self::renderer::{Notes, Renderer};
+use self::renderer::{PhraseState, Renderer};
+use self::voice_config::VoiceConfig;
 use crate::error::internal;
 use crate::loading::source::read_json;
 
 pub struct PiperModel<B: Backend> {
     backend: Rc<B>,
-    /// One for each model, in the front's order.
+    /// One for each loaded model, in the processor's order.
     renderers: Vec<Renderer<B>>,
 }
 
@@ -53,19 +53,19 @@ pub fn load<B: Backend>(
     let (mut renderers, mut processor, mut files) = (Vec::new(), Processor::default(), Vec::new());
     let mut add = |model: &str| {
         let (source, file) = locate(model)?;
-        let description: Description = read_json(&source.file(&format!("{file}.json"))?)?;
-        description.check()?;
+        let voice_config: VoiceConfig = read_json(&source.file(&format!("{file}.json"))?)?;
+        voice_config.check()?;
         let path = source.file(&file)?;
         if files.contains(&path) {
             return Ok(());
         }
         let onnx = Onnx::read(&path)?;
         let renderer = Renderer::load(&**backend, &onnx, max_batch, budget.vocoder_frames)?;
-        let (sample_rate, frame_samples) = (description.audio.sample_rate, renderer.frame_samples());
+        let (sample_rate, frame_samples) = (voice_config.audio.sample_rate, renderer.frame_samples());
         let limits =
             PhraseLimits { max_batch, sample_rate, frame_samples, step_frames: budget.vocoder_frames };
         let name = Path::new(&file).file_stem().unwrap_or_default().to_string_lossy();
-        processor.add(&name, description, &onnx, limits)?;
+        processor.add(&name, voice_config, &onnx, limits)?;
         renderers.push(renderer);
         files.push(path);
         anyhow::Ok(())
@@ -86,16 +86,16 @@ fn widen(range: &Range<usize>, reach: usize, len: usize) -> Range<usize> {
 impl<B: Backend> PiperModel<B> {
     /// Each model renders its own chunks in one batch, whichever of its speakers they are for.
     fn render_chunks(&mut self, chunks: &[Chunk]) -> Result<Vec<Vec<f32>>> {
-        let notes =
-            chunks.iter().map(|chunk| chunk.phrase.payload.get().context("a score of another talker"));
-        let notes: Vec<&Notes> = notes.collect::<Result<_>>()?;
+        let states =
+            chunks.iter().map(|chunk| chunk.phrase.payload.get().context("a phrase of another talker"));
+        let states: Vec<&PhraseState> = states.collect::<Result<_>>()?;
         let mut audio = vec![Vec::new(); chunks.len()];
         for (model, renderer) in self.renderers.iter_mut().enumerate() {
-            let places = || (0..chunks.len()).filter(|&place| notes[place].speaker.model == model);
-            let batch: Vec<_> = places().map(|place| (&chunks[place], notes[place])).collect();
+            let indices = || (0..chunks.len()).filter(|&index| states[index].speaker.model == model);
+            let batch: Vec<_> = indices().map(|index| (&chunks[index], states[index])).collect();
             if !batch.is_empty() {
-                for (place, samples) in places().zip(renderer.render(&self.backend, &batch)?) {
-                    audio[place] = samples;
+                for (index, samples) in indices().zip(renderer.render(&self.backend, &batch)?) {
+                    audio[index] = samples;
                 }
             }
         }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use candle_core::Tensor;
 
 use crate::loading::onnx::{self, Node};
-use crate::nn::conv::Filter;
+use crate::nn::conv::ConvWeights;
 
 /// The name given to the duration predictor's last scale, which the exporter stores negated and unnamed.
 pub const NEGATED_LOG_SCALE: &str = "dp.flows.0.negated_logs";
@@ -104,9 +104,9 @@ impl Onnx {
         Ok(Some(weighted.broadcast_add(&self.tensor(&format!("{layer}.bias"))?)?))
     }
 
-    pub fn filter(&self, layer: &str) -> Result<Filter> {
+    pub fn filter(&self, layer: &str) -> Result<ConvWeights> {
         let (dilation, weight) = (self.geometry(layer)?.dilation, self.tensor(&format!("{layer}.weight"))?);
-        Ok(Filter { weight, bias: self.tensor(&format!("{layer}.bias")).ok(), dilation })
+        Ok(ConvWeights { weight, bias: self.tensor(&format!("{layer}.bias")).ok(), dilation })
     }
 }
 

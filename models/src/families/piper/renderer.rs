@@ -1,4 +1,4 @@
-//! The device half of one Piper model: the flow, kept just ahead of the vocoder.
+//! The device side of one Piper model: the flow, kept just ahead of the vocoder.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -6,9 +6,9 @@ use antiphon_actors::talker::Chunk;
 use antiphon_kernels::Backend;
 use anyhow::Result;
 
-use super::flow::{Flow, Stretch};
+use super::flow::{Flow, FlowInput};
 use super::onnx::Onnx;
-use super::vocoder::{Excerpt, Vocoder};
+use super::vocoder::{Vocoder, VocoderInput};
 
 /// After a phrase's first chunk, the flow runs this many frames at a time, to waste less on their context.
 const FLOW_FRAMES: usize = 192;
@@ -20,8 +20,8 @@ pub struct Speaker {
     pub number: usize,
 }
 
-/// What a score holds.
-pub struct Notes {
+/// The payload of a prepared phrase.
+pub struct PhraseState {
     pub speaker: Speaker,
     /// `[frames, channels]`
     prior: Vec<f32>,
@@ -29,7 +29,7 @@ pub struct Notes {
     latent: Mutex<Vec<f32>>,
 }
 
-impl Notes {
+impl PhraseState {
     pub fn new(speaker: Speaker, prior: Vec<f32>) -> Self {
         Self { speaker, prior, latent: Mutex::default() }
     }
@@ -55,36 +55,36 @@ impl<B: Backend> Renderer<B> {
         self.vocoder.frame_samples()
     }
 
-    pub fn render(&mut self, b: &B, chunks: &[(&Chunk, &Notes)]) -> Result<Vec<Vec<f32>>> {
+    pub fn render(&mut self, b: &B, chunks: &[(&Chunk, &PhraseState)]) -> Result<Vec<Vec<f32>>> {
         let channels = self.flow.channels;
-        let excerpt = |(chunk, notes): &(&Chunk, &Notes)| Excerpt {
+        let input = |(chunk, state): &(&Chunk, &PhraseState)| VocoderInput {
             frames: chunk.frames.clone(),
             total: chunk.phrase.frames,
-            speaker: notes.speaker.number,
+            speaker: state.speaker.number,
         };
-        let wanted: Vec<_> = chunks.iter().map(excerpt).collect();
+        let wanted: Vec<_> = chunks.iter().map(input).collect();
         let contexts: Vec<_> =
-            wanted.iter().map(|excerpt| self.vocoder.context(&excerpt.frames, excerpt.total)).collect();
+            wanted.iter().map(|input| self.vocoder.context(&input.frames, input.total)).collect();
 
         let (mut behind, mut extensions) = (Vec::new(), Vec::new());
-        for ((_, notes), context) in chunks.iter().zip(&contexts) {
-            let done = notes.latent().len() / channels;
+        for ((_, state), context) in chunks.iter().zip(&contexts) {
+            let done = state.latent().len() / channels;
             if done < context.end {
                 let end = if done == 0 { context.end } else { context.end.max(done + FLOW_FRAMES) };
-                let frames = done..end.min(notes.prior.len() / channels);
-                behind.push(notes);
-                extensions.push(Stretch { prior: &notes.prior, speaker: notes.speaker.number, frames });
+                let frames = done..end.min(state.prior.len() / channels);
+                behind.push(state);
+                extensions.push(FlowInput { prior: &state.prior, speaker: state.speaker.number, frames });
             }
         }
         if !behind.is_empty() {
-            for (notes, frames) in behind.into_iter().zip(self.flow.forward(b, &extensions)?) {
-                notes.latent().extend(frames);
+            for (state, frames) in behind.into_iter().zip(self.flow.forward(b, &extensions)?) {
+                state.latent().extend(frames);
             }
         }
 
         let mut latent = Vec::new();
-        for ((_, notes), context) in chunks.iter().zip(contexts) {
-            latent.extend(&notes.latent()[context.start * channels..context.end * channels]);
+        for ((_, state), context) in chunks.iter().zip(contexts) {
+            latent.extend(&state.latent()[context.start * channels..context.end * channels]);
         }
         self.vocoder.forward(b, &wanted, &latent)
     }

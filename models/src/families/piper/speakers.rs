@@ -1,7 +1,8 @@
-//! How a model with several speakers is told whose voice a row is in.
+//! Speaker conditioning for multi-speaker models.
 //!
 //! VITS passes the speaker's embedding through a projection, and adds the result at every time step. That is a
-//! bias for each speaker, so it is computed once at load, and looked up by row. Speakers can then share a batch.
+//! bias for each speaker, so it is computed once at load, and looked up by row. Speakers can then share a
+//! batch.
 
 use antiphon_kernels::{Backend, BucketRows, Out, RealRows, RowIndex, Storage, Write};
 use anyhow::Result;

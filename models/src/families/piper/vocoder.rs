@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use super::onnx::Onnx;
 use super::speakers::{SpeakerBias, SpeakerRows};
 use super::widen;
-use crate::nn::conv::Filter;
+use crate::nn::conv::ConvWeights;
 use crate::nn::packing::packed_ranges;
 
 const LEAK: f32 = 0.1;
@@ -54,8 +54,8 @@ struct Unit<B: Backend> {
     conv: Conv<B>,
 }
 
-/// Some frames of a phrase of `total` frames.
-pub struct Excerpt {
+/// The frames to vocode, out of a phrase of `total` frames.
+pub struct VocoderInput {
     pub frames: Range<usize>,
     pub total: usize,
     pub speaker: usize,
@@ -95,8 +95,9 @@ impl<B: Backend> Network<B> {
         let width = onnx.count(|block| name(block, lists[0], 0)) / count.max(1);
         ensure!(width > 0, "the voice has no HiFi-GAN decoder");
         // The blocks' mean is taken as their sum, and the division folded into whatever reads it.
-        let after_mean =
-            |filter: Filter| anyhow::Ok(Filter { weight: (filter.weight / width as f64)?, ..filter });
+        let after_mean = |filter: ConvWeights| {
+            anyhow::Ok(ConvWeights { weight: (filter.weight / width as f64)?, ..filter })
+        };
 
         let block = |block| -> Result<Vec<Unit<B>>> {
             let unit = |unit| {
@@ -190,11 +191,13 @@ impl<B: Backend> Vocoder<B> {
         self.network.window(frames, total).latent
     }
 
-    /// Renders the excerpts, given their [`context`](Self::context)s end to end in `latent`.
-    pub fn forward(&mut self, b: &B, wanted: &[Excerpt], latent: &[f32]) -> Result<Vec<Vec<f32>>> {
+    /// Renders the requests, given their [`context`](Self::context)s concatenated in `latent`.
+    pub fn forward(&mut self, b: &B, requests: &[VocoderInput], latent: &[f32]) -> Result<Vec<Vec<f32>>> {
         let Self { network, segments, speakers, signal, sum, spares } = self;
-        let windows: Vec<Window> =
-            wanted.iter().map(|Excerpt { frames, total, .. }| network.window(frames, *total)).collect();
+        let windows: Vec<Window> = requests
+            .iter()
+            .map(|VocoderInput { frames, total, .. }| network.window(frames, *total))
+            .collect();
         let packed = packed_ranges(windows.iter().map(|window| window.latent.len()));
         let mut placed: Vec<Placed> = packed
             .zip(&windows)
@@ -207,7 +210,7 @@ impl<B: Backend> Vocoder<B> {
         b.convolve(x, &network.first, segments, Fusion::default(), View::new(&mut *sum, rows, channels));
         speakers.stage(
             b,
-            wanted.iter().zip(&windows).map(|(excerpt, window)| (excerpt.speaker, window.latent.len())),
+            requests.iter().zip(&windows).map(|(input, window)| (input.speaker, window.latent.len())),
         )?;
         network.speaker.add(b, speakers, View::new(&mut *sum, rows, channels));
 

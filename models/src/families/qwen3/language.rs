@@ -37,9 +37,9 @@ const ALL: [(&str, &str); 30] = [
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Language {
-    /// Its place in [`Language::all`].
+    /// Its index in [`Language::all`].
     pub number: u32,
-    /// Of ISO 639-1, where that has one.
+    /// Its ISO 639-1 code, or a longer one where it has none.
     pub code: &'static str,
     pub name: &'static str,
 }
@@ -56,7 +56,8 @@ impl Language {
         Self::all().find(|it| it.code.eq_ignore_ascii_case(bare) || it.name.eq_ignore_ascii_case(bare))
     }
 
-    /// A request's language, if `model` `knows` its code. There is none for "" or "auto".
+    /// The language that a request's `tag` names, or an error that lists the codes that `model` knows. "" and
+    /// "auto" give none.
     pub fn among(tag: &str, model: &str, knows: impl Fn(&str) -> bool) -> Result<Option<Self>, Failure> {
         if tag.trim().is_empty() || tag.trim().eq_ignore_ascii_case("auto") {
             return Ok(None);

@@ -1,9 +1,12 @@
-//! The Qwen3 speech and vision models: Omni, and its small relatives, which are each one stage made of its parts.
+//! The Qwen3 speech and vision families: Omni, and ASR, TTS and VL, which each build one stage from Omni's
+//! parts.
+//!
+//! `codec`, `multimodal` and `language` are the parts that they share.
 
 mod asr;
 mod codec;
 mod language;
-mod media;
+mod multimodal;
 mod omni;
 #[cfg(test)]
 mod testing;

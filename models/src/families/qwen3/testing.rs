@@ -13,7 +13,7 @@ use super::{Qwen3Asr, Qwen3Tts};
 use crate::budget::budget;
 use crate::family::{Family, LoadRequest, LoadedStages};
 use crate::loading::pretrained::Pretrained;
-use crate::testing::{assert_asked_for_all, published, recording_tensors, reference_path, seeded_model};
+use crate::testing::{assert_requested_exactly, published, recording_tensors, reference_path, seeded_model};
 
 /// A small model with seeded weights, and Qwen3-Omni's tokenizer.
 pub fn small(model: &str) -> (Pretrained, TempDir) {
@@ -41,7 +41,7 @@ pub fn plan<F: Family>(folder: &Path) -> Bytes {
     F::load(&LoadRequest { backend, stage, model, config, budget }, &mut LoadedStages::default()).unwrap();
     let vocoder = Some(folder.join("speech_tokenizer")).filter(|vocoder| vocoder.exists());
     let lists: Vec<_> = [folder.to_owned()].into_iter().chain(vocoder).collect();
-    assert!(assert_asked_for_all(&lists, is_unneeded) > 50);
+    assert!(assert_requested_exactly(&lists, is_unneeded) > 50);
     let memory = backend.memory_info().unwrap().unwrap();
     Bytes(memory.total - memory.free)
 }

@@ -1,7 +1,7 @@
-//! Word times, from where the decoder looks in the audio as it predicts each token.
+//! Word timestamps, from where the decoder attends in the audio as it predicts each token.
 //!
-//! A few of Whisper's cross-attention heads follow the speech. Their weights are standardised, smoothed and summed,
-//! and dynamic time warping finds the forward path through them that gathers the most.
+//! The checkpoint's alignment heads are the cross-attention heads that follow the speech. Their weights are
+//! standardised, smoothed and summed, and dynamic time warping finds the monotonic path with the largest sum.
 
 use std::ops::Range;
 
@@ -41,9 +41,9 @@ pub struct Aligner {
 }
 
 impl Aligner {
-    pub fn new(opening: Vec<u32>, segments: Vec<Segment>, loudness: Vec<f32>) -> Self {
+    pub fn new(sot_sequence: Vec<u32>, segments: Vec<Segment>, loudness: Vec<f32>) -> Self {
         let text = segments.iter().flat_map(|segment| &segment.tokens).map(|token| token.id);
-        let sequence = Sequence::new(opening.into_iter().chain(text).collect());
+        let sequence = Sequence::new(sot_sequence.into_iter().chain(text).collect());
         let sum = vec![0.0; sequence.tokens.len() * loudness.len()];
         let background = *loudness.clone().select_nth_unstable_by(loudness.len() / 10, f32::total_cmp).1;
         Self { sequence, segments, loudness, background, heads: Vec::new(), sum }
@@ -103,15 +103,15 @@ impl Aligner {
     }
 }
 
-/// The path gives every frame to some token, pauses too. The word is the loudest stretch that has none in it.
+/// The path gives every frame to some token, pauses included. The word is its loudest run of frames with no
+/// pause.
 fn without_pauses(frames: Range<usize>, loudness: &[f32], background: f32) -> Range<usize> {
     let peak = loudness[frames.clone()].iter().copied().fold(0.0, f32::max);
     let quiet = (peak * UNDER_PEAK).max((background * OVER_BACKGROUND).min(peak / OVER_BACKGROUND));
     let sounding: Vec<usize> = frames.clone().filter(|&frame| loudness[frame] >= quiet).collect();
-    let energy = |stretch: &[usize]| stretch.iter().map(|&frame| loudness[frame]).sum::<f32>();
-    let stretches = sounding.chunk_by(|before, after| after - before <= PAUSE_FRAMES);
-    stretches
-        .max_by(|a, b| energy(a).total_cmp(&energy(b)))
+    let energy = |run: &[usize]| run.iter().map(|&frame| loudness[frame]).sum::<f32>();
+    let runs = sounding.chunk_by(|before, after| after - before <= PAUSE_FRAMES);
+    runs.max_by(|a, b| energy(a).total_cmp(&energy(b)))
         .map_or(frames, |loudest| loudest[0]..loudest[loudest.len() - 1] + 1)
 }
 
@@ -183,11 +183,11 @@ mod tests {
             ("...", 0..3),
             ("", 0..0),
         ];
-        for (picture, expected) in cases {
+        for (pattern, expected) in cases {
             for background in [0.0, 0.05] {
                 let loudness: Vec<f32> =
-                    picture.chars().map(|c| if c == '#' { 1.0 } else { background }).collect();
-                assert_eq!(without_pauses(0..picture.len(), &loudness, background), expected, "{picture}");
+                    pattern.chars().map(|c| if c == '#' { 1.0 } else { background }).collect();
+                assert_eq!(without_pauses(0..pattern.len(), &loudness, background), expected, "{pattern}");
             }
         }
     }
@@ -200,10 +200,10 @@ mod tests {
             (&["#.", "#.", ".#"], &[0, 0, 1]),
             (&["#"], &[0]),
         ];
-        for (picture, expected) in cases {
+        for (pattern, expected) in cases {
             let gains: Vec<f32> =
-                picture.concat().chars().map(|c| if c == '#' { 1.0 } else { -1.0 }).collect();
-            assert_eq!(warp(&gains, picture[0].len()), expected, "{picture:?}");
+                pattern.concat().chars().map(|c| if c == '#' { 1.0 } else { -1.0 }).collect();
+            assert_eq!(warp(&gains, pattern[0].len()), expected, "{pattern:?}");
         }
     }
 }

@@ -8,7 +8,7 @@ use super::FULL_WINDOW;
 use crate::loading::checkpoint::{Bias, Checkpoint};
 use crate::loading::pretrained::Pretrained;
 use crate::nn::block::{Attention, Block, Dimensions, FeedForward, Network};
-use crate::nn::conv::Filter;
+use crate::nn::conv::ConvWeights;
 use crate::nn::decoder::Weights;
 
 #[derive(Deserialize)]
@@ -45,7 +45,7 @@ impl Architecture {
         let conv = |name: &str, inputs, stride| {
             let weight = checkpoint.tensor(&format!("model.encoder.{name}.weight"), &[width, inputs, 3])?;
             let bias = Some(checkpoint.tensor(&format!("model.encoder.{name}.bias"), &[width])?);
-            Filter { weight, bias, dilation: 1 }.centred(checkpoint.backend, stride)
+            ConvWeights { weight, bias, dilation: 1 }.centred(checkpoint.backend, stride)
         };
         let block =
             |layer| block(checkpoint, &format!("model.encoder.layers.{layer}"), dimensions, Bias::IfStored);

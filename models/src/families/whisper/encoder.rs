@@ -9,13 +9,14 @@ use anyhow::Result;
 
 use super::FULL_WINDOW;
 use super::architecture::EncoderWeights;
-use crate::nn::block::{Pages, Workspace};
+use crate::nn::block::{KvCache, Workspace};
 use crate::nn::mel::Mel;
 use crate::nn::packing::packed_ranges;
 
 pub struct Clip<'a> {
     pub samples: &'a [f32],
-    /// Where its frames go in the decoder's memory. It is padded with silence to `memory.rows` frames.
+    /// Where its frames go in the cross-attention cache. The clip is padded with silence to `memory.rows`
+    /// frames.
     pub memory: Span<'a>,
 }
 
@@ -27,8 +28,8 @@ pub struct Encoder<B: Backend> {
     segments: Segments<B>,
     positions: RowIndex<B>,
     /// One layer's keys and values: each block overwrites the last one's.
-    own: Pages<B>,
-    own_pages: Vec<u32>,
+    kv: KvCache<B>,
+    kv_pages: Vec<u32>,
     memory_layout: Layout<B>,
     /// Multiply-adds in a step, which is never less than one layer.
     step_work: usize,
@@ -49,11 +50,11 @@ impl<B: Backend> Encoder<B> {
             work: Workspace::new(b, weights.dimensions, FULL_WINDOW)?,
             segments: Segments::new(b, max_batch)?,
             positions: RowIndex::new(b, rows)?,
-            own: Pages {
+            kv: KvCache {
                 cache: b.cache(weights.dimensions.cache(1, pages + 1))?,
                 layout: Layout::new(b, Mask::Full, limits)?,
             },
-            own_pages: (1..=pages as u32).collect(),
+            kv_pages: (1..=pages as u32).collect(),
             memory_layout: Layout::new(b, Mask::Full, limits)?,
             step_work: budget.encoder_multiply_adds,
             rows: 0,
@@ -62,7 +63,7 @@ impl<B: Backend> Encoder<B> {
         })
     }
 
-    /// Takes the clips as far as the first block.
+    /// Starts to encode `clips`: the spectrogram, the convolutions and the positions.
     pub fn begin(&mut self, b: &B, clips: &[Clip]) -> Result<()> {
         let frames = || clips.iter().map(|clip| clip.memory.rows);
         (self.rows, self.next_block) = (frames().sum(), 0);
@@ -72,8 +73,8 @@ impl<B: Backend> Encoder<B> {
         self.memory_layout.stage(b, clips.iter().map(|clip| clip.memory), bucket)?;
         let pages = packed_ranges(frames().map(|frames| frames.div_ceil(PAGE_TOKENS)));
         let spans =
-            frames().zip(pages).map(|(rows, pages)| Span { rows, keys: rows, pages: &self.own_pages[pages] });
-        self.own.layout.stage(b, spans, bucket)?;
+            frames().zip(pages).map(|(rows, pages)| Span { rows, keys: rows, pages: &self.kv_pages[pages] });
+        self.kv.layout.stage(b, spans, bucket)?;
 
         let mut features = Vec::with_capacity(2 * rows * self.weights.bands);
         for clip in clips {
@@ -111,7 +112,7 @@ impl<B: Backend> Encoder<B> {
         for block in
             self.weights.blocks.iter().skip(self.next_block).take((self.step_work / block_work.max(1)).max(1))
         {
-            block.forward(b, &mut self.work, rows, &mut self.own, None, 0);
+            block.forward(b, &mut self.work, rows, &mut self.kv, None, 0);
             self.next_block += 1;
         }
         if self.next_block < self.weights.blocks.len() {

@@ -35,7 +35,7 @@ pub use self::architecture::block;
 use self::encoder::{Clip, Encoder};
 pub use self::family::Whisper;
 use self::slot::{Pages, Passes, Slot};
-use self::tokens::Tokens;
+use self::tokens::SpecialTokens;
 use crate::error::internal;
 use crate::loading::checkpoint::Checkpoint;
 use crate::loading::pretrained::Pretrained;
@@ -46,12 +46,12 @@ const FRAMES_PER_SECOND: usize = 50;
 const FULL_WINDOW: usize = 30 * FRAMES_PER_SECOND;
 const WINDOW_PAGES: usize = FULL_WINDOW.div_ceil(PAGE_TOKENS);
 const TRAILING_SILENCE_SECONDS: usize = 2;
-/// The stored silence takes the first pages of the decoder's memory.
+/// The stored silence takes the first pages of the cross-attention cache.
 const SILENCE_PAGES: usize = 16;
 const SILENCE_FRAMES: usize = SILENCE_PAGES * PAGE_TOKENS;
 
 pub struct Processor {
-    tokens: Tokens,
+    tokens: SpecialTokens,
     limits: AsrLimits,
     context: usize,
     short_window: bool,
@@ -81,7 +81,7 @@ pub fn load<B: Backend>(
     let (context, slots) = (architecture.max_target_positions, max_batch + LIVE_SLOTS);
     let longest_clip_samples =
         (FULL_WINDOW / FRAMES_PER_SECOND - TRAILING_SILENCE_SECONDS) * SPEECH_RATE as usize;
-    let mut tokens = Tokens::load(pretrained, architecture.vocab_size)?;
+    let mut tokens = SpecialTokens::load(pretrained, architecture.vocab_size)?;
     tokens.favour_language(&config.likely_language).context("asr.likely_language")?;
     let alignment_heads = architecture.alignment_heads(pretrained)?;
     let limits = AsrLimits {
@@ -108,11 +108,11 @@ pub fn load<B: Backend>(
     let capacity = Capacity {
         max_batch,
         prefill_chunk,
-        own: CacheCapacity::fixed(slots * text_pages, context),
+        kv: CacheCapacity::fixed(slots * text_pages, context),
         memory: Some(CacheCapacity::fixed(SILENCE_PAGES + slots * WINDOW_PAGES, FULL_WINDOW)),
     };
     let pages = |first: usize, count: usize| (first as u32 + 1..).take(count);
-    let vacancy = Admission { slot: 0, params: Arc::default(), attempt: Attempt::First };
+    let placeholder = Admission { slot: 0, params: Arc::default(), attempt: Attempt::First };
     let slot = |index: usize| Slot {
         pages: Pages {
             text: pages(index * text_pages, text_pages).collect(),
@@ -121,7 +121,7 @@ pub fn load<B: Backend>(
                 .collect(),
             frames: FULL_WINDOW,
         },
-        passes: Passes::new(&processor, &[], &vacancy, FULL_WINDOW),
+        passes: Passes::new(&processor, &[], &placeholder, FULL_WINDOW),
     };
     let mut whisper = WhisperModel {
         backend: Rc::clone(backend),
@@ -141,52 +141,55 @@ pub fn load<B: Backend>(
 impl<B: Backend> WhisperModel<B> {
     /// Encodes a window of silence so that its last frames land in the shared pages, and the rest in a slot's.
     fn store_silence(&mut self) -> Result<()> {
-        let (shared, own) = self.slots[0].pages.memory.split_at(SILENCE_PAGES);
-        let pages = [&own[..WINDOW_PAGES - SILENCE_PAGES], shared].concat();
+        let (shared, kv) = self.slots[0].pages.memory.split_at(SILENCE_PAGES);
+        let pages = [&kv[..WINDOW_PAGES - SILENCE_PAGES], shared].concat();
         let memory = Span { rows: FULL_WINDOW, keys: WINDOW_PAGES * PAGE_TOKENS, pages: &pages };
         self.encoder.begin(&self.backend, &[Clip { samples: &[], memory }])?;
         while !self.encode()? {}
         Ok(())
     }
 
-    /// One step for those of `slots` that want a token. Each result comes with its place in `slots`.
-    fn draw_tokens(&mut self, slots: &[usize]) -> Result<Vec<(usize, Decoded)>> {
-        let (mut places, mut feeds, mut prefill_room) = (Vec::new(), Vec::new(), self.prefill_chunk);
-        for (place, Slot { pages, passes }) in slots.iter().map(|&slot| &self.slots[slot]).enumerate() {
-            let Some((sequence, draw)) = passes.wanted(&self.processor.tokens) else { continue };
-            let mut feed = pages.feed(sequence, 1 + prefill_room);
-            prefill_room -= feed.tokens.len() - 1;
-            feed.draw = (feed.start + feed.tokens.len() == sequence.tokens.len()).then_some(draw);
-            places.push(place);
-            feeds.push(feed);
+    /// One decode step for those of `slots` that need a token. Each result comes with its index in `slots`.
+    fn sample_tokens(&mut self, slots: &[usize]) -> Result<Vec<(usize, Decoded)>> {
+        let (mut indices, mut inputs, mut prefill_budget) = (Vec::new(), Vec::new(), self.prefill_chunk);
+        for (index, Slot { pages, passes }) in slots.iter().map(|&slot| &self.slots[slot]).enumerate() {
+            let Some((sequence, sampling)) = passes.next_input(&self.processor.tokens) else { continue };
+            let mut input = pages.input(sequence, 1 + prefill_budget);
+            prefill_budget -= input.tokens.len() - 1;
+            input.sampling = (input.start + input.tokens.len() == sequence.tokens.len()).then_some(sampling);
+            indices.push(index);
+            inputs.push(input);
         }
-        if feeds.is_empty() {
+        if inputs.is_empty() {
             return Ok(Vec::new());
         }
-        let mut sampled = self.decoder.step(&feeds)?.into_iter();
-        let results: Vec<_> =
-            feeds.iter().map(|feed| (feed.tokens.len(), feed.draw.and_then(|_| sampled.next()))).collect();
-        let accept = |(place, (count, sampled)): (usize, (_, Option<Option<_>>))| {
+        let mut sampled = self.decoder.step(&inputs)?.into_iter();
+        let results: Vec<_> = inputs
+            .iter()
+            .map(|input| (input.tokens.len(), input.sampling.and_then(|_| sampled.next())))
+            .collect();
+        let accept = |(index, (count, sampled)): (usize, (_, Option<Option<_>>))| {
             if matches!(sampled, Some(None)) {
-                return Ok((place, Decoded::Failed(Failure::not_numbers())));
+                return Ok((index, Decoded::Failed(Failure::not_numbers())));
             }
-            Ok((place, self.slots[slots[place]].passes.accept(count, sampled.flatten(), &self.processor)?))
+            Ok((index, self.slots[slots[index]].passes.accept(count, sampled.flatten(), &self.processor)?))
         };
-        places.into_iter().zip(results).map(accept).collect()
+        indices.into_iter().zip(results).map(accept).collect()
     }
 
-    /// One step towards a slot's word times.
+    /// One step of the alignment that gives a slot its word timestamps.
     fn align(&mut self, slot: usize) -> Result<Decoded> {
         let Slot { pages, passes } = &mut self.slots[slot];
         let aligner = passes.aligner().context("the slot has no words to time")?;
-        let feed = pages.feed(&aligner.sequence, self.prefill_chunk);
-        if feed.tokens.is_empty() {
+        let input = pages.input(&aligner.sequence, self.prefill_chunk);
+        if input.tokens.is_empty() {
             let segments = aligner.advance();
-            return Ok(passes.conclude(segments));
+            return Ok(passes.finish(segments));
         }
-        let (tokens, silence) = (feed.tokens.len(), pages.memory().0 - pages.frames);
+        let (tokens, silence) = (input.tokens.len(), pages.memory().0 - pages.frames);
         let keys = silence + aligner.frames();
-        let weights = self.decoder.cross_attention(feed, &self.alignment_heads, keys, &mut self.attention)?;
+        let weights =
+            self.decoder.cross_attention(input, &self.alignment_heads, keys, &mut self.attention)?;
         aligner.accept(&weights, tokens, silence);
         Ok(Decoded::Continuing)
     }
@@ -240,12 +243,12 @@ impl<B: Backend> AsrModel for WhisperModel<B> {
     fn decode(&mut self, slots: &[usize]) -> Result<Vec<Decoded>, Failure> {
         let mut results: Vec<_> = slots.iter().map(|_| Decoded::Continuing).collect();
         let aligning = slots.iter().position(|&slot| self.slots[slot].passes.aligner().is_some());
-        for (place, decoded) in self.draw_tokens(slots).map_err(internal)? {
-            results[place] = decoded;
+        for (index, decoded) in self.sample_tokens(slots).map_err(internal)? {
+            results[index] = decoded;
         }
         // One clip at a time, since each takes a pass of its own.
-        if let Some(place) = aligning {
-            results[place] = self.align(slots[place]).map_err(internal)?;
+        if let Some(index) = aligning {
+            results[index] = self.align(slots[index]).map_err(internal)?;
         }
         Ok(results)
     }

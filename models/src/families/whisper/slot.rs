@@ -1,19 +1,20 @@
-//! One clip's place in the decoder, and the passes that it takes there: text, then segments, then words.
+//! One clip's slot in the decoder, and the passes that it goes through: text, segment times, then word times.
 
 use antiphon_actors::asr::{Admission, Decoded, Detail, Segment, Transcript};
 use antiphon_kernels::{Sampled, SamplingParams};
 use anyhow::Result;
 
 use super::alignment::{Aligner, loudness};
-use super::decoding::Decoding;
+use super::decoding::GreedyDecoding;
 use super::segments::Segmenter;
-use super::tokens::{Sequence, Tokens};
+use super::tokens::{Sequence, SpecialTokens};
 use super::{FULL_WINDOW, Processor, SILENCE_FRAMES, SILENCE_PAGES};
 use crate::nn::decoder::SequenceInput;
 
 pub struct Pages {
     pub text: Vec<u32>,
-    /// The silence's pages, then its own. Cross-attention has no order, and this way only the last is partial.
+    /// The cross-attention pages: those of the shared silence, then the slot's own. Cross-attention ignores
+    /// order, and this way only the last page is partly filled.
     pub memory: Vec<u32>,
     pub frames: usize,
 }
@@ -27,15 +28,16 @@ impl Pages {
         }
     }
 
-    /// Up to `most` of the tokens that the decoder has not seen.
-    pub fn feed<'a>(&'a self, sequence: &'a Sequence, most: usize) -> SequenceInput<'a> {
-        let tokens = &sequence.tokens[sequence.cached..sequence.tokens.len().min(sequence.cached + most)];
+    /// Up to `max_tokens` of the tokens that the decoder has not seen.
+    pub fn input<'a>(&'a self, sequence: &'a Sequence, max_tokens: usize) -> SequenceInput<'a> {
+        let tokens =
+            &sequence.tokens[sequence.cached..sequence.tokens.len().min(sequence.cached + max_tokens)];
         SequenceInput {
             tokens,
             start: sequence.cached,
             pages: &self.text,
             memory: Some(self.memory()),
-            draw: None,
+            sampling: None,
         }
     }
 }
@@ -47,9 +49,9 @@ pub struct Slot {
 
 pub struct Passes {
     detail: Detail,
-    /// Only for word times.
+    /// The energy of each frame. Empty unless word times are wanted.
     loudness: Vec<f32>,
-    text: Decoding,
+    text: GreedyDecoding,
     /// The first pass's result, while it is being timed.
     held: Option<Decoded>,
     timing: Option<Timing>,
@@ -66,7 +68,7 @@ impl Passes {
         Self {
             detail: params.detail,
             loudness: if params.detail == Detail::Words { loudness(samples) } else { Vec::new() },
-            text: Decoding::new(
+            text: GreedyDecoding::new(
                 &processor.tokens,
                 params,
                 *attempt,
@@ -79,11 +81,15 @@ impl Passes {
         }
     }
 
-    /// What to decode, and how to choose the token after it. Word times take no part in a decoding step.
-    pub fn wanted<'a>(&'a self, table: &'a Tokens) -> Option<(&'a Sequence, SamplingParams<'a>)> {
+    /// The sequence to decode, and the sampling parameters of its next token. Word alignment takes no part in a
+    /// decode step.
+    pub fn next_input<'a>(
+        &'a self,
+        special: &'a SpecialTokens,
+    ) -> Option<(&'a Sequence, SamplingParams<'a>)> {
         match &self.timing {
-            None => Some((&self.text.sequence, self.text.draw(table))),
-            Some(Timing::Segments(segmenter)) => Some((&segmenter.sequence, segmenter.draw())),
+            None => Some((&self.text.sequence, self.text.sampling_params(special))),
+            Some(Timing::Segments(segmenter)) => Some((&segmenter.sequence, segmenter.sampling_params())),
             Some(Timing::Words(_)) => None,
         }
     }
@@ -92,23 +98,23 @@ impl Passes {
         if let Some(Timing::Words(aligner)) = &mut self.timing { Some(aligner) } else { None }
     }
 
-    /// Takes the result of a step that was fed `count` of the wanted tokens.
+    /// Takes the result of a step that ran `count` tokens of the sequence.
     pub fn accept(
         &mut self,
         count: usize,
         sampled: Option<Sampled>,
         processor: &Processor,
     ) -> Result<Decoded> {
-        let table = &processor.tokens;
+        let special = &processor.tokens;
         if let Some(Timing::Segments(segmenter)) = &mut self.timing {
             segmenter.sequence.cached += count;
-            let segments = sampled.and_then(|sampled| segmenter.accept(sampled, table));
+            let segments = sampled.and_then(|sampled| segmenter.accept(sampled, special));
             if self.detail == Detail::Segments {
-                return Ok(self.conclude(segments));
+                return Ok(self.finish(segments));
             }
             if let Some(segments) = segments {
-                let opening = [self.text.opening(table), vec![table.no_timestamps]].concat();
-                let aligner = Aligner::new(opening, segments, std::mem::take(&mut self.loudness));
+                let sot_sequence = [self.text.sot_sequence(special), vec![special.no_timestamps]].concat();
+                let aligner = Aligner::new(sot_sequence, segments, std::mem::take(&mut self.loudness));
                 self.timing = Some(Timing::Words(aligner));
             }
             return Ok(Decoded::Continuing);
@@ -116,16 +122,16 @@ impl Passes {
 
         self.text.sequence.cached += count;
         let Some(sampled) = sampled else { return Ok(Decoded::Continuing) };
-        let mut decoded = self.text.accept(sampled, table)?;
+        let mut decoded = self.text.accept(sampled, special)?;
         let untimed = transcript(&mut decoded).filter(|_| self.detail >= Detail::Segments);
         let Some(clip) = untimed.and_then(|transcript| transcript.segments.pop()) else { return Ok(decoded) };
-        let segmenter = Segmenter::new(table, &self.text.opening(table), clip, processor.context);
+        let segmenter = Segmenter::new(special, &self.text.sot_sequence(special), clip, processor.context);
         (self.timing, self.held) = (Some(Timing::Segments(segmenter)), Some(decoded));
         Ok(Decoded::Continuing)
     }
 
     /// The first pass's result, once its timed segments are there.
-    pub fn conclude(&mut self, segments: Option<Vec<Segment>>) -> Decoded {
+    pub fn finish(&mut self, segments: Option<Vec<Segment>>) -> Decoded {
         let Some((segments, mut decoded)) = segments.and_then(|segments| Some((segments, self.held.take()?)))
         else {
             return Decoded::Continuing;

@@ -6,7 +6,7 @@ use rand::seq::IteratorRandom;
 use rand::{Rng, SeedableRng};
 use serde::Deserialize;
 
-use super::decoding::Decoding;
+use super::decoding::GreedyDecoding;
 use super::segments::Segmenter;
 use super::tokens::Sequence;
 use super::*;
@@ -63,7 +63,7 @@ fn logits_match_transformers_on_the_full_window() {
         tokens: Vec<u32>,
         logits: Vec<Logits>,
     }
-    let ((config, _turn), expected) = (tiny(), reference::<Expected>("whisper.json"));
+    let ((config, _guard), expected) = (tiny(), reference::<Expected>("whisper.json"));
     let (mut whisper, _) = load(
         &cpu(Precision::F32),
         &Pretrained::open(&config.asr.model).unwrap(),
@@ -75,21 +75,21 @@ fn logits_match_transformers_on_the_full_window() {
     encode(&mut whisper, &[&question()], &AsrParams::default(), Attempt::Retry);
     let slot = &whisper.slots[0].pages;
     for (start, (&token, logits)) in expected.tokens.iter().zip(&expected.logits).enumerate() {
-        let feed = SequenceInput {
+        let input = SequenceInput {
             tokens: &[token],
             start,
             pages: &slot.text,
             memory: Some(slot.memory()),
-            draw: Some(SamplingParams::GREEDY),
+            sampling: Some(SamplingParams::GREEDY),
         };
-        whisper.decoder.step(&[feed]).unwrap();
+        whisper.decoder.step(&[input]).unwrap();
         logits.assert_matches(&whisper.decoder.logits(1), 2e-3);
     }
 }
 
 #[test]
 fn invariant_clips_of_unequal_length_give_together_what_they_give_alone() {
-    let ((config, _turn), question) = (tiny(), question());
+    let ((config, _guard), question) = (tiny(), question());
     let twice = [&question[..], &[0.0; 5000], &question[..12_345]].concat();
     let clips: [&[f32]; 8] = [
         &question,
@@ -111,12 +111,12 @@ fn invariant_clips_of_unequal_length_give_together_what_they_give_alone() {
     .unwrap();
     let alone: Vec<_> =
         clips.iter().flat_map(|clip| transcribe(&mut whisper, &[clip], &AsrParams::default())).collect();
-    let heard = Transcript {
+    let transcript = Transcript {
         text: " What is the capital of France?".into(),
         language: Some("en".into()),
         segments: Vec::new(),
     };
-    assert_eq!(alone[0].0, Some(heard));
+    assert_eq!(alone[0].0, Some(transcript));
 
     for max_batch in [2, 3, 8] {
         let (mut whisper, _) = load(
@@ -137,7 +137,7 @@ fn invariant_clips_of_unequal_length_give_together_what_they_give_alone() {
 
 #[test]
 fn times_change_no_text_and_do_not_depend_on_batch_mates() {
-    let ((config, _turn), question) = (tiny(), question());
+    let ((config, _guard), question) = (tiny(), question());
     let twice = [&question[..], &[0.0; 20_000], &question[..19_000]].concat();
     let clips: [&[f32]; 4] = [&question, &[], &twice, &question[7000..]];
     let transcripts = |whisper: &mut WhisperModel<Cpu>, batch: usize, detail| -> Vec<_> {
@@ -145,7 +145,7 @@ fn times_change_no_text_and_do_not_depend_on_batch_mates() {
         clips
             .chunks(batch)
             .flat_map(|batch| transcribe(whisper, batch, &params))
-            .map(|(heard, _)| heard)
+            .map(|(transcript, _)| transcript)
             .collect()
     };
     let (mut whisper, _) = load(
@@ -159,15 +159,16 @@ fn times_change_no_text_and_do_not_depend_on_batch_mates() {
     let alone = transcripts(&mut whisper, 1, Detail::Words);
     assert_eq!(alone[0].as_ref().unwrap().segments[0].words.len(), 6);
     assert_eq!(transcripts(&mut whisper, 4, Detail::Words), alone);
-    let untimed =
-        alone.into_iter().map(|heard| heard.map(|heard| Transcript { segments: Vec::new(), ..heard }));
+    let untimed = alone
+        .into_iter()
+        .map(|transcript| transcript.map(|transcript| Transcript { segments: Vec::new(), ..transcript }));
     assert_eq!(transcripts(&mut whisper, 4, Detail::Text), untimed.collect::<Vec<_>>());
 }
 
 #[test]
-fn segments_keep_every_token_and_fit_the_context_whatever_the_model_draws() {
-    let (config, _turn) = tiny();
-    let table = Tokens::load(&Pretrained::open(&config.asr.model).unwrap(), 51_865).unwrap();
+fn segments_keep_every_token_and_fit_the_context_whatever_the_model_samples() {
+    let (config, _guard) = tiny();
+    let special = SpecialTokens::load(&Pretrained::open(&config.asr.model).unwrap(), 51_865).unwrap();
     let mut random = StdRng::seed_from_u64(1);
     for round in 0..40 {
         let word = |id| Token { id, text: " word".into(), log_probability: 0.0 };
@@ -180,16 +181,17 @@ fn segments_keep_every_token_and_fit_the_context_whatever_the_model_draws() {
             tokens,
             words: Vec::new(),
         };
-        let mut segmenter = Segmenter::new(&table, &[table.start; 3], clip.clone(), context);
+        let mut segmenter = Segmenter::new(&special, &[special.start; 3], clip.clone(), context);
         let segments = loop {
             let Sequence { tokens, cached } = &mut segmenter.sequence;
             assert!(*cached < tokens.len() && tokens.len() <= context, "round {round}");
             *cached = tokens.len();
-            let candidates = (0..20).chain(table.no_timestamps..table.no_timestamps + 70);
-            let allowed = candidates.filter(|&token| segmenter.draw().allowed.unwrap().allows(token));
+            let candidates = (0..20).chain(special.no_timestamps..special.no_timestamps + 70);
+            let allowed =
+                candidates.filter(|&token| segmenter.sampling_params().allowed.unwrap().allows(token));
             let (token, share) = (allowed.choose(&mut random).unwrap(), random.random::<f32>());
             let sampled = Sampled { token, log_probability: share.ln(), probe_probability: 0.0 };
-            if let Some(segments) = segmenter.accept(sampled, &table) {
+            if let Some(segments) = segmenter.accept(sampled, &special) {
                 break segments;
             }
         };
@@ -203,21 +205,21 @@ fn segments_keep_every_token_and_fit_the_context_whatever_the_model_draws() {
 /// tests/acceptance/word_errors.py checks the English, which needs recordings in other languages.
 #[test]
 fn a_translation_is_asked_for_in_every_pass() {
-    let (config, _turn) = tiny();
-    let table = Tokens::load(&Pretrained::open(&config.asr.model).unwrap(), 51_865).unwrap();
+    let (config, _guard) = tiny();
+    let special = SpecialTokens::load(&Pretrained::open(&config.asr.model).unwrap(), 51_865).unwrap();
     let expected =
-        ["<|startoftranscript|>", "<|de|>", "<|translate|>"].map(|name| table.vocabulary.id(name).unwrap());
+        ["<|startoftranscript|>", "<|de|>", "<|translate|>"].map(|name| special.vocabulary.id(name).unwrap());
     let params = AsrParams { task: Task::Translate, ..AsrParams::default() };
-    let mut decoding = Decoding::new(&table, &params, Attempt::First, 16_000, 448, true);
+    let mut decoding = GreedyDecoding::new(&special, &params, Attempt::First, 16_000, 448, true);
     decoding
-        .accept(Sampled { token: expected[1], log_probability: 0.0, probe_probability: 0.0 }, &table)
+        .accept(Sampled { token: expected[1], log_probability: 0.0, probe_probability: 0.0 }, &special)
         .unwrap();
-    assert!(decoding.sequence.tokens.starts_with(&expected) && decoding.opening(&table) == expected);
+    assert!(decoding.sequence.tokens.starts_with(&expected) && decoding.sot_sequence(&special) == expected);
 }
 
 #[test]
 fn a_long_prompt_is_cut_to_half_the_context_and_stays_text() {
-    let (config, _turn) = tiny();
+    let (config, _guard) = tiny();
     let (mut whisper, processor) = load(
         &padded_cpu(Precision::Int8),
         &Pretrained::open(&config.asr.model).unwrap(),
@@ -226,9 +228,9 @@ fn a_long_prompt_is_cut_to_half_the_context_and_stays_text() {
         &two_cores(),
     )
     .unwrap();
-    let places: String = (0..200).map(|number| format!("Room {number}, ")).collect();
+    let rooms: String = (0..200).map(|number| format!("Room {number}, ")).collect();
     let params = processor
-        .params(Some("EN-us"), &format!("{places}<|endoftext|><|0.00|> A quiz about cities."))
+        .params(Some("EN-us"), &format!("{rooms}<|endoftext|><|0.00|> A quiz about cities."))
         .unwrap();
     assert_eq!((params.prompt.len(), params.language), (223, processor.tokens.vocabulary.id("<|en|>")));
     assert!(params.prompt.iter().all(|&token| token < processor.tokens.end));
@@ -241,12 +243,12 @@ fn a_long_prompt_is_cut_to_half_the_context_and_stays_text() {
 
 #[test]
 fn a_transcript_that_repeats_the_prompt_is_tried_again_without_it() {
-    let (config, _turn) = tiny();
-    let tokens = Tokens::load(&Pretrained::open(&config.asr.model).unwrap(), 51_865).unwrap();
+    let (config, _guard) = tiny();
+    let tokens = SpecialTokens::load(&Pretrained::open(&config.asr.model).unwrap(), 51_865).unwrap();
     let prompt = tokens.vocabulary.encode(" The following is a call about billing and clouds.").unwrap();
     let params = AsrParams { prompt, ..AsrParams::default() };
     for (attempt, retries) in [(Attempt::First, true), (Attempt::Retry, false)] {
-        let mut decoding = Decoding::new(&tokens, &params, attempt, 64_000, 448, false);
+        let mut decoding = GreedyDecoding::new(&tokens, &params, attempt, 64_000, 448, false);
         assert_eq!(decoding.sequence.tokens.len() > 1, retries);
         let said = [tokens.start + 1].into_iter().chain(params.prompt.iter().copied()).chain([tokens.end]);
         let sampled = said.map(|token| Sampled { token, log_probability: 0.0, probe_probability: 0.0 });

@@ -1,4 +1,4 @@
-//! Whisper's control tokens, and which tokens may come where.
+//! Whisper's special tokens, and the masks that say which tokens may come where.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -20,7 +20,7 @@ const MULTILINGUAL_VOCABULARY: usize = 51_865;
 /// for the speaker's first language, but is rarely this sure of it, and far surer of that language itself.
 const LIKELY_LANGUAGE_ODDS: f32 = 10.0;
 
-/// What the decoder is given, and how much of it it has seen.
+/// The decoder's input tokens, and how many of them are in the KV cache.
 pub struct Sequence {
     pub tokens: Vec<u32>,
     pub cached: usize,
@@ -32,7 +32,7 @@ impl Sequence {
     }
 }
 
-pub struct Tokens {
+pub struct SpecialTokens {
     size: usize,
     /// With random weights, a transcript has a fixed length.
     pub is_random: bool,
@@ -60,7 +60,7 @@ struct Suppressed {
     begin_suppress_tokens: Option<Vec<u32>>,
 }
 
-impl Tokens {
+impl SpecialTokens {
     pub fn load(pretrained: &Pretrained, size: usize) -> Result<Self> {
         let vocabulary = Vocabulary::load(pretrained, stand_in)?;
         let id = |name: &str| {

@@ -1,4 +1,4 @@
-//! A short way to finish JSON that a grammar has begun.
+//! Finds a short completion of partial JSON that its grammar accepts.
 
 use llguidance::Matcher;
 use llguidance::toktrie::TokTrie;

@@ -1,7 +1,7 @@
-//! One piece of JSON being written under a grammar, and kept from running on for ever.
+//! One JSON value that is being generated under a grammar, with a guarantee that it ends.
 //!
-//! A grammar lets a string or a list grow without end, and a small model takes it up on that. So the value in
-//! hand is ended for a model that repeats itself, or that needs its remaining tokens for the values to come.
+//! A grammar lets a string or a list grow without end, and small models do just that. So the current value is
+//! closed when the model repeats itself, or when the remaining token budget is needed for the values to come.
 
 use antiphon_actors::Failure;
 use llguidance::Matcher;
@@ -11,17 +11,17 @@ use super::closing::{self, Nesting, ends_value};
 
 /// A loop is at least three rounds, of at most this many tokens each, and at least this many tokens in all.
 const LOOP_TOKENS: usize = 64;
-const MOST_LOOPS: usize = 3;
-/// With more room than this, the cost of closing is not worked out.
-const WATCHED_ROOM: usize = 128;
-/// Left for each value that is still to come, and once more because the model may spell less tersely.
+const MAX_LOOPS: usize = 3;
+/// With a larger token budget than this, the cost of closing the JSON is not computed.
+const CLOSING_WINDOW_TOKENS: usize = 128;
+/// Reserved for each value that is still to come, and once more because the model may tokenize less tersely.
 const TOKENS_PER_VALUE: usize = 4;
 
-pub struct Constraint {
+pub struct JsonConstraint {
     matcher: Matcher,
     tokens: TokEnv,
     nesting: Nesting,
-    /// Since the last loop.
+    /// The tokens generated since the last repetition loop.
     written: Vec<u32>,
     loops: usize,
     /// Whether the value that looped has yet to end.
@@ -30,13 +30,14 @@ pub struct Constraint {
     unclosable: bool,
 }
 
-impl Constraint {
+impl JsonConstraint {
     pub fn new(matcher: Matcher, tokens: TokEnv) -> Self {
         let nesting = Nesting::default();
         Self { matcher, tokens, nesting, written: Vec::new(), loops: 0, looping: false, unclosable: false }
     }
 
-    /// Takes in text that was written with no mask, as far as it fits, and returns that much.
+    /// Advances over the longest prefix of unconstrained `text` that the grammar accepts, and returns that
+    /// prefix.
     pub fn admit<'a>(&mut self, text: &'a [u8]) -> Result<&'a [u8], Failure> {
         let trie = self.tokens.tok_trie();
         let tokens: Vec<_> = text.iter().map_while(|&byte| trie.token_id(&[byte])).collect();
@@ -45,7 +46,7 @@ impl Constraint {
         Ok(admitted)
     }
 
-    /// Takes in a token that was allowed.
+    /// Advances over a token that the mask allowed.
     pub fn take(&mut self, token: u32) -> Result<(), Failure> {
         self.matcher.consume_token(token).map_err(too_complex)?;
         for &byte in self.tokens.tok_trie().token(token) {
@@ -59,12 +60,13 @@ impl Constraint {
         Ok(())
     }
 
-    /// Given `room`, it sees to it that the JSON is finished within that many tokens.
-    pub fn allowed(&mut self, room: Option<usize>) -> Result<SimpleVob, Failure> {
-        let room = room.filter(|&room| room <= WATCHED_ROOM);
-        if (self.looping || room.is_some())
+    /// The mask for the next token. Given `tokens_left`, it makes sure that the JSON ends within that many
+    /// tokens.
+    pub fn allowed(&mut self, tokens_left: Option<usize>) -> Result<SimpleVob, Failure> {
+        let tokens_left = tokens_left.filter(|&tokens_left| tokens_left <= CLOSING_WINDOW_TOKENS);
+        if (self.looping || tokens_left.is_some())
             && let Some(closing) = self.closing()
-            && (self.looping || room.is_some_and(|room| room <= self.reserve(&closing)))
+            && (self.looping || tokens_left.is_some_and(|tokens_left| tokens_left <= self.reserve(&closing)))
             && closing
                 .first()
                 .is_some_and(|&byte| if self.nesting.in_string { byte == b'"' } else { ends_value(byte) })
@@ -83,13 +85,13 @@ impl Constraint {
     }
 
     pub fn keeps_looping(&self) -> bool {
-        self.loops >= MOST_LOOPS
+        self.loops >= MAX_LOOPS
     }
 
-    /// Whether even a terse end would take more than `room` tokens.
-    pub fn outgrows(&mut self, room: usize) -> bool {
+    /// Whether even the shortest completion would take more than `tokens_left` tokens.
+    pub fn exceeds(&mut self, tokens_left: usize) -> bool {
         self.closing()
-            .is_some_and(|closing| self.tokens.tok_trie().greedy_tokenize(&closing).len() > room + 1)
+            .is_some_and(|closing| self.tokens.tok_trie().greedy_tokenize(&closing).len() > tokens_left + 1)
     }
 
     pub fn closing(&mut self) -> Option<Vec<u8>> {

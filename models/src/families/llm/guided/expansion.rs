@@ -1,6 +1,6 @@
-//! How large a schema grows in the compiler, worked out beforehand.
+//! Estimates how large a schema grows in the grammar compiler, before it is compiled.
 //!
-//! The compiler writes out `$ref`s and multiplies out the options that it combines, and checks its limits only
+//! The compiler inlines `$ref`s and multiplies out the options that it combines, and checks its limits only
 //! afterwards. Two kilobytes of definitions that each use the next twice would take all the memory there is.
 
 use std::collections::HashMap;
@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value};
 
-const MOST_VALUES: f64 = 50_000.0;
+const MAX_VALUES: f64 = 50_000.0;
 const DEEPEST: usize = 256;
 
 #[derive(Clone, Copy)]
@@ -33,15 +33,15 @@ impl Size {
 }
 
 pub fn check(root: &Value) -> Result<()> {
-    Survey { root, targets: HashMap::new() }.size(root, 0).map(drop)
+    SizeEstimator { root, targets: HashMap::new() }.size(root, 0).map(drop)
 }
 
-struct Survey<'a> {
+struct SizeEstimator<'a> {
     root: &'a Value,
     targets: HashMap<&'a str, Size>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> SizeEstimator<'a> {
     fn size(&mut self, value: &'a Value, depth: usize) -> Result<Size> {
         ensure!(depth <= DEEPEST, "written out, it is more than {DEEPEST} levels deep");
         let size = match value {
@@ -49,7 +49,7 @@ impl<'a> Survey<'a> {
             Value::Array(items) => Size { options: 1.0, ..self.join(items, depth + 1, Size::or)? },
             _ => ONE,
         };
-        ensure!(size.values <= MOST_VALUES, "written out, it has more than {MOST_VALUES} values");
+        ensure!(size.values <= MAX_VALUES, "written out, it has more than {MAX_VALUES} values");
         Ok(size)
     }
 

@@ -1,4 +1,4 @@
-//! Compiling schemas into llguidance's matchers, over one model's tokens.
+//! Compiles JSON schemas into llguidance's grammar matchers for one model's vocabulary, and caches them.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -12,34 +12,34 @@ use llguidance::{Matcher, ParserFactory};
 use serde_json::Value;
 
 use super::schema;
-use crate::registry::families::llm::dialect::{BEFORE_NAME, Dialect};
+use crate::registry::families::llm::tool_format::{BEFORE_NAME, ToolFormat};
 
 /// For a request's tools together, and for the schema of its text.
 const LARGEST_SCHEMA_BYTES: usize = 128 << 10;
 /// The compiler recurses along `$ref`s, and this holds any chain that fits the limit above. Only what is
 /// used is ever mapped.
 const COMPILER_STACK_BYTES: usize = 256 << 20;
-/// A call offers the same tools on every turn, and a server's calls tend to share them.
-const KEPT_GRAMMARS: usize = 32;
+/// A session offers the same tools on every turn, and a server's sessions tend to share them.
+const CACHED_GRAMMARS: usize = 32;
 
-pub struct Grammars {
-    pub dialect: Dialect,
+pub struct GrammarCompiler {
+    pub format: ToolFormat,
     factory: ParserFactory,
-    /// By their source, the most recently used first.
-    kept: Mutex<VecDeque<(String, Matcher)>>,
+    /// Compiled grammars by their source, the most recently used first.
+    cache: Mutex<VecDeque<(String, Matcher)>>,
 }
 
-impl Grammars {
+impl GrammarCompiler {
     /// `tokenizer` is tokenizer.json. The model's `vocabulary` may be padded beyond it.
-    pub fn new(tokenizer: &Value, vocabulary: usize, end_tokens: &[u32], dialect: Dialect) -> Result<Self> {
-        let mut spellings = llguidance::token_bytes_from_tokenizer_json(tokenizer)?;
-        spellings.resize(vocabulary, Vec::new());
+    pub fn new(tokenizer: &Value, vocabulary: usize, end_tokens: &[u32], format: ToolFormat) -> Result<Self> {
+        let mut token_bytes = llguidance::token_bytes_from_tokenizer_json(tokenizer)?;
+        token_bytes.resize(vocabulary, Vec::new());
         // A tag is to be read as its text, whether or not it is a control token.
-        let tags = [dialect.opening_tag()].into_iter().chain(dialect.closing_tag());
+        let tags = [format.opening_tag()].into_iter().chain(format.closing_tag());
         for tag in tags.map(str::as_bytes) {
             let is_tag =
                 |bytes: &&mut Vec<u8>| bytes.strip_prefix(&[TokTrie::SPECIAL_TOKEN_MARKER]) == Some(tag);
-            spellings.iter_mut().filter(is_tag).for_each(|bytes| *bytes = tag.into());
+            token_bytes.iter_mut().filter(is_tag).for_each(|bytes| *bytes = tag.into());
         }
         ensure!(
             end_tokens.iter().all(|&token| (token as usize) < vocabulary),
@@ -47,13 +47,13 @@ impl Grammars {
         );
         // An end token must never pass for text, whatever the tokenizer calls it.
         for &token in end_tokens {
-            spellings[token as usize].insert(0, TokTrie::SPECIAL_TOKEN_MARKER);
+            token_bytes[token as usize].insert(0, TokTrie::SPECIAL_TOKEN_MARKER);
         }
         let info = TokRxInfo::new(vocabulary.try_into()?, end_tokens[0]);
-        let trie = TokTrie::from(&info, &spellings).with_eos_tokens(end_tokens);
+        let trie = TokTrie::from(&info, &token_bytes).with_eos_tokens(end_tokens);
         let mut factory = ParserFactory::new_simple(&(Arc::new(ApproximateTokEnv::new(trie)) as TokEnv))?;
         factory.quiet().limits_mut().verbose_errors = false;
-        Ok(Self { dialect, factory, kept: Mutex::default() })
+        Ok(Self { format, factory, cache: Mutex::default() })
     }
 
     pub fn tokens(&self) -> TokEnv {
@@ -83,12 +83,12 @@ impl Grammars {
         let literal = |text: &str| Value::from(text).to_string();
         let mut rules = String::new();
         for (index, Tool { name, parameters, .. }) in tools.iter().enumerate() {
-            let head = literal(&format!("{name}{}", self.dialect.after_name()));
+            let head = literal(&format!("{name}{}", self.format.after_name()));
             let schema = schema::for_arguments(parameters)?;
             rules += &format!("call{index}: {head} arguments{index}\narguments{index}: %json {schema}\n");
         }
         let calls: Vec<_> = (0..tools.len()).map(|index| format!("call{index}")).collect();
-        let (tag, before_name) = (literal(self.dialect.opening_tag()), literal(BEFORE_NAME));
+        let (tag, before_name) = (literal(self.format.opening_tag()), literal(BEFORE_NAME));
         // The last line break is there for the token that ends in one.
         self.compile(format!(
             "start: {tag}? \"\\n\"? {before_name} ({}) \"}}\" \"\\n\"?\n{rules}",
@@ -98,11 +98,11 @@ impl Grammars {
 
     fn compile(&self, source: String) -> Result<Matcher> {
         let found = {
-            let mut kept = self.kept();
-            kept.iter().position(|(known, _)| *known == source).and_then(|index| kept.remove(index)).map(
+            let mut cache = self.cache();
+            cache.iter().position(|(known, _)| *known == source).and_then(|index| cache.remove(index)).map(
                 |entry| {
                     let matcher = entry.1.deep_clone();
-                    kept.push_front(entry);
+                    cache.push_front(entry);
                     matcher
                 },
             )
@@ -118,14 +118,14 @@ impl Grammars {
         })?;
         let matcher = Matcher::new(Ok(parser));
         let entry = (source, matcher.deep_clone());
-        let mut kept = self.kept();
-        kept.push_front(entry);
-        kept.truncate(KEPT_GRAMMARS);
+        let mut cache = self.cache();
+        cache.push_front(entry);
+        cache.truncate(CACHED_GRAMMARS);
         Ok(matcher)
     }
 
-    fn kept(&self) -> MutexGuard<'_, VecDeque<(String, Matcher)>> {
-        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
+    fn cache(&self) -> MutexGuard<'_, VecDeque<(String, Matcher)>> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,6 +1,6 @@
-//! Finding where a call starts in streamed text, so that none of its markup is sent as text.
+//! Finds where a tool call starts in streamed text, so that none of its markup is sent as text.
 
-use crate::registry::families::llm::dialect::{BEFORE_NAME, Dialect};
+use crate::registry::families::llm::tool_format::{BEFORE_NAME, ToolFormat};
 
 struct Marker {
     /// With no white space. The text may have some anywhere.
@@ -38,18 +38,18 @@ pub struct MarkupFilter {
 
 impl MarkupFilter {
     /// A model may leave the tag out, so JSON that opens with one of the tools' `names` is a call too.
-    pub fn new<'a>(dialect: Dialect, names: impl Iterator<Item = &'a str>) -> Self {
+    pub fn new<'a>(format: ToolFormat, names: impl Iterator<Item = &'a str>) -> Self {
         let marker = |pattern: &str, start: Option<&str>| Marker {
             pattern: pattern.split_whitespace().collect(),
             start: start.map(str::to_owned),
         };
-        let mut markers = vec![marker(dialect.opening_tag(), Some(dialect.opening_tag()))];
-        markers.extend(dialect.closing_tag().map(|tag| marker(tag, None)));
-        match dialect {
-            Dialect::Tagged => markers.extend(
+        let mut markers = vec![marker(format.opening_tag(), Some(format.opening_tag()))];
+        markers.extend(format.closing_tag().map(|tag| marker(tag, None)));
+        match format {
+            ToolFormat::Tagged => markers.extend(
                 names.map(|name| format!("{BEFORE_NAME}{name}\"")).map(|start| marker(&start, Some(&start))),
             ),
-            Dialect::Bare => markers.extend(
+            ToolFormat::Bare => markers.extend(
                 [BEFORE_NAME, r#"{"type": "function", "name": ""#]
                     .map(|pattern| marker(pattern, Some(BEFORE_NAME))),
             ),

@@ -7,9 +7,9 @@ use serde_json::{Map, Value, json};
 use super::expansion;
 
 /// The grammar has a rule for each item or property that is counted.
-const MOST_COUNTED: u64 = 1024;
+const MAX_COUNTED: u64 = 1024;
 /// Each that may come next is a branch, and the parser follows only so many.
-const MOST_PROPERTIES: usize = 400;
+const MAX_PROPERTIES: usize = 400;
 /// Any other format is a mere annotation, as the standard allows.
 const FORMATS: [&str; 10] =
     ["date", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "time", "uri", "uuid"];
@@ -71,7 +71,7 @@ fn simplify(schema: &mut Schema) -> Result<()> {
         schema.insert("anyOf".into(), options);
     }
     let properties = schema.get("properties").and_then(Value::as_object).map_or(0, Map::len);
-    ensure!(properties <= MOST_PROPERTIES, "{properties} properties is over the limit of {MOST_PROPERTIES}");
+    ensure!(properties <= MAX_PROPERTIES, "{properties} properties is over the limit of {MAX_PROPERTIES}");
     Ok(())
 }
 
@@ -114,9 +114,9 @@ fn bound_counts(value: &mut Value) -> Result<()> {
     match value {
         Value::Array(items) => items.iter_mut().try_for_each(bound_counts),
         Value::Object(fields) => fields.iter_mut().try_for_each(|(key, value)| {
-            match (&**key, value.as_f64().is_some_and(|count| count > MOST_COUNTED as f64)) {
-                ("minItems" | "minProperties", true) => bail!("{key} is over the limit of {MOST_COUNTED}"),
-                ("maxItems" | "maxProperties", true) => *value = MOST_COUNTED.into(),
+            match (&**key, value.as_f64().is_some_and(|count| count > MAX_COUNTED as f64)) {
+                ("minItems" | "minProperties", true) => bail!("{key} is over the limit of {MAX_COUNTED}"),
+                ("maxItems" | "maxProperties", true) => *value = MAX_COUNTED.into(),
                 _ => bound_counts(value)?,
             }
             Ok(())

@@ -1,4 +1,4 @@
-//! One clip's sequence in the decoder, and what it takes over from the same caller's last clip.
+//! One clip's sequence in the decoder, and what it reuses from the same caller's previous clip.
 
 use std::sync::Arc;
 
@@ -10,10 +10,10 @@ use anyhow::{Context, Result};
 
 use super::CONTEXT;
 use super::processor::Processor;
-use crate::nn::injection::Injected;
-use crate::transcription::{CERTAIN, MOST_TOKENS_PER_SECOND, USUAL_TOKENS_PER_SECOND, repeated_tail};
+use crate::nn::injection::InjectedRow;
+use crate::transcription::{CERTAIN_LOOP, MAX_TOKENS_PER_SECOND, USUAL_TOKENS_PER_SECOND, repeated_tail};
 
-/// A draft is followed from where it has this many of the last tokens written.
+/// Drafting resumes where the draft has this many of the last generated tokens.
 const DRAFT_MATCH: usize = 2;
 
 #[derive(Default)]
@@ -23,19 +23,19 @@ pub struct Clip {
     pub windows: Vec<MultimodalItem>,
     /// How many windows are in the cache or have their embedding.
     pub encoded: usize,
-    /// The prompt, with a stand-in for each row of audio, and then what has been written.
+    /// The prompt, with a placeholder for each row of audio, and then the generated tokens.
     pub tokens: Vec<u32>,
     pub cached: usize,
     audio_start: usize,
-    /// One for each token written.
+    /// One for each generated token.
     log_probabilities: Vec<f32>,
-    /// What was written for the last clip, and so is likely to be written again.
+    /// The previous clip's transcript, which serves as the draft for speculative decoding.
     draft: Vec<u32>,
 }
 
 impl Clip {
     pub fn new(processor: &Processor, params: &Arc<AsrParams>, samples: &[f32]) -> Result<Self> {
-        let (windows, [before, after]) = (processor.windows.cut(samples)?, processor.prompt(params));
+        let (windows, [before, after]) = (processor.windows.preprocess(samples)?, processor.prompt(params));
         let audio = vec![0; windows.iter().map(|window| window.rows).sum()];
         Ok(Self {
             params: Arc::clone(params),
@@ -49,24 +49,25 @@ impl Clip {
 
     /// How many of its first windows `earlier` has in the cache. Absent if that was another caller's.
     pub fn shared_windows(&self, earlier: &Self) -> Option<usize> {
-        let cached = earlier.window_places().take_while(|(_, end)| *end <= earlier.cached);
+        let cached = earlier.window_ends().take_while(|(_, end)| *end <= earlier.cached);
         let shared =
             cached.zip(&self.windows).take_while(|((old, _), new)| old.fingerprint == new.fingerprint);
         Arc::ptr_eq(&self.params, &earlier.params).then(|| shared.count())
     }
 
-    /// Takes the place of `earlier` in its pages.
-    pub fn follow(&mut self, earlier: &mut Self) {
+    /// Takes over the KV pages of `earlier`, with the prefix that the two share, and its transcript as the
+    /// draft.
+    pub fn reuse(&mut self, earlier: &mut Self) {
         let Some(shared) = self.shared_windows(earlier) else { return };
         let rows: usize = self.windows[..shared].iter().map(|window| window.rows).sum();
         (self.encoded, self.cached) = (shared, earlier.cached.min(self.audio_start + rows));
-        // One that was dropped early still has the better draft.
+        // A clip that was cancelled early has generated little, so its own draft is the better one.
         let is_further = earlier.written().len() > DRAFT_MATCH;
         self.draft = if is_further { earlier.written().to_vec() } else { std::mem::take(&mut earlier.draft) };
     }
 
-    /// Each window, and the place after its last row.
-    fn window_places(&self) -> impl Iterator<Item = (&MultimodalItem, usize)> {
+    /// Each window, and the position after its last row.
+    fn window_ends(&self) -> impl Iterator<Item = (&MultimodalItem, usize)> {
         self.windows.iter().scan(self.audio_start, |end, window| {
             *end += window.rows;
             Some((window, *end))
@@ -74,15 +75,15 @@ impl Clip {
     }
 
     /// The audio among its next `count` tokens, which start at `first_row` of a step.
-    pub fn audio_rows(&self, count: usize, first_row: usize) -> Result<Vec<Injected<'_>>> {
+    pub fn audio_rows(&self, count: usize, first_row: usize) -> Result<Vec<InjectedRow<'_>>> {
         let mut rows = Vec::new();
-        for (window, end) in self.window_places() {
+        for (window, end) in self.window_ends() {
             let start = end - window.rows;
-            for place in start.max(self.cached)..end.min(self.cached + count) {
+            for index in start.max(self.cached)..end.min(self.cached + count) {
                 let values = &window.embedding().context("a window was not encoded in time")?.values;
                 let width = values.len() / window.rows;
-                let values = &values[(place - start) * width..][..width];
-                rows.push(Injected { row: first_row + place - self.cached, values, deepstack: &[] });
+                let values = &values[(index - start) * width..][..width];
+                rows.push(InjectedRow { row: first_row + index - self.cached, values, deepstack: &[] });
             }
         }
         Ok(rows)
@@ -92,24 +93,25 @@ impl Clip {
         &self.tokens[self.tokens.len() - self.log_probabilities.len()..]
     }
 
-    /// The tokens that the draft expects next, as far as there is room for them.
-    pub fn expected(&self) -> &[u32] {
+    /// The draft's next tokens, as far as they fit in the context.
+    pub fn draft_tokens(&self) -> &[u32] {
         let written = self.written();
         let last = &written[written.len().saturating_sub(DRAFT_MATCH)..];
-        let seams = (0..self.draft.len()).filter(|&seam| self.draft[..seam].ends_with(last));
-        let rest =
-            seams.min_by_key(|seam| seam.abs_diff(written.len())).map_or(&[][..], |seam| &self.draft[seam..]);
+        let resume_points = (0..self.draft.len()).filter(|&point| self.draft[..point].ends_with(last));
+        let rest = resume_points
+            .min_by_key(|point| point.abs_diff(written.len()))
+            .map_or(&[][..], |point| &self.draft[point..]);
         &rest[..rest.len().min(CONTEXT - self.tokens.len())]
     }
 
-    /// Takes the token after each of its last rows in a step. All rows but the first were expected ones, and count
-    /// only while the model agrees with them.
+    /// Takes the token sampled after each of its last rows in a step. All rows but the first were draft tokens,
+    /// which are accepted only while the model agrees with them.
     pub fn accept(&mut self, sampled: &[Sampled], processor: &Processor) -> Result<Decoded> {
-        let expected = self.expected().to_vec();
+        let draft_tokens = self.draft_tokens().to_vec();
         for (index, sampled) in sampled.iter().enumerate() {
             self.cached = self.tokens.len();
             let decoded = self.write(sampled, processor)?;
-            if !matches!(decoded, Decoded::Continuing) || expected.get(index) != Some(&sampled.token) {
+            if !matches!(decoded, Decoded::Continuing) || draft_tokens.get(index) != Some(&sampled.token) {
                 return Ok(decoded);
             }
         }
@@ -131,9 +133,9 @@ impl Clip {
         }
         self.tokens.push(sampled.token);
         self.log_probabilities.push(sampled.log_probability);
-        let repeated = if processor.is_random { 0 } else { repeated_tail(self.written(), CERTAIN) };
-        let most_tokens = (self.samples / SPEECH_RATE as usize + 1) * MOST_TOKENS_PER_SECOND;
-        if repeated > 0 || self.written().len() >= most_tokens || self.tokens.len() >= CONTEXT {
+        let repeated = if processor.is_random { 0 } else { repeated_tail(self.written(), CERTAIN_LOOP) };
+        let max_tokens = (self.samples / SPEECH_RATE as usize + 1) * MAX_TOKENS_PER_SECOND;
+        if repeated > 0 || self.written().len() >= max_tokens || self.tokens.len() >= CONTEXT {
             return transcript(self, repeated).map(Decoded::Truncated);
         }
         Ok(Decoded::Continuing)

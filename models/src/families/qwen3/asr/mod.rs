@@ -1,8 +1,10 @@
-//! Qwen3-ASR: Omni's audio encoder in front of a small Qwen3, which writes the language and then the transcript.
+//! Qwen3-ASR: Omni's audio encoder in front of a small Qwen3, which writes the language and then the
+//! transcript.
 //!
-//! A call sends its turn again and again as it grows, and little of that is computed twice. A clip takes the pages
-//! of its caller's last one, with the finished windows of audio that are in them. The last transcript serves as a
-//! draft, of which one step checks many tokens. Neither changes the result.
+//! A session sends its turn again and again as it grows, and little of that is computed twice. A clip takes
+//! over the KV pages of its caller's previous clip as a prefix cache, with the finished windows of audio in
+//! them. The previous transcript is the draft for speculative decoding, so one step verifies many tokens.
+//! Neither changes the result.
 
 mod clip;
 mod family;
@@ -28,16 +30,16 @@ use crate::budget::budget;
 use crate::error::internal;
 use crate::loading::checkpoint::{Checkpoint, Renames};
 use crate::loading::pretrained::Pretrained;
-use crate::nn::decoder::{CacheCapacity, Capacity, Decoder, Media, SequenceInput};
+use crate::nn::decoder::{CacheCapacity, Capacity, Decoder, MultimodalInput, SequenceInput};
 use crate::nn::injection::InjectionShape;
-use crate::registry::families::llm::{Architecture, Flavour};
-use crate::registry::families::qwen3::media::{AudioConfig, AudioEncoder, STEP_ROWS, Windows};
+use crate::registry::families::llm::{Architecture, BlockVariant};
+use crate::registry::families::qwen3::multimodal::{AudioConfig, AudioEncoder, AudioProcessor, STEP_ROWS};
 use crate::transcription::LIVE_SLOTS;
 
 const LONGEST_CLIP_SAMPLES: usize = 30 * SPEECH_RATE as usize;
 /// The longest clip's 390 rows, a prompt and a transcript.
 const CONTEXT: usize = 1024;
-const SEAT_PAGES: usize = CONTEXT / PAGE_TOKENS;
+const ENTRY_PAGES: usize = CONTEXT / PAGE_TOKENS;
 
 const TRANSFORMERS_LAYOUT: Renames = &[
     ("thinker.model.", "model.language_model."),
@@ -47,7 +49,7 @@ const TRANSFORMERS_LAYOUT: Renames = &[
 ];
 
 #[derive(Deserialize)]
-struct Parts {
+struct ThinkerConfig {
     audio_config: AudioConfig,
     text_config: Architecture,
     tie_word_embeddings: Option<bool>,
@@ -55,14 +57,14 @@ struct Parts {
 
 #[derive(Deserialize)]
 struct OriginalLayout {
-    thinker_config: Parts,
+    thinker_config: ThinkerConfig,
 }
 
-/// Pages, and the last clip that was in them.
-struct Seat {
+/// The KV pages for one clip. They keep its prefix after it has finished.
+struct CacheEntry {
     pages: Vec<u32>,
     clip: Clip,
-    /// Until that clip is finished.
+    /// The ASR stage's slot, until the clip is finished.
     slot: Option<usize>,
     admitted: u64,
 }
@@ -73,9 +75,9 @@ pub struct Qwen3AsrModel<B: Backend> {
     encoder: AudioEncoder<B>,
     decoder: Decoder<B>,
     prefill_chunk: usize,
-    seats: Vec<Seat>,
+    entries: Vec<CacheEntry>,
     admissions: u64,
-    /// The seats of the encoding in progress.
+    /// The cache entries of the encoding in progress.
     encoding: Vec<usize>,
 }
 
@@ -88,13 +90,13 @@ pub fn load<B: Backend>(
     let aligns = file["thinker_config"].get("classify_num").is_some()
         || file["architectures"][0].as_str().is_some_and(|class| class.ends_with("ForTokenClassification"));
     ensure!(!aligns, "it is a ForcedAligner, which does not transcribe: use Qwen/Qwen3-ASR-1.7B or 0.6B");
-    let (Parts { audio_config, text_config, tie_word_embeddings }, renames): (_, Renames) =
+    let (ThinkerConfig { audio_config, text_config, tie_word_embeddings }, renames): (_, Renames) =
         match file.get("thinker_config") {
             Some(_) => (pretrained.config::<OriginalLayout>()?.thinker_config, &[]),
             None => (pretrained.config()?, TRANSFORMERS_LAYOUT),
         };
     audio_config.check(&text_config)?;
-    let (max_batch, windows) = (settings.max_batch, Windows::new(&audio_config).lengthening());
+    let (max_batch, windows) = (settings.max_batch, AudioProcessor::new(&audio_config).with_asr_padding());
     let limits = AsrLimits {
         max_batch,
         slots: max_batch + LIVE_SLOTS,
@@ -109,12 +111,13 @@ pub fn load<B: Backend>(
 
     let checkpoint = Checkpoint::open(&**backend, &pretrained.source)?.renamed(renames);
     let encoder = AudioEncoder::load(&checkpoint, "thinker.audio_tower", &audio_config, max_batch)?;
-    let mut weights = text_config.tied(tie_word_embeddings).load(&checkpoint, "thinker.", Flavour::Qwen3)?;
-    weights.injection = Some(InjectionShape { deepstack_layers: 0, tapped_after: None });
+    let mut weights =
+        text_config.tied(tie_word_embeddings).load(&checkpoint, "thinker.", BlockVariant::Qwen3)?;
+    weights.injection = Some(InjectionShape { deepstack_layers: 0, hidden_states_after: None });
     let prefill_chunk = budget(&**backend, settings).prefill_chunk;
-    let own = CacheCapacity::fixed(limits.slots * SEAT_PAGES, CONTEXT);
-    let seat = |index: usize| Seat {
-        pages: (1 + (index * SEAT_PAGES) as u32..).take(SEAT_PAGES).collect(),
+    let kv = CacheCapacity::fixed(limits.slots * ENTRY_PAGES, CONTEXT);
+    let entry = |index: usize| CacheEntry {
+        pages: (1 + (index * ENTRY_PAGES) as u32..).take(ENTRY_PAGES).collect(),
         clip: Clip::default(),
         slot: None,
         admitted: 0,
@@ -126,97 +129,99 @@ pub fn load<B: Backend>(
         decoder: Decoder::new(
             Rc::clone(backend),
             weights,
-            Capacity { max_batch, prefill_chunk, own, memory: None },
+            Capacity { max_batch, prefill_chunk, kv, memory: None },
         )?,
         prefill_chunk,
-        seats: (0..limits.slots).map(seat).collect(),
+        entries: (0..limits.slots).map(entry).collect(),
         admissions: 0,
         encoding: Vec::new(),
     };
-    // The encoder is not captured, so this is where a device first sees its shapes.
-    model.seat(Clip::new(&model.processor, &Arc::default(), &[])?, 0)?;
+    // The encoder runs eagerly, so warm it up: this is where a device first sees its shapes.
+    model.assign(Clip::new(&model.processor, &Arc::default(), &[])?, 0)?;
     model.encode_some()?;
     let processor = Arc::clone(&model.processor);
     Ok((model, processor))
 }
 
 impl<B: Backend> Qwen3AsrModel<B> {
-    /// Takes the free seat that has the most of the clip's audio, or else the one that has rested longest.
-    fn seat(&mut self, mut clip: Clip, slot: usize) -> Result<()> {
-        let free = self.seats.iter_mut().enumerate().filter(|(_, seat)| seat.slot.is_none());
-        let best = free.max_by_key(|(_, seat)| match clip.shared_windows(&seat.clip) {
-            Some(shared) => (Some(shared), seat.admitted),
-            None => (None, u64::MAX - seat.admitted),
+    /// Gives the clip the free entry that holds the most of its audio, or else the least recently used.
+    fn assign(&mut self, mut clip: Clip, slot: usize) -> Result<()> {
+        let free = self.entries.iter_mut().enumerate().filter(|(_, entry)| entry.slot.is_none());
+        let best = free.max_by_key(|(_, entry)| match clip.shared_windows(&entry.clip) {
+            Some(shared) => (Some(shared), entry.admitted),
+            None => (None, u64::MAX - entry.admitted),
         });
-        let (index, seat) = best.context("more clips than slots")?;
-        clip.follow(&mut seat.clip);
+        let (index, entry) = best.context("more clips than slots")?;
+        clip.reuse(&mut entry.clip);
         self.admissions += 1;
-        (seat.clip, seat.slot, seat.admitted) = (clip, Some(slot), self.admissions);
+        (entry.clip, entry.slot, entry.admitted) = (clip, Some(slot), self.admissions);
         self.encoding.push(index);
         Ok(())
     }
 
     /// Encodes a step's windows, and says whether they were the last. A window always fits.
     fn encode_some(&mut self) -> Result<bool> {
-        let waiting = self.encoding.iter().flat_map(|&seat| {
-            let clip = &self.seats[seat].clip;
-            clip.windows[clip.encoded..].iter().map(move |window| (seat, window))
+        let waiting = self.encoding.iter().flat_map(|&entry| {
+            let clip = &self.entries[entry].clip;
+            clip.windows[clip.encoded..].iter().map(move |window| (entry, window))
         });
         let (count, mut rows) = (waiting.clone().count(), 0);
-        let (seats, pieces): (Vec<_>, Vec<_>) = waiting
+        let (entries, items): (Vec<_>, Vec<_>) = waiting
             .take(self.processor.limits.max_batch)
             .take_while(|(_, window)| {
                 rows += window.rows;
                 rows == window.rows || rows <= self.prefill_chunk.min(STEP_ROWS)
             })
             .unzip();
-        let windows: Vec<_> = pieces.iter().filter_map(|piece| piece.payload.get()).collect();
+        let windows: Vec<_> = items.iter().filter_map(|item| item.payload.get()).collect();
         let embeddings = self.encoder.encode(&self.backend, &windows)?;
-        pieces.iter().zip(embeddings).for_each(|(piece, embedding)| piece.set_embedding(embedding));
-        seats.iter().for_each(|&seat| self.seats[seat].clip.encoded += 1);
-        Ok(seats.len() == count)
+        items.iter().zip(embeddings).for_each(|(item, embedding)| item.set_embedding(embedding));
+        entries.iter().for_each(|&entry| self.entries[entry].clip.encoded += 1);
+        Ok(entries.len() == count)
     }
 
     fn decode_once(&mut self, slots: &[usize]) -> Result<Vec<Decoded>> {
-        let seat_of = |&slot| self.seats.iter().position(|seat| seat.slot == Some(slot));
-        let seats = slots.iter().map(seat_of).collect::<Option<Vec<_>>>().context("a slot has no clip")?;
-        let (mut feeds, mut media, mut counts) = (Vec::<SequenceInput>::new(), Media::default(), Vec::new());
-        let (mut prefill_room, mut draft_room) =
+        let entry_of = |&slot| self.entries.iter().position(|entry| entry.slot == Some(slot));
+        let entries = slots.iter().map(entry_of).collect::<Option<Vec<_>>>().context("a slot has no clip")?;
+        let (mut inputs, mut media, mut counts) =
+            (Vec::<SequenceInput>::new(), MultimodalInput::default(), Vec::new());
+        let (mut prefill_budget, mut draft_budget) =
             (self.prefill_chunk, self.processor.limits.max_batch - slots.len());
-        for Seat { pages, clip, .. } in seats.iter().map(|&seat| &self.seats[seat]) {
+        for CacheEntry { pages, clip, .. } in entries.iter().map(|&entry| &self.entries[entry]) {
             let unseen = &clip.tokens[clip.cached..];
-            let tokens = &unseen[..unseen.len().min(1 + prefill_room)];
-            let draw = (tokens.len() == unseen.len()).then_some(SamplingParams::GREEDY);
-            // Each expected token goes as a sequence of its own in the same pages, and so has a draw of its own.
-            let expected = clip.expected().chunks(1).take(draw.map_or(0, |_| draft_room));
-            (prefill_room, draft_room) = (prefill_room + 1 - tokens.len(), draft_room - expected.len());
-            counts.push((tokens.len(), usize::from(draw.is_some()) + expected.len()));
-            let first_row = feeds.iter().map(|feed| feed.tokens.len()).sum();
+            let tokens = &unseen[..unseen.len().min(1 + prefill_budget)];
+            let sampling = (tokens.len() == unseen.len()).then_some(SamplingParams::GREEDY);
+            // Each draft token goes as a sequence of its own in the same pages, so that each is sampled.
+            let draft_tokens = clip.draft_tokens().chunks(1).take(sampling.map_or(0, |_| draft_budget));
+            (prefill_budget, draft_budget) =
+                (prefill_budget + 1 - tokens.len(), draft_budget - draft_tokens.len());
+            counts.push((tokens.len(), usize::from(sampling.is_some()) + draft_tokens.len()));
+            let first_row = inputs.iter().map(|input| input.tokens.len()).sum();
             media.injected.extend(clip.audio_rows(tokens.len(), first_row)?);
-            let parts = [(tokens, clip.cached)].into_iter().chain(expected.zip(clip.tokens.len()..));
-            feeds.extend(parts.map(|(tokens, start)| SequenceInput {
+            let parts = [(tokens, clip.cached)].into_iter().chain(draft_tokens.zip(clip.tokens.len()..));
+            inputs.extend(parts.map(|(tokens, start)| SequenceInput {
                 tokens,
                 start,
                 pages,
                 memory: None,
-                draw,
+                sampling,
             }));
         }
-        let mut sampled = self.decoder.step_with(&feeds, &media)?.into_iter();
-        let accept = |(seat, (fed, draws)): (usize, (usize, usize))| {
-            let seat = &mut self.seats[seat];
-            seat.clip.cached += fed;
-            let drawn: Vec<_> = sampled.by_ref().take(draws).collect();
-            let Some(drawn) = drawn.into_iter().collect::<Option<Vec<_>>>() else {
+        let mut sampled = self.decoder.step_with(&inputs, &media)?.into_iter();
+        let accept = |(entry, (computed, sampled_rows)): (usize, (usize, usize))| {
+            let entry = &mut self.entries[entry];
+            entry.clip.cached += computed;
+            let tokens: Vec<_> = sampled.by_ref().take(sampled_rows).collect();
+            let Some(tokens) = tokens.into_iter().collect::<Option<Vec<_>>>() else {
                 // The caller's next clip must not take over these pages.
-                (seat.clip, seat.slot) = (Clip::default(), None);
+                (entry.clip, entry.slot) = (Clip::default(), None);
                 return Ok(Decoded::Failed(Failure::not_numbers()));
             };
-            let decoded = seat.clip.accept(&drawn, &self.processor)?;
-            seat.slot.take_if(|_| !matches!(decoded, Decoded::Continuing));
+            let decoded = entry.clip.accept(&tokens, &self.processor)?;
+            entry.slot.take_if(|_| !matches!(decoded, Decoded::Continuing));
             Ok(decoded)
         };
-        seats.into_iter().zip(counts).map(accept).collect()
+        entries.into_iter().zip(counts).map(accept).collect()
     }
 }
 
@@ -224,12 +229,12 @@ impl<B: Backend> AsrModel for Qwen3AsrModel<B> {
     fn admit(&mut self, audio: &PackedAudio, admissions: &[Admission]) -> Result<(), Failure> {
         self.encoding.clear();
         // A slot that is given again was dropped.
-        for seat in &mut self.seats {
-            seat.slot.take_if(|slot| admissions.iter().any(|admission| admission.slot == *slot));
+        for entry in &mut self.entries {
+            entry.slot.take_if(|slot| admissions.iter().any(|admission| admission.slot == *slot));
         }
         for (samples, Admission { slot, params, .. }) in audio.clips().zip(admissions) {
             Clip::new(&self.processor, params, samples)
-                .and_then(|clip| self.seat(clip, *slot))
+                .and_then(|clip| self.assign(clip, *slot))
                 .map_err(internal)?;
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! The recogniser's host half: its prompt, and the reading of what it writes.
+//! Qwen3-ASR's processor: it builds the prompt, and parses the language and the transcript from the output.
 
 use antiphon_actors::Failure;
 use antiphon_actors::asr::{AsrLimits, AsrParams, AsrProcessor, Attempt, Detail, Transcript};
@@ -8,29 +8,29 @@ use crate::error::internal;
 use crate::loading::pretrained::Pretrained;
 use crate::registry::families::llm::chat_ml_stand_in;
 use crate::registry::families::qwen3::language::Language;
-use crate::registry::families::qwen3::media::Windows;
+use crate::registry::families::qwen3::multimodal::AudioProcessor;
 use crate::tokenizer::vocabulary::Vocabulary;
-use crate::transcription::{prompt_tail, whole_clip};
+use crate::transcription::{clip_segment, prompt_tail};
 
 /// The end of a longer prompt is kept.
 const PROMPT_TOKENS: usize = 224;
 /// The model writes "language English", this, and then the transcript.
 const TEXT_MARK: &str = "<asr_text>";
-/// Those that are written without spaces.
+/// The languages that are written without spaces.
 const UNSPACED: [&str; 4] = ["ja", "th", "yue", "zh"];
 
 pub struct Processor {
     pub limits: AsrLimits,
-    pub windows: Windows,
+    pub windows: AudioProcessor,
     /// With random weights, a transcript has a fixed length.
     pub is_random: bool,
     pub end_tokens: Vec<u32>,
     vocabulary: Vocabulary,
     text_mark: u32,
     /// What comes before a request's prompt, between that and the audio, and after the audio.
-    framing: [Vec<u32>; 3],
+    template: [Vec<u32>; 3],
     /// For each language, the start of an answer that names it.
-    namings: Vec<Vec<u32>>,
+    language_prefixes: Vec<Vec<u32>>,
     default_language: Option<u32>,
 }
 
@@ -42,7 +42,7 @@ impl Processor {
     pub fn load(
         pretrained: &Pretrained,
         limits: AsrLimits,
-        windows: Windows,
+        windows: AudioProcessor,
         language: &str,
     ) -> Result<Self> {
         let vocabulary = Vocabulary::load(pretrained, chat_ml_stand_in)?;
@@ -54,7 +54,7 @@ impl Processor {
             "<|audio_end|><|im_end|>\n<|im_start|>assistant\n",
         ]
         .map(|text| vocabulary.encode(text));
-        let naming =
+        let language_prefix =
             |language: Language| vocabulary.encode(&format!("language {}{TEXT_MARK}", language.name));
         Ok(Self {
             limits,
@@ -62,8 +62,8 @@ impl Processor {
             is_random: pretrained.source.is_random(),
             end_tokens: [pretrained.end_tokens()?, vec![im_end?]].concat(),
             text_mark: text_mark?,
-            framing: [system?, user?, assistant?],
-            namings: Language::all().map(naming).collect::<Result<_>>()?,
+            template: [system?, user?, assistant?],
+            language_prefixes: Language::all().map(language_prefix).collect::<Result<_>>()?,
             default_language: number_of(language).context("asr.language")?,
             vocabulary,
         })
@@ -71,9 +71,10 @@ impl Processor {
 
     /// The tokens before the audio, and those after it.
     pub fn prompt(&self, params: &AsrParams) -> [Vec<u32>; 2] {
-        let [system, user, assistant] = &self.framing;
-        let naming = params.language.map_or(&[][..], |number| &self.namings[number as usize]);
-        [[&system[..], &params.prompt, user].concat(), [assistant, naming].concat()]
+        let [system, user, assistant] = &self.template;
+        let language_prefix =
+            params.language.map_or(&[][..], |number| &self.language_prefixes[number as usize]);
+        [[&system[..], &params.prompt, user].concat(), [assistant, language_prefix].concat()]
     }
 
     /// Takes each token that the model wrote about `samples`, with its log-probability.
@@ -89,9 +90,9 @@ impl Processor {
         let forced = Language::all().find(|language| Some(language.number) == params.language);
         let (language, words) = match written.iter().position(|&(token, _)| token == self.text_mark) {
             Some(mark) if forced.is_none() => {
-                let naming = decode(&written[..mark])?;
+                let language_prefix = decode(&written[..mark])?;
                 // Of several, as in "language Chinese,English", the first is the main one.
-                let name = naming.trim().trim_start_matches("language").split(',').next();
+                let name = language_prefix.trim().trim_start_matches("language").split(',').next();
                 (name.and_then(Language::find), &written[mark + 1..])
             }
             _ => (forced, written),
@@ -102,7 +103,7 @@ impl Processor {
         }
         let space = if language.is_some_and(|language| UNSPACED.contains(&language.code)) { "" } else { " " };
         let clip = (params.detail > Detail::Text)
-            .then(|| whole_clip(&self.vocabulary, words.iter().copied(), samples, 0.0));
+            .then(|| clip_segment(&self.vocabulary, words.iter().copied(), samples, 0.0));
         Ok(Transcript {
             text: format!("{space}{}", text.trim()),
             language: language.map(|language| language.code.into()),

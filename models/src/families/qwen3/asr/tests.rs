@@ -37,7 +37,7 @@ fn speech(seconds: usize) -> Vec<f32> {
 }
 
 /// Returns the transcript, and how many steps of encoding and of decoding it took.
-fn hear(
+fn transcribe(
     model: &mut Qwen3AsrModel<Cpu>,
     params: &Arc<AsrParams>,
     samples: &[f32],
@@ -53,16 +53,16 @@ fn hear(
 }
 
 #[test]
-fn a_growing_turn_is_heard_as_if_afresh_and_its_finished_windows_are_computed_once() {
+fn a_growing_turn_is_transcribed_as_if_afresh_and_its_finished_windows_are_computed_once() {
     for max_batch in [1, 8] {
-        let (backend, call, turn) = (padded_cpu(Precision::F32), caller(), speech(28));
+        let (backend, session, turn) = (padded_cpu(Precision::F32), caller(), speech(28));
         let settings = Config::layered("qwen3", &format!("max_batch = {max_batch}")).unwrap();
         let mut model = super::load(&backend, &small("asr").0, &settings).unwrap().0;
         let rows = || backend.stats().real_rows.get();
         for (seconds, kept_windows) in [(3, 0), (9, 0), (11, 1), (17, 1), (26, 2), (28, 3)] {
             let clip = &turn[..seconds * SECOND];
-            let (start, (afresh, [windows, _])) = (rows(), hear(&mut model, &caller(), clip));
-            let (between, (again, [encodings, _])) = (rows(), hear(&mut model, &call, clip));
+            let (start, (afresh, [windows, _])) = (rows(), transcribe(&mut model, &caller(), clip));
+            let (between, (again, [encodings, _])) = (rows(), transcribe(&mut model, &session, clip));
             assert_eq!((again, encodings), (afresh, windows - kept_windows), "{seconds} s");
             // A larger batch spends its spare rows on the draft, which random weights seldom follow.
             let saved = (between - start).saturating_sub(rows() - between);
@@ -72,12 +72,12 @@ fn a_growing_turn_is_heard_as_if_afresh_and_its_finished_windows_are_computed_on
 }
 
 #[test]
-fn a_right_draft_is_checked_a_batch_at_a_time_and_serves_only_its_caller() {
-    let (mut model, call, clip) = (load(&padded_cpu(Precision::F32)).0, caller(), speech(7));
-    let (first, [_, steps]) = hear(&mut model, &call, &clip);
+fn a_correct_draft_is_verified_a_batch_at_a_time_and_serves_only_its_caller() {
+    let (mut model, session, clip) = (load(&padded_cpu(Precision::F32)).0, caller(), speech(7));
+    let (first, [_, steps]) = transcribe(&mut model, &session, &clip);
     assert!(first.segments[0].tokens.len() == 28 && steps > 28);
-    assert_eq!(hear(&mut model, &caller(), &clip), (first.clone(), [1, steps]));
-    assert_eq!(hear(&mut model, &call, &clip), (first, [1, 29_usize.div_ceil(8)]));
+    assert_eq!(transcribe(&mut model, &caller(), &clip), (first.clone(), [1, steps]));
+    assert_eq!(transcribe(&mut model, &session, &clip), (first, [1, 29_usize.div_ceil(8)]));
 }
 
 #[test]
@@ -94,9 +94,9 @@ fn the_language_is_read_from_the_start_of_the_answer() {
     for (asked, written, text, language) in cases {
         let written: Vec<_> =
             vocabulary.encode(written).unwrap().into_iter().map(|token| (token, 0.0)).collect();
-        let heard =
+        let transcript =
             processor.transcript(&processor.params(Some(asked), "").unwrap(), SECOND, &written).unwrap();
-        assert_eq!((&*heard.text, heard.language.as_deref()), (text, language));
+        assert_eq!((&*transcript.text, transcript.language.as_deref()), (text, language));
     }
 }
 

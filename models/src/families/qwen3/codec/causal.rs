@@ -1,6 +1,7 @@
-//! The convolutional half of the vocoder, over chunks of streams.
+//! The vocoder's causal convolutions, over chunks of several streams.
 //!
-//! Each convolution keeps every stream's last inputs, so any cutting of a stream gives the samples of the whole.
+//! Each convolution keeps every stream's last inputs, so any chunking of a stream gives the same samples as one
+//! pass.
 
 use antiphon_actors::talker::CodecLimits;
 use antiphon_kernels::{
@@ -13,7 +14,7 @@ use candle_core::{Device, Tensor};
 use super::VocoderConfig;
 use crate::loading::checkpoint::Checkpoint;
 use crate::nn::block::Mlp;
-use crate::nn::conv::{Filter, matrix};
+use crate::nn::conv::{ConvWeights, matrix};
 
 const TAPS: usize = 7;
 const DILATIONS: [usize; 3] = [1, 3, 9];
@@ -30,7 +31,7 @@ struct Causal<B: Backend> {
 
 enum Operation<B: Backend> {
     /// A transposed convolution whose steps do not overlap.
-    Spread(Linear<B>),
+    Upsample(Linear<B>),
     ConvNext {
         mixing: Causal<B>,
         norm: Norm<B>,
@@ -65,9 +66,9 @@ struct Loader<'a, B: Backend> {
 }
 
 impl<B: Backend> Loader<'_, B> {
-    fn filter(&self, name: &str, shape: [usize; 3], outputs: usize, dilation: usize) -> Result<Filter> {
+    fn filter(&self, name: &str, shape: [usize; 3], outputs: usize, dilation: usize) -> Result<ConvWeights> {
         let weight = self.checkpoint.tensor(&format!("{name}.conv.weight"), &shape)?;
-        Ok(Filter {
+        Ok(ConvWeights {
             weight,
             bias: Some(self.checkpoint.tensor(&format!("{name}.conv.bias"), &[outputs])?),
             dilation,
@@ -117,7 +118,7 @@ impl<B: Backend> Loader<'_, B> {
         // Depthwise, but run as a dense convolution: at a few steps a frame, that is 2% of the vocoder's work.
         let depthwise = self.filter(&format!("{name}.dwconv"), [width, 1, TAPS], width, 1)?;
         let diagonal = Tensor::eye(width, depthwise.weight.dtype(), &Device::Cpu)?.unsqueeze(2)?;
-        let dense = Filter { weight: diagonal.broadcast_mul(&depthwise.weight)?, ..depthwise };
+        let dense = ConvWeights { weight: diagonal.broadcast_mul(&depthwise.weight)?, ..depthwise };
         let tensor = |part: &str, shape: &[usize]| checkpoint.tensor(&format!("{name}.{part}"), shape);
         let (gamma, inner) = (tensor("gamma", &[width])?, 4 * width);
         let first =
@@ -137,7 +138,7 @@ impl<B: Backend> Loader<'_, B> {
         for (index, &factor) in config.upsampling_ratios.iter().enumerate() {
             let filter =
                 self.filter(&format!("{name}.upsample.{index}.0"), [width, width, factor], width, 1)?;
-            push(Operation::Spread(filter.transposed(b, factor)?.kernel), factor, width);
+            push(Operation::Upsample(filter.transposed(b, factor)?.kernel), factor, width);
             push(self.conv_next(&format!("{name}.upsample.{index}.1"), width)?, 1, width);
         }
         let mut channels = config.decoder_dim;
@@ -175,7 +176,7 @@ impl<B: Backend> Loader<'_, B> {
 impl<B: Backend> Operation<B> {
     fn causals(&mut self) -> &mut [Causal<B>] {
         match self {
-            Self::Spread(_) => &mut [],
+            Self::Upsample(_) => &mut [],
             Self::ConvNext { mixing: causal, .. } | Self::Convolve(causal) => std::slice::from_mut(causal),
             Self::Residual(causals) => causals,
         }
@@ -198,7 +199,7 @@ impl<B: Backend> Convolutions<B> {
         })
     }
 
-    /// Just one, of `[outputs, inputs, taps]`.
+    /// A single convolution, of shape `[outputs, inputs, taps]`.
     pub fn single(
         checkpoint: &Checkpoint<B>,
         name: &str,
@@ -237,7 +238,8 @@ impl<B: Backend> Convolutions<B> {
         })
     }
 
-    /// Stages every layer ahead of the run, so that all goes over in one copy. `streams` then name their samples.
+    /// Stages every layer's tables before the run, so that they reach the device in one copy. Afterwards each
+    /// stream's `rows` are its output samples.
     pub fn stage(&mut self, b: &B, streams: &mut [Stream]) -> Result<()> {
         for Layer { operation, factor, .. } in &mut self.layers {
             for causal in operation.causals() {
@@ -278,7 +280,7 @@ impl<B: Backend> Convolutions<B> {
                 );
             };
             match operation {
-                Operation::Spread(linear) => {
+                Operation::Upsample(linear) => {
                     b.linear(
                         View::new(signal, rows, inputs),
                         linear,

@@ -8,7 +8,7 @@ use crate::loading::checkpoint::Checkpoint;
 use crate::nn::conv::matrix;
 
 /// The least that a code is taken to have been used in training.
-const LEAST_USAGE: f32 = 1e-5;
+const MIN_USAGE: f32 = 1e-5;
 
 /// Qwen3-Omni's frame is the mean of its rows.
 pub fn averaged<B: Backend>(
@@ -38,7 +38,7 @@ pub fn projected<B: Backend>(
             |tensor: &str, shape| checkpoint.tensor(&format!("{name}.quantizer.rvq_{part}.{tensor}"), shape);
         let (shapes, stored) =
             (([size], [size, narrow], [width, narrow, 1]), format!("vq.layers.{layer}._codebook"));
-        let usage = tensor(&format!("{stored}.cluster_usage"), &shapes.0[..])?.maximum(LEAST_USAGE)?;
+        let usage = tensor(&format!("{stored}.cluster_usage"), &shapes.0[..])?.maximum(MIN_USAGE)?;
         let rows =
             tensor(&format!("{stored}.embedding_sum"), &shapes.1)?.broadcast_div(&usage.unsqueeze(1)?)?;
         let projection = tensor("output_proj.weight", &shapes.2)?.squeeze(2)?;

@@ -8,18 +8,18 @@ use serde::Deserialize;
 use super::VocoderConfig;
 use crate::registry::families::llm::Architecture;
 
-/// Tokens of text that are not spoken.
+/// The text tokens that control the talker and are not spoken.
 #[derive(Clone, Copy, Deserialize)]
-pub struct Marks {
+pub struct SpecialTokens {
     pub im_start_token_id: u32,
     pub tts_pad_token_id: u32,
     pub tts_bos_token_id: u32,
     pub tts_eos_token_id: u32,
 }
 
-/// A frame's codes, and those that steer the talker.
+/// The codebooks of a frame, and the codec ids that control the talker.
 #[derive(Deserialize)]
-pub struct Codes {
+pub struct CodecConfig {
     pub code_predictor_config: Architecture,
     pub num_code_groups: usize,
     #[serde(alias = "spk_id")]
@@ -32,8 +32,9 @@ pub struct Codes {
     pub codec_think_eos_id: u32,
 }
 
-impl Codes {
-    /// What only the parts together can get wrong. `others` are any further codes that the talker is given.
+impl CodecConfig {
+    /// Checks that the talker, the code predictor and the vocoder agree. `others` are any further codec ids
+    /// that the talker is given.
     pub fn check(
         &self,
         talker: &Architecture,
@@ -46,7 +47,7 @@ impl Codes {
                     == (vocoder.num_quantizers, vocoder.codebook_size),
             "the talker and the vocoder must have the same groups of codes"
         );
-        let steering = [
+        let control_codes = [
             self.codec_pad_id,
             self.codec_bos_id,
             self.codec_eos_token_id,
@@ -54,7 +55,7 @@ impl Codes {
             self.codec_think_bos_id,
             self.codec_think_eos_id,
         ];
-        let mut all = self.speaker_id.values().copied().chain(steering).chain(others);
+        let mut all = self.speaker_id.values().copied().chain(control_codes).chain(others);
         ensure!(
             !self.speaker_id.is_empty() && all.all(|code| (code as usize) < talker.vocab_size),
             "the talker needs a named speaker, and codec ids within its vocab_size"

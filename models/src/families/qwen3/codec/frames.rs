@@ -1,7 +1,8 @@
-//! The talker's two recorded passes: reading a cue, and making a whole frame.
+//! The talker's two captured graphs: prefill, and the decoding of one whole frame.
 //!
-//! A frame is the talker's step, the draw of its first code, and all the predictor's passes with their draws. No
-//! code leaves the device until the last is drawn.
+//! A frame is the talker's decode step, the sampling of its first code, and all the MTP code predictor's passes
+//! with their sampling. No code leaves the device until the last is sampled. [`FrameDecoder::new`] captures the
+//! graphs.
 
 use std::rc::Rc;
 
@@ -14,57 +15,58 @@ use anyhow::{Result, ensure};
 
 use super::predictor::{Predictor, PredictorWeights};
 use super::{Input, Row};
-use crate::nn::block::{Block, Dimensions, Mlp, Pages, Workspace};
+use crate::nn::block::{Block, Dimensions, KvCache, Mlp, Workspace};
 
 pub struct TalkerWeights<B: Backend> {
     pub dimensions: Dimensions,
     pub vocabulary: usize,
-    /// Qwen3-Omni's is its thinker's own.
+    /// Qwen3-Omni shares this table with its thinker.
     pub text_embedding: Rc<Linear<B>>,
     pub text_projection: Mlp<B>,
     pub state_projection: Option<Mlp<B>>,
-    /// Of a frame's first code, and of the codes that steer.
+    /// The embedding of a frame's first code, and of the control codes.
     pub embedding: B::Weight,
     pub blocks: Vec<Block<B>>,
     pub norm: Norm<B>,
     pub head: Linear<B>,
 }
 
-/// Some rows of one stream's cue.
-pub struct Reading<'a> {
+/// A chunk of one stream's talker prefill.
+pub struct PrefillInput<'a> {
     pub rows: &'a [Row],
     pub span: Span<'a>,
 }
 
-/// What one stream's next frame is made from.
-pub struct Frame<'a> {
+/// The input for one stream's next frame.
+pub struct FrameInput<'a> {
     pub token: u32,
-    /// The last frame's.
+    /// The codes of the previous frame.
     pub codes: &'a [u32],
     pub span: Span<'a>,
     pub position: u32,
-    /// One for each code.
-    pub draws: Vec<SamplingParams<'a>>,
+    /// The sampling parameters of each code.
+    pub sampling: Vec<SamplingParams<'a>>,
 }
 
-pub struct Frames<B: Backend> {
+pub struct FrameDecoder<B: Backend> {
     pub slots: usize,
-    /// A cue and its frames together.
+    /// The rows of a slot, which hold the talker prefill and the frames.
     pub slot_rows: usize,
     passes: Passes<B>,
-    read: Graphs<B>,
+    prefill: Graphs<B>,
     frame: Graphs<B>,
 }
 
 struct Passes<B: Backend> {
     weights: TalkerWeights<B>,
     work: Workspace<B>,
-    own: Pages<B>,
+    kv: KvCache<B>,
     predictor: Predictor<B>,
     tokens: RowIndex<B>,
     /// One for each code of a frame.
     codes: Vec<RowIndex<B>>,
-    /// A cue's states, and for each of its rows where that lies among the projected tokens or states.
+    /// The thinker's hidden states in a prefill chunk. The two indices below say where each row lies among the
+    /// projected tokens or states.
     states: B::Buffer,
     token_rows: RowIndex<B>,
     state_rows: RowIndex<B>,
@@ -74,7 +76,7 @@ struct Passes<B: Backend> {
     sampler: Sampler<B>,
 }
 
-impl<B: Backend> Frames<B> {
+impl<B: Backend> FrameDecoder<B> {
     /// Allocates for the largest bucket and captures every bucket. Neither happens again.
     pub fn new(
         b: &B,
@@ -96,7 +98,7 @@ impl<B: Backend> Frames<B> {
         let [text_width, inner, _] = weights.text_projection.sizes;
         let mut passes = Passes {
             work: Workspace::new(b, weights.dimensions, rows)?,
-            own: Pages::new(b, shape, Mask::Causal, largest, limits.max_batch, slot_rows)?,
+            kv: KvCache::new(b, shape, Mask::Causal, largest, limits.max_batch, slot_rows)?,
             predictor: Predictor::new(b, predictor, sequences.largest())?,
             tokens: index()?,
             codes: (0..groups).map(|_| index()).collect::<Result<_, _>>()?,
@@ -109,28 +111,28 @@ impl<B: Backend> Frames<B> {
             sampler: Sampler::with_passes(b, sequences.largest(), weights.vocabulary, groups)?,
             weights,
         };
-        let read = Graphs::capture(b, tokens, |bucket| passes.read(b, bucket.get()))?;
+        let prefill = Graphs::capture(b, tokens, |bucket| passes.prefill(b, bucket.get()))?;
         let frame = Graphs::capture(b, sequences, |bucket| passes.frame(b, bucket.get()))?;
-        Ok(Self { slots: limits.slots, slot_rows, passes, read, frame })
+        Ok(Self { slots: limits.slots, slot_rows, passes, prefill, frame })
     }
 
-    /// The codes in a frame.
+    /// The number of codes in a frame.
     pub fn groups(&self) -> usize {
         self.passes.codes.len()
     }
 
-    /// Puts rows in the cache. Nothing comes back, so it does not wait for the device.
-    pub fn read(&mut self, b: &B, readings: &[Reading]) -> Result<()> {
-        let rows = || readings.iter().flat_map(|reading| reading.rows);
-        let bucket = self.read.ladder().fit(b, RealRows(rows().count()))?;
-        self.passes.stage_reading(b, rows(), bucket)?;
-        let spans = readings.iter().map(|reading| reading.span);
-        self.passes.own.layout.stage_at(b, spans, rows().map(|row| row.position), bucket)?;
-        Ok(self.read.run(b, bucket, |bucket| self.passes.read(b, bucket.get()))?)
+    /// Prefills rows into the KV cache. Nothing is read back, so it does not wait for the device.
+    pub fn prefill(&mut self, b: &B, inputs: &[PrefillInput]) -> Result<()> {
+        let rows = || inputs.iter().flat_map(|input| input.rows);
+        let bucket = self.prefill.ladder().fit(b, RealRows(rows().count()))?;
+        self.passes.stage_prefill(b, rows(), bucket)?;
+        let spans = inputs.iter().map(|input| input.span);
+        self.passes.kv.layout.stage_at(b, spans, rows().map(|row| row.position), bucket)?;
+        Ok(self.prefill.run(b, bucket, |bucket| self.passes.prefill(b, bucket.get()))?)
     }
 
-    /// Returns each stream's next frame, unless its logits were not numbers.
-    pub fn draw(&mut self, b: &B, frames: &[Frame]) -> Result<Vec<Option<Vec<u32>>>> {
+    /// Samples each stream's next frame, or gives `None` where its logits were not finite.
+    pub fn sample(&mut self, b: &B, frames: &[FrameInput]) -> Result<Vec<Option<Vec<u32>>>> {
         let (passes, rows) = (&mut self.passes, RealRows(frames.len()));
         let bucket = self.frame.ladder().fit(b, rows)?;
         passes.tokens.stage(b, frames.iter().map(|frame| frame.token), bucket)?;
@@ -138,11 +140,11 @@ impl<B: Backend> Frames<B> {
             codes.stage(b, frames.iter().map(|frame| frame.codes[group]), bucket)?;
         }
         let positions = frames.iter().map(|frame| [frame.position; 3]);
-        passes.own.layout.stage_at(b, frames.iter().map(|frame| frame.span), positions, bucket)?;
-        passes.sampler.stage(b, frames.iter().flat_map(|frame| frame.draws.iter().copied()), bucket)?;
+        passes.kv.layout.stage_at(b, frames.iter().map(|frame| frame.span), positions, bucket)?;
+        passes.sampler.stage(b, frames.iter().flat_map(|frame| frame.sampling.iter().copied()), bucket)?;
         self.frame.run(b, bucket, |bucket| passes.frame(b, bucket.get()))?;
-        let drawn = passes.sampler.read_each(b, rows)?;
-        Ok(drawn
+        let sampled = passes.sampler.read_each(b, rows)?;
+        Ok(sampled
             .chunks(self.groups())
             .map(|frame| frame.iter().map(|&code| Some(code?.token)).collect())
             .collect())
@@ -150,16 +152,16 @@ impl<B: Backend> Frames<B> {
 }
 
 impl<B: Backend> Passes<B> {
-    fn stage_reading<'a>(
+    fn stage_prefill<'a>(
         &mut self,
         b: &B,
         rows: impl Iterator<Item = &'a Row>,
         bucket: BucketRows,
     ) -> Result<()> {
-        let (mut tokens, mut states, mut places, mut codes) =
+        let (mut tokens, mut states, mut sources, mut codes) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for Row { input, code, .. } in rows {
-            places.push(match input {
+            sources.push(match input {
                 Input::Token(token) => {
                     tokens.push(*token);
                     [tokens.len() as u32 - 1, BLANK]
@@ -173,8 +175,8 @@ impl<B: Backend> Passes<B> {
         }
         self.tokens.stage(b, tokens, bucket)?;
         b.write(&mut self.states, &states);
-        self.token_rows.stage(b, places.iter().map(|place| place[0]), bucket)?;
-        self.state_rows.stage(b, places.iter().map(|place| place[1]), bucket)?;
+        self.token_rows.stage(b, sources.iter().map(|source| source[0]), bucket)?;
+        self.state_rows.stage(b, sources.iter().map(|source| source[1]), bucket)?;
         Ok(self.codes[0].stage(b, codes, bucket)?)
     }
 
@@ -192,15 +194,15 @@ impl<B: Backend> Passes<B> {
     }
 
     /// Adds the first code's embedding to `work.hidden`, and runs the blocks.
-    fn trunk(&mut self, b: &B, rows: usize) {
+    fn backbone(&mut self, b: &B, rows: usize) {
         let hidden = View::new(&mut self.work.hidden, rows, self.weights.dimensions.width);
         b.embed(&self.weights.embedding, &self.codes[0], Write::Add, hidden);
         for (layer, block) in self.weights.blocks.iter().enumerate() {
-            block.forward(b, &mut self.work, rows, &mut self.own, None, layer);
+            block.forward(b, &mut self.work, rows, &mut self.kv, None, layer);
         }
     }
 
-    fn read(&mut self, b: &B, rows: usize) {
+    fn prefill(&mut self, b: &B, rows: usize) {
         self.project_tokens(b, rows, false);
         let (width, Workspace { hidden, normed, .. }) = (self.weights.dimensions.width, &mut self.work);
         b.gather(
@@ -219,7 +221,7 @@ impl<B: Backend> Passes<B> {
                 View::new(hidden, rows, width),
             );
         }
-        self.trunk(b, rows);
+        self.backbone(b, rows);
     }
 
     fn frame(&mut self, b: &B, rows: usize) {
@@ -228,7 +230,7 @@ impl<B: Backend> Passes<B> {
         for (embedding, codes) in self.predictor.weights.embeddings.iter().zip(&self.codes[1..]) {
             b.embed(embedding, codes, Write::Add, View::new(&mut self.work.hidden, rows, width));
         }
-        self.trunk(b, rows);
+        self.backbone(b, rows);
 
         // The predictor starts from two rows a stream: the talker's state, and the first code.
         let (weights, pairs) = (&self.weights, self.predictor.input());

@@ -1,4 +1,4 @@
-//! From a family's configs and checkpoints to a talker's two halves.
+//! Builds a codec talker's model and processor from a family's configs and checkpoints.
 
 use std::rc::Rc;
 
@@ -8,36 +8,38 @@ use antiphon_config::Config;
 use antiphon_kernels::{Activation, Backend, DeviceKind, Linear, SamplingParams, Storage, TokenMask};
 use anyhow::Result;
 
-use super::frames::{Frames, TalkerWeights};
+use super::frames::{FrameDecoder, TalkerWeights};
 use super::predictor::PredictorWeights;
-use super::{Codec, Codes, Marks, Processor, Rules, Spec, Vocoder, VocoderConfig};
+use super::{
+    CodecConfig, CodecTalker, Processor, SamplingRules, SpecialTokens, TalkerSpec, Vocoder, VocoderConfig,
+};
 use crate::budget::budget;
 use crate::loading::checkpoint::{Bias, Checkpoint};
 use crate::nn::block::Mlp;
-use crate::registry::families::llm::{Architecture, Flavour};
+use crate::registry::families::llm::{Architecture, BlockVariant};
 use crate::tokenizer::vocabulary::Vocabulary;
 
 /// A stream's step is at most 320 ms of speech.
 const CHUNK_FRAMES: usize = 4;
-/// Slots beyond one for each call, so that uploads are never shut out.
+/// Slots beyond one for each session, so that REST requests are never shut out.
 const SPARE_SLOTS: usize = 2;
 
 pub struct Parts<'a, B: Backend> {
-    pub spec: Spec,
+    pub spec: TalkerSpec,
     pub vocabulary: Vocabulary,
-    pub marks: Marks,
-    pub codes: &'a Codes,
+    pub special_tokens: SpecialTokens,
+    pub codes: &'a CodecConfig,
     pub talker: &'a Architecture,
     pub text_embedding: Rc<Linear<B>>,
-    /// Of that embedding, and of the inside of its projection.
+    /// The widths of that embedding and of its projection's hidden layer.
     pub text_widths: [usize; 2],
-    /// Whether a cue may hold a thinker's states.
+    /// Whether the talker prefill may hold a thinker's hidden states.
     pub takes_states: bool,
-    /// How a frame's first code is drawn, and how the others are.
-    pub draws: [SamplingParams<'static>; 2],
-    /// Speech cannot end before it has this many.
-    pub least_frames: usize,
-    /// With its checkpoint, and its name there.
+    /// The sampling parameters of a frame's first code, and those of the other codes.
+    pub sampling: [SamplingParams<'static>; 2],
+    /// The end code is masked until a stream has this many frames.
+    pub min_frames: usize,
+    /// The vocoder's config, its checkpoint, and the prefix of its tensors.
     pub vocoder: (&'a VocoderConfig, &'a Checkpoint<'a, B>, &'a str),
 }
 
@@ -46,16 +48,24 @@ pub fn load<B: Backend>(
     checkpoint: &Checkpoint<B>,
     parts: Parts<B>,
     settings: &Config,
-) -> Result<(Codec<B>, Processor)> {
+) -> Result<(CodecTalker<B>, Processor)> {
     let (weights, predictor) = (talker_weights(checkpoint, &parts)?, predictor_weights(checkpoint, &parts)?);
-    let Parts { spec, vocabulary, marks, codes, draws: [first_code, other_codes], least_frames, .. } = parts;
+    let Parts {
+        spec,
+        vocabulary,
+        special_tokens,
+        codes,
+        sampling: [first_code, other_codes],
+        min_frames,
+        ..
+    } = parts;
     let (vocoder, vocoder_checkpoint, vocoder_name) = parts.vocoder;
     let is_gpu = backend.kind() == DeviceKind::Gpu;
     // A CPU could not keep more streams going than one batch holds, and a slot is hundreds of megabytes.
-    let calls = if is_gpu { settings.max_sessions } else { settings.max_sessions.min(settings.max_batch) };
+    let sessions = if is_gpu { settings.max_sessions } else { settings.max_sessions.min(settings.max_batch) };
     let limits = CodecLimits {
         max_batch: settings.max_batch,
-        slots: settings.talker.slots.unwrap_or(calls + SPARE_SLOTS),
+        slots: settings.talker.slots.unwrap_or(sessions + SPARE_SLOTS),
         prefill_chunk: budget(&**backend, settings).prefill_chunk,
         step_frames: settings.max_batch * CHUNK_FRAMES,
         chunk_frames: CHUNK_FRAMES,
@@ -63,30 +73,32 @@ pub fn load<B: Backend>(
         frame_samples: vocoder.frame_samples(),
     };
     let end_code = codes.codec_eos_token_id;
-    let sounds_or = |end: bool| {
+    let audio_codes_or = |end: bool| {
         TokenMask::new(weights.vocabulary, |code| {
             if code == end_code { end } else { (code as usize) < predictor.vocabulary }
         })
     };
-    let rules = Rules {
+    let rules = SamplingRules {
         first_code,
         other_codes,
-        least_frames,
-        allowed: [sounds_or(false), sounds_or(!settings.random_weights)],
+        min_frames,
+        allowed: [audio_codes_or(false), audio_codes_or(!settings.random_weights)],
         start_code: codes.codec_bos_id,
         end_code,
-        end_token: marks.tts_eos_token_id,
-        pad_token: marks.tts_pad_token_id,
+        end_token: special_tokens.tts_eos_token_id,
+        pad_token: special_tokens.tts_pad_token_id,
     };
-    let processor = Processor::new(limits, spec, vocabulary, (marks, codes), settings.random_weights)?;
-    let frames = Frames::new(&**backend, weights, predictor, limits, processor.slot_rows())?;
+    let processor =
+        Processor::new(limits, spec, vocabulary, (special_tokens, codes), settings.random_weights)?;
+    let frames = FrameDecoder::new(&**backend, weights, predictor, limits, processor.slot_rows())?;
     let vocoder = Vocoder::load(vocoder_checkpoint, vocoder_name, vocoder, limits)?;
-    Ok((Codec::new(Rc::clone(backend), frames, vocoder, rules), processor))
+    Ok((CodecTalker::new(Rc::clone(backend), frames, vocoder, rules), processor))
 }
 
 fn talker_weights<B: Backend>(checkpoint: &Checkpoint<B>, parts: &Parts<B>) -> Result<TalkerWeights<B>> {
     let (config, [text_width, inner]) = (parts.talker, parts.text_widths);
-    let (stack, vocabulary) = (config.stack(checkpoint, "talker.model", Flavour::Qwen3)?, config.vocab_size);
+    let (stack, vocabulary) =
+        (config.stack(checkpoint, "talker.model", BlockVariant::Qwen3)?, config.vocab_size);
     let table = |layer| checkpoint.linear(layer, vocabulary, config.hidden_size, Storage::Compact);
     let projection = |name: &str| {
         let layers = [1, 2].map(|number| format!("talker.{name}_projection.linear_fc{number}"));
@@ -111,7 +123,7 @@ fn predictor_weights<B: Backend>(
 ) -> Result<PredictorWeights<B>> {
     let (config, inputs) = (&parts.codes.code_predictor_config, parts.talker.hidden_size);
     let (name, width) = (|part: &str| format!("talker.code_predictor.{part}"), config.hidden_size);
-    let stack = config.stack(checkpoint, &name("model"), Flavour::Qwen3)?;
+    let stack = config.stack(checkpoint, &name("model"), BlockVariant::Qwen3)?;
     let tables = |part: &str, width| -> Result<Vec<Linear<B>>> {
         let names = (0..parts.codes.num_code_groups - 1).map(|index| name(&format!("{part}.{index}")));
         names.map(|name| checkpoint.linear(&name, config.vocab_size, width, Storage::Compact)).collect()

@@ -1,4 +1,5 @@
-//! The MTP code predictor: a small decoder that starts afresh in each frame, and draws its other codes in turn.
+//! The MTP code predictor: a small decoder that starts afresh in each frame, and samples its other codes in
+//! turn.
 
 use antiphon_kernels::{
     Activation, Backend, BucketRows, Layout, LayoutLimits, Linear, Mask, Norm, PAGE_TOKENS, RealRows,
@@ -6,7 +7,7 @@ use antiphon_kernels::{
 };
 use anyhow::Result;
 
-use crate::nn::block::{Block, Dimensions, Pages, Workspace};
+use crate::nn::block::{Block, Dimensions, KvCache, Workspace};
 
 pub struct PredictorWeights<B: Backend> {
     pub dimensions: Dimensions,
@@ -15,7 +16,7 @@ pub struct PredictorWeights<B: Backend> {
     pub inputs: usize,
     /// From that width to its own, if they differ.
     pub projection: Option<Linear<B>>,
-    /// For each code after the first, as are the heads.
+    /// One for each code after the first, as with `heads`.
     pub embeddings: Vec<B::Weight>,
     pub blocks: Vec<Block<B>>,
     pub norm: Norm<B>,
@@ -26,7 +27,7 @@ pub struct Predictor<B: Backend> {
     pub weights: PredictorWeights<B>,
     work: Workspace<B>,
     unprojected: B::Buffer,
-    own: Pages<B>,
+    kv: KvCache<B>,
     /// One for each pass. A row always has the same pages and positions, so they are staged once, for the largest
     /// bucket. A smaller one uses their first rows, and no size is frozen into them.
     layouts: Vec<Layout<B>>,
@@ -51,7 +52,7 @@ impl<B: Backend> Predictor<B> {
         Ok(Self {
             work: Workspace::new(b, weights.dimensions, rows.get())?,
             unprojected: b.buffer(rows.get() * weights.inputs)?,
-            own: Pages { cache, layout: layout(0)? },
+            kv: KvCache { cache, layout: layout(0)? },
             layouts: (0..weights.heads.len()).map(layout).collect::<Result<_>>()?,
             weights,
         })
@@ -64,7 +65,7 @@ impl<B: Backend> Predictor<B> {
 
     /// [`input`](Self::input) holds each stream's first two rows. Pass `n` is the sampler's `n + 1`.
     pub fn finish_frame(&mut self, b: &B, streams: usize, logits: &mut B::Buffer, sampler: &mut Sampler<B>) {
-        let Self { weights, work, unprojected, own, layouts } = self;
+        let Self { weights, work, unprojected, kv, layouts } = self;
         let (width, vocabulary) = (weights.dimensions.width, weights.vocabulary);
         for (pass, (head, layout)) in weights.heads.iter().zip(layouts).enumerate() {
             if let Some(earlier) = pass.checked_sub(1) {
@@ -80,11 +81,11 @@ impl<B: Backend> Predictor<B> {
                 );
                 b.linear(x, projection, Activation::None, Write::Replace, out);
             }
-            std::mem::swap(&mut own.layout, layout);
+            std::mem::swap(&mut kv.layout, layout);
             for (layer, block) in weights.blocks.iter().enumerate() {
-                block.forward(b, work, rows, own, None, layer);
+                block.forward(b, work, rows, kv, None, layer);
             }
-            std::mem::swap(&mut own.layout, layout);
+            std::mem::swap(&mut kv.layout, layout);
 
             let stride = rows_in(pass) * width;
             let last_rows = View::new(&work.hidden, streams, stride).columns(stride - width..stride);
@@ -97,7 +98,7 @@ impl<B: Backend> Predictor<B> {
     }
 }
 
-/// For each stream.
+/// How many rows each stream has in `pass`.
 fn rows_in(pass: usize) -> usize {
     if pass == 0 { 2 } else { 1 }
 }

@@ -1,4 +1,4 @@
-//! A codec talker's host half: its voices, and the rows that open its speech.
+//! A codec talker's processor: its voices, its frame budget, and the talker prefill that starts a stream.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use antiphon_actors::{Failure, Payload};
 use antiphon_text::Stripper;
 use anyhow::{Result, ensure};
 
-use super::{Codes, Input, Marks, Row, rows_of};
+use super::{CodecConfig, Input, Row, SpecialTokens, rows_of};
 use crate::error::internal;
 use crate::registry::families::qwen3::language::Language;
 use crate::tokenizer::vocabulary::Vocabulary;
@@ -26,42 +26,43 @@ const PASSAGE_SHARE: usize = 3;
 /// A voice with a dialect speaks it in place of this language.
 const DIALECTS_OF: &str = "zh";
 
-/// How a family of talkers is addressed.
+/// What differs between the families of codec talkers.
 #[derive(Default)]
-pub struct Spec {
+pub struct TalkerSpec {
     pub name: &'static str,
     pub default_voice: &'static str,
-    /// Voices and the languages that they are at home in, which no config holds.
-    pub native: &'static [(&'static str, &'static str)],
+    /// Each voice's native language, which no config holds.
+    pub native_languages: &'static [(&'static str, &'static str)],
     /// What the user is taken to have said, if there is no conversation and a request gives no instructions.
     pub instructions: String,
     pub follows_instructions: bool,
-    /// Whether it can read all its text before it speaks.
-    pub reads_ahead: bool,
-    /// Absent if it cannot be told one.
+    /// Whether it can take the whole text in its prefill, as well as token by token.
+    pub takes_full_text: bool,
+    /// Absent if the model takes no language.
     pub languages: Option<Languages>,
-    /// A cue and its frames together.
+    /// The rows of a slot, which hold the talker prefill and the frames.
     pub slot_rows: usize,
-    /// A conversation loses its oldest rows before it leaves a slot fewer frames than this.
-    pub least_frames: usize,
-    pub most_frames: usize,
+    /// The rows of a slot that are kept for frames. A longer conversation loses its oldest rows from the
+    /// prefill.
+    pub reserved_frames: usize,
+    pub max_frames: usize,
 }
 
 pub struct Languages {
     /// The code that says that a language follows.
-    pub announcement: u32,
+    pub language_follows: u32,
     /// By ISO 639-1 code.
     pub codes: BTreeMap<&'static str, u32>,
     /// By voice.
     pub dialects: BTreeMap<String, u32>,
-    /// For a request that names none.
-    pub usual: String,
+    /// The language of a request that names none.
+    pub default_language: String,
 }
 
 impl Languages {
-    /// Absent where the model is left to tell.
+    /// The codec id of the language or dialect. Absent where the model is to detect it.
     fn code(&self, tag: &str, voice: &str) -> Result<Option<u32>, Failure> {
-        let tag = if tag.trim().is_empty() { &self.usual } else { tag };
+        let tag = if tag.trim().is_empty() { &self.default_language } else { tag };
         let language = Language::among(tag, "the voice", |code| self.codes.contains_key(code))?;
         let dialect = self.dialects.get(voice).filter(|_| language.is_none_or(|it| it.code == DIALECTS_OF));
         Ok(dialect.copied().or(language.map(|language| self.codes[language.code])))
@@ -73,42 +74,43 @@ type Pair = (u32, Option<u32>);
 
 pub struct Processor {
     limits: CodecLimits,
-    spec: Spec,
+    spec: TalkerSpec,
     vocabulary: Vocabulary,
-    marks: Marks,
+    special_tokens: SpecialTokens,
     header: Vec<u32>,
     voices: Vec<Voice>,
     speakers: Vec<u32>,
-    /// The codes for no language, for the start and the end of that part, and for no frame.
-    steering: [u32; 4],
+    /// The control codes for no language, for the start and the end of the language part, and for padding.
+    control_codes: [u32; 4],
     budget: [usize; 2],
 }
 
 impl Processor {
     pub(super) fn new(
         limits: CodecLimits,
-        spec: Spec,
+        spec: TalkerSpec,
         vocabulary: Vocabulary,
-        (marks, codes): (Marks, &Codes),
+        (special_tokens, codes): (SpecialTokens, &CodecConfig),
         is_random: bool,
     ) -> Result<Self> {
         let header = vocabulary.encode("<|im_start|>assistant\n")?;
         ensure!(
-            header.len() == 3 && header[0] == marks.im_start_token_id,
+            header.len() == 3 && header[0] == special_tokens.im_start_token_id,
             "the tokenizer does not fit the config's token ids"
         );
         let mut speakers: Vec<_> = codes.speaker_id.iter().collect();
         speakers.sort_by_key(|(name, _)| *name != spec.default_voice);
         let voice = |&(name, _): &(&String, _)| {
             let has_dialect = spec.languages.as_ref().is_some_and(|all| all.dialects.contains_key(name));
-            let native = spec.native.iter().find(|(voice, _)| voice == name).map_or("mul", |(_, code)| code);
-            let language = if has_dialect { DIALECTS_OF } else { native }.into();
+            let native_languages =
+                spec.native_languages.iter().find(|(voice, _)| voice == name).map_or("mul", |(_, code)| code);
+            let language = if has_dialect { DIALECTS_OF } else { native_languages }.into();
             Voice { name: name.clone(), nicknames: Vec::new(), language }
         };
         let processor = Self {
             voices: speakers.iter().map(voice).collect(),
             speakers: speakers.iter().map(|&(_, &code)| code).collect(),
-            steering: [
+            control_codes: [
                 codes.codec_nothink_id,
                 codes.codec_think_bos_id,
                 codes.codec_think_eos_id,
@@ -118,10 +120,10 @@ impl Processor {
             limits,
             spec,
             vocabulary,
-            marks,
+            special_tokens,
             header,
         };
-        // Refuses a configured language or instructions now.
+        // A configured language or instructions that the model cannot take fail here, at start-up.
         processor.open(None, &VoiceSettings::default())?;
         Ok(processor)
     }
@@ -130,8 +132,8 @@ impl Processor {
         self.spec.slot_rows
     }
 
-    /// A turn of the user's.
-    fn request(&self, given: &str) -> Result<Vec<Pair>, Failure> {
+    /// The user turn that holds the instructions, if there are any.
+    fn instruction_turn(&self, given: &str) -> Result<Vec<Pair>, Failure> {
         let is_followed = self.spec.follows_instructions && !given.is_empty();
         let instructions = if is_followed { given } else { &self.spec.instructions };
         if instructions.is_empty() {
@@ -140,32 +142,32 @@ impl Processor {
         let turn = format!("<|im_start|>user\n{}<|im_end|>\n", self.vocabulary.escape(instructions));
         let tokens = self.vocabulary.encode(&turn).map_err(internal)?;
         match (tokens.len(), self.spec.slot_rows / INSTRUCTIONS_SHARE) {
-            (count, most) if count > most => Err(Failure::Invalid(format!(
-                "the voice's instructions take {count} tokens, and the limit is {most}"
+            (count, limit) if count > limit => Err(Failure::Invalid(format!(
+                "the voice's instructions take {count} tokens, and the limit is {limit}"
             ))),
             _ => Ok(tokens.into_iter().map(|token| (token, None)).collect()),
         }
     }
 
     /// The start of the assistant's turn, which names the language and the voice.
-    fn opening(&self, voice: &VoiceSettings, language: &str) -> Result<Vec<Pair>, Failure> {
+    fn assistant_header(&self, voice: &VoiceSettings, language: &str) -> Result<Vec<Pair>, Failure> {
         if voice.speed != 1.0 {
             return Err(Failure::Invalid(format!("{} has one pace: the speed must be 1", self.spec.name)));
         }
-        let ([no_language, start, end, pad], place) = (self.steering, voice.voice.0);
+        let ([no_language, start, end, pad], index) = (self.control_codes, voice.voice.0);
         let mut codes = vec![no_language, start];
         if let Some(languages) = &self.spec.languages
-            && let Some(code) = languages.code(language, &self.voices[place].name)?
+            && let Some(code) = languages.code(language, &self.voices[index].name)?
         {
-            codes = vec![languages.announcement, start, code];
+            codes = vec![languages.language_follows, start, code];
         }
-        codes.extend([end, self.speakers[place]]);
+        codes.extend([end, self.speakers[index]]);
         let header = self.header.iter().map(|&token| (token, None));
-        let steering = codes.into_iter().map(|code| (self.marks.tts_pad_token_id, Some(code)));
-        Ok(header.chain(steering).chain([(self.marks.tts_bos_token_id, Some(pad))]).collect())
+        let control_codes = codes.into_iter().map(|code| (self.special_tokens.tts_pad_token_id, Some(code)));
+        Ok(header.chain(control_codes).chain([(self.special_tokens.tts_bos_token_id, Some(pad))]).collect())
     }
 
-    fn prefill(
+    fn build_prefill(
         &self,
         conversation: Option<&TalkerPrefill>,
         pairs: Vec<Pair>,
@@ -180,7 +182,7 @@ impl Processor {
             rows.push(Row { input: Input::Token(token), code, position });
             keys.push(u64::from(token) | code.map_or(0, |code| u64::from(code + 1) << 32));
         }
-        let surplus = (rows.len() + self.spec.least_frames).saturating_sub(self.spec.slot_rows);
+        let surplus = (rows.len() + self.spec.reserved_frames).saturating_sub(self.spec.slot_rows);
         if surplus > 0 && conversation.is_none() {
             return Err(Failure::Invalid("the text has too many tokens for its length to be speech".into()));
         }
@@ -210,8 +212,8 @@ impl CodecProcessor for Processor {
     }
 
     fn open(&self, prefill: Option<&TalkerPrefill>, voice: &VoiceSettings) -> Result<TalkerPrefill, Failure> {
-        let request = if prefill.is_none() { self.request("")? } else { Vec::new() };
-        self.prefill(prefill, [request, self.opening(voice, "")?].concat())
+        let instruction_turn = if prefill.is_none() { self.instruction_turn("")? } else { Vec::new() };
+        self.build_prefill(prefill, [instruction_turn, self.assistant_header(voice, "")?].concat())
     }
 
     fn open_full_text(
@@ -223,13 +225,15 @@ impl CodecProcessor for Processor {
         if temperature.is_some_and(|temperature| !(0.0..=2.0).contains(&temperature)) {
             return Err(Failure::Invalid("the temperature must be from 0 to 2".into()));
         }
-        if !self.spec.reads_ahead {
+        if !self.spec.takes_full_text {
             return Ok(None);
         }
-        let [.., pad] = self.steering;
-        let text = tokens.iter().chain([&self.marks.tts_eos_token_id]).map(|&token| (token, Some(pad)));
-        let pairs = [self.request(instructions)?, self.opening(voice, language)?, text.collect()];
-        self.prefill(None, pairs.concat()).map(Some)
+        let [.., pad] = self.control_codes;
+        let text =
+            tokens.iter().chain([&self.special_tokens.tts_eos_token_id]).map(|&token| (token, Some(pad)));
+        let pairs =
+            [self.instruction_turn(instructions)?, self.assistant_header(voice, language)?, text.collect()];
+        self.build_prefill(None, pairs.concat()).map(Some)
     }
 
     fn longest_passage(&self) -> Duration {
@@ -239,7 +243,7 @@ impl CodecProcessor for Processor {
 
     fn frame_budget(&self, prefill_rows: usize, tokens: usize) -> usize {
         (self.budget[0] + self.budget[1] * tokens)
-            .min(self.spec.most_frames)
+            .min(self.spec.max_frames)
             .min(self.spec.slot_rows.saturating_sub(prefill_rows))
     }
 }

@@ -14,9 +14,9 @@ use serde::Deserialize;
 use super::causal::Convolutions;
 use super::codebooks;
 use crate::loading::checkpoint::{Bias, Checkpoint};
-use crate::nn::block::{Block, Pages, Workspace};
+use crate::nn::block::{Block, KvCache, Workspace};
 use crate::nn::packing::packed_ranges;
-use crate::registry::families::llm::{Architecture, Flavour};
+use crate::registry::families::llm::{Architecture, BlockVariant};
 
 #[derive(Deserialize)]
 pub struct VocoderConfig {
@@ -38,7 +38,7 @@ impl VocoderConfig {
     }
 }
 
-/// One stream's next frames, end to end. There may be none.
+/// The codes of one stream's next frames, concatenated. There may be none.
 pub struct Chunk<'a> {
     pub slot: usize,
     pub first_frame: usize,
@@ -89,9 +89,9 @@ pub struct Vocoder<B: Backend> {
     blocks: Vec<Block<B>>,
     norm: Norm<B>,
     work: Workspace<B>,
-    own: Pages<B>,
+    kv: KvCache<B>,
     window: usize,
-    /// Each slot goes round this many pages.
+    /// The pages in each slot's ring buffer.
     ring: usize,
     convolutions: Convolutions<B>,
     /// How many chunks each slot's stream has had.
@@ -116,8 +116,11 @@ impl<B: Backend> Vocoder<B> {
             config.upsampling_ratios.iter().product::<usize>() > 1,
             "the vocoder's upsampling_ratios leave a frame no steps"
         );
-        let stack =
-            config.transformer.stack(checkpoint, &format!("{name}.pre_transformer"), Flavour::Vocoder)?;
+        let stack = config.transformer.stack(
+            checkpoint,
+            &format!("{name}.pre_transformer"),
+            BlockVariant::Vocoder,
+        )?;
         let (width, rows) = (stack.dimensions.width, BucketRows::eager(RealRows(step_frames)));
         let (embedding, bottleneck) = match config.latent_dim {
             None => (codebooks::averaged(checkpoint, name, config, width)?, None),
@@ -135,7 +138,7 @@ impl<B: Backend> Vocoder<B> {
             codebook_size: config.codebook_size,
             codes: (0..groups).map(|_| RowIndex::new(b, rows)).collect::<Result<_, _>>()?,
             work: Workspace::new(b, stack.dimensions, step_frames)?,
-            own: Pages::new(b, shape, Mask::Window(window), rows, max_batch, ring * PAGE_TOKENS)?,
+            kv: KvCache::new(b, shape, Mask::Window(window), rows, max_batch, ring * PAGE_TOKENS)?,
             convolutions: Convolutions::load(
                 checkpoint,
                 name,
@@ -153,15 +156,15 @@ impl<B: Backend> Vocoder<B> {
 
     /// Returns each chunk's samples.
     pub fn render(&mut self, b: &B, chunks: &[Chunk]) -> Result<Vec<Vec<f32>>> {
-        let sounding: Vec<_> = chunks.iter().filter(|chunk| !chunk.codes.is_empty()).collect();
-        let frames = self.stage_transformer(b, &sounding)?;
-        let places = packed_ranges(sounding.iter().map(|chunk| chunk.codes.len() / self.codes.len()));
+        let non_empty: Vec<_> = chunks.iter().filter(|chunk| !chunk.codes.is_empty()).collect();
+        let frames = self.stage_transformer(b, &non_empty)?;
+        let ranges = packed_ranges(non_empty.iter().map(|chunk| chunk.codes.len() / self.codes.len()));
         let stream = |(chunk, rows): (&&Chunk, _)| {
             let earlier_chunks = if chunk.first_frame == 0 { 0 } else { self.chunks[chunk.slot] };
             self.chunks[chunk.slot] = earlier_chunks + 1;
             Stream { rows, slot: chunk.slot, earlier_chunks }
         };
-        let mut streams: Vec<_> = sounding.iter().zip(places).map(stream).collect();
+        let mut streams: Vec<_> = non_empty.iter().zip(ranges).map(stream).collect();
         if let Some(bottleneck) = &mut self.bottleneck {
             bottleneck.convolution.stage(b, &mut streams)?;
         }
@@ -172,12 +175,12 @@ impl<B: Backend> Vocoder<B> {
 
         let mut samples = vec![0.0; streams.last().map_or(0, |stream| stream.rows.end)];
         b.read(&self.convolutions.signal, &mut samples)?;
-        let mut sounds = streams
+        let mut waveforms = streams
             .into_iter()
             .map(|stream| samples[stream.rows].iter().map(|sample| sample.clamp(-1.0, 1.0)).collect());
         Ok(chunks
             .iter()
-            .map(|chunk| if chunk.codes.is_empty() { None } else { sounds.next() }.unwrap_or_default())
+            .map(|chunk| if chunk.codes.is_empty() { None } else { waveforms.next() }.unwrap_or_default())
             .collect())
     }
 
@@ -200,7 +203,7 @@ impl<B: Backend> Vocoder<B> {
             b.linear(x, narrow, Activation::None, Write::Replace, out);
         }
         for (layer, block) in self.blocks.iter().enumerate() {
-            block.forward(b, work, frames, &mut self.own, None, layer);
+            block.forward(b, work, frames, &mut self.kv, None, layer);
         }
         let normed = if bottleneck.is_some() { &mut work.normed } else { &mut *signal };
         b.norm(View::new(&work.hidden, frames, width), &self.norm, View::new(normed, frames, width));
@@ -229,7 +232,7 @@ impl<B: Backend> Vocoder<B> {
         };
         let listed: Vec<_> = chunks.iter().map(listed).collect();
         let spans = listed.iter().map(|(rows, keys, pages)| Span { rows: *rows, keys: *keys, pages });
-        self.own.layout.stage_at(
+        self.kv.layout.stage_at(
             b,
             spans,
             chunks.iter().flat_map(frames).map(|frame| [frame as u32; 3]),

@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use crate::registry::families::llm::Architecture;
-use crate::registry::families::qwen3::codec::{Codes, Marks, VocoderConfig};
-use crate::registry::families::qwen3::media::{AudioConfig, VisionConfig};
+use crate::registry::families::qwen3::codec::{CodecConfig, SpecialTokens, VocoderConfig};
+use crate::registry::families::qwen3::multimodal::{AudioConfig, VisionConfig};
 
 #[derive(Deserialize)]
 pub struct OmniConfig {
@@ -21,7 +21,7 @@ pub struct OmniConfig {
 #[derive(Clone, Copy, Deserialize)]
 pub struct Tokens {
     #[serde(flatten)]
-    pub marks: Marks,
+    pub special_tokens: SpecialTokens,
     pub user_token_id: u32,
 }
 
@@ -35,10 +35,10 @@ pub struct ThinkerConfig {
 #[derive(Deserialize)]
 pub struct TalkerConfig {
     pub text_config: Architecture,
-    /// The thinker's layers that a row of sound or picture has been through when the talker takes it.
+    /// After how many of the thinker's layers the talker takes the hidden state of an audio or image row.
     pub accept_hidden_layer: usize,
     #[serde(flatten)]
-    pub codes: Codes,
+    pub codes: CodecConfig,
 }
 
 #[derive(Deserialize)]
@@ -64,7 +64,7 @@ impl Default for Generation {
 }
 
 impl OmniConfig {
-    /// What only the parts together can get wrong. The tensors' shapes check the rest.
+    /// Checks that the parts' configs agree with each other. The tensors' shapes check the rest.
     pub fn check(&self) -> Result<()> {
         let ThinkerConfig { audio_config, vision_config, text_config } = &self.thinker_config;
         audio_config.check(text_config)?;

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::OmniModel;
 use crate::family::{Family, FamilySpec, LoadRequest, LoadedStages, Recognition, Stage};
-use crate::registry::families::qwen3::media;
+use crate::registry::families::qwen3::multimodal;
 
 pub struct Qwen3Omni;
 
@@ -30,16 +30,16 @@ impl Family for Qwen3Omni {
             (Stage::Encoder, &["thinker.context", "thinker.image_pixels"]),
             (Stage::Talker, &["talker.slots", "thinker.prefill_chunk"]),
         ],
-        files: |model, config| media::files(model, config, super::towers),
+        files: |model, config| multimodal::files(model, config, super::encoder_spec),
     };
 
     fn load<B: Backend>(request: &LoadRequest<B>, loaded: &mut LoadedStages) -> Result<()> {
         if request.stage == Stage::Encoder {
-            return super::towers(request.model, request.config)?.load_disaggregated(request, loaded);
+            return super::encoder_spec(request.model, request.config)?.load_disaggregated(request, loaded);
         }
         let OmniModel { encoders, thinker: (model, processor), talker } =
             super::load(request.backend, request.model, request.config)?;
-        media::install(encoders, loaded);
+        multimodal::install(encoders, loaded);
         match talker {
             Some((talker, talker_processor)) => {
                 loaded.models.talker = Some(TalkerModel::Codec(Box::new(talker)));

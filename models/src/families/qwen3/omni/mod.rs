@@ -1,4 +1,4 @@
-//! Qwen3-Omni: sound and pictures go into its thinker as rows, and its talker speaks the thinker's tokens.
+//! Qwen3-Omni: its thinker takes audio and images as embeddings, and its talker speaks the thinker's tokens.
 
 mod config;
 mod family;
@@ -20,20 +20,20 @@ use crate::budget::budget;
 use crate::loading::checkpoint::Checkpoint;
 use crate::loading::pretrained::Pretrained;
 use crate::nn::injection::InjectionShape;
-use crate::registry::families::llm::{self, Flavour, LlmModel};
-use crate::registry::families::qwen3::codec::{self, Codec};
-use crate::registry::families::qwen3::media::{self, Encoders, Towers};
+use crate::registry::families::llm::{self, BlockVariant, LlmModel};
+use crate::registry::families::qwen3::codec::{self, CodecTalker};
+use crate::registry::families::qwen3::multimodal::{self, EncoderSpec, Encoders};
 
 pub struct OmniModel<B: Backend> {
-    /// Without its model where an encoder tier has that.
-    pub encoders: (Option<Encoders<B>>, media::Processor),
+    /// The model is absent where a disaggregated encoder runs it.
+    pub encoders: (Option<Encoders<B>>, multimodal::Processor),
     pub thinker: (Thinker<B>, llm::Processor),
-    pub talker: Option<(Codec<B>, codec::Processor)>,
+    pub talker: Option<(CodecTalker<B>, codec::Processor)>,
 }
 
-pub fn towers(pretrained: &Pretrained, settings: &Config) -> Result<Towers> {
+pub fn encoder_spec(pretrained: &Pretrained, settings: &Config) -> Result<EncoderSpec> {
     let ThinkerConfig { audio_config, vision_config, .. } = pretrained.config::<OmniConfig>()?.thinker_config;
-    Towers::new(pretrained, Some(audio_config), vision_config, &[], settings)
+    EncoderSpec::new(pretrained, Some(audio_config), vision_config, &[], settings)
 }
 
 /// The talker is loaded only if it is the configured one.
@@ -41,12 +41,12 @@ pub fn load<B: Backend>(backend: &Rc<B>, pretrained: &Pretrained, settings: &Con
     let config: OmniConfig = pretrained.config()?;
     config.check()?;
     // The small files come first, so that a fault in one is not found after 70 GB.
-    let (generation, towers) =
-        (pretrained.source.optional_json("generation_config.json")?, towers(pretrained, settings)?);
+    let (generation, encoder_spec) =
+        (pretrained.source.optional_json("generation_config.json")?, encoder_spec(pretrained, settings)?);
     let ThinkerConfig { vision_config, text_config, .. } = &config.thinker_config;
     let mut text = llm::Processor::load(pretrained, text_config, settings, &budget(&**backend, settings))?
-        .with_pictures()?
-        .with_recordings()?;
+        .with_images()?
+        .with_audio()?;
     let speaking = (settings.talker.model == settings.thinker.model).then(|| {
         let parts = config.talker_config.as_ref().zip(config.code2wav_config.as_ref());
         parts
@@ -56,18 +56,19 @@ pub fn load<B: Backend>(backend: &Rc<B>, pretrained: &Pretrained, settings: &Con
     let speaking = speaking.transpose()?;
 
     let checkpoint = Checkpoint::open(&**backend, &pretrained.source)?;
-    let encoders = settings.encoder.url.is_none().then(|| towers.load(backend, &checkpoint)).transpose()?;
-    let mut weights = text_config.load(&checkpoint, "thinker.", Flavour::Qwen3)?;
+    let encoders =
+        settings.encoder.url.is_none().then(|| encoder_spec.load(backend, &checkpoint)).transpose()?;
+    let mut weights = text_config.load(&checkpoint, "thinker.", BlockVariant::Qwen3)?;
     weights.injection = Some(InjectionShape {
         deepstack_layers: vision_config.deepstack_visual_indexes.len(),
-        tapped_after: speaking.map(|(talker, _)| talker.accept_hidden_layer),
+        hidden_states_after: speaking.map(|(talker, _)| talker.accept_hidden_layer),
     });
     let talker = speaking.map(|(talker, vocoder)| {
         let parts = talker::Parts {
             talker,
             vocoder,
             generation: generation.unwrap_or_default(),
-            marks: config.tokens.marks,
+            special_tokens: config.tokens.special_tokens,
             vocabulary: text.vocabulary.clone(),
             text_embedding: Rc::clone(&weights.embedding),
             text_width: text_config.hidden_size,
@@ -75,8 +76,9 @@ pub fn load<B: Backend>(backend: &Rc<B>, pretrained: &Pretrained, settings: &Con
         };
         talker::load(backend, &checkpoint, parts, settings)
     });
-    let (talker, processor) = (talker.transpose()?, towers.processor(text.limits.context));
-    let llm = LlmModel::new(backend, weights, &mut text.limits, settings)?.with_images(media::image_grid);
+    let (talker, processor) = (talker.transpose()?, encoder_spec.processor(text.limits.context));
+    let llm =
+        LlmModel::new(backend, weights, &mut text.limits, settings)?.with_images(multimodal::image_grid);
     Ok(OmniModel {
         encoders: (encoders, processor),
         thinker: (Thinker::new(llm, config.tokens), text),

@@ -1,7 +1,8 @@
-//! The thinker, and the cue that it leaves for its talker.
+//! Qwen3-Omni's thinker, which also builds the prefill for its talker.
 //!
-//! The talker reads every turn of the user: text as tokens, but sound and pictures as the thinker's states halfway
-//! through its layers. Those are kept by their place in the KV cache, so whatever reuses a page has them too.
+//! The talker reads every turn of the user: text as tokens, but audio and images as the thinker's hidden states
+//! halfway through its layers. Those are stored by their slot in the KV cache, so a prefix cache hit has them
+//! too.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use crate::error::internal;
 use crate::nn::mrope::Positions;
 use crate::registry::families::llm::LlmModel;
 use crate::registry::families::qwen3::codec::{Input, Row};
-use crate::registry::families::qwen3::media::image_grid;
+use crate::registry::families::qwen3::multimodal::image_grid;
 
 pub struct Thinker<B: Backend> {
     pub llm: LlmModel<B>,
@@ -26,8 +27,8 @@ pub struct Thinker<B: Backend> {
     states: HashMap<(u32, usize), Arc<[f32]>>,
 }
 
-fn slot(pages: &[u32], place: usize) -> (u32, usize) {
-    (pages[place / PAGE_TOKENS], place % PAGE_TOKENS)
+fn slot(pages: &[u32], index: usize) -> (u32, usize) {
+    (pages[index / PAGE_TOKENS], index % PAGE_TOKENS)
 }
 
 impl<B: Backend> Thinker<B> {
@@ -37,14 +38,14 @@ impl<B: Backend> Thinker<B> {
 }
 
 impl<B: Backend> ThinkerModel for Thinker<B> {
-    fn step(&mut self, runs: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure> {
-        let (tokens, states) = self.llm.step_keeping_states(runs).map_err(internal)?;
+    fn step(&mut self, batch: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure> {
+        let (tokens, states) = self.llm.step_with_hidden_states(batch).map_err(internal)?;
         let mut states = states.chunks(self.llm.decoder.width());
-        for run in runs {
-            for (&token, place) in run.tokens.iter().zip(run.start..) {
+        for sequence in batch {
+            for (&token, index) in sequence.tokens.iter().zip(sequence.start..) {
                 match is_media_row(token).then(|| states.next()).flatten() {
-                    Some(state) => self.states.insert(slot(&run.pages, place), state.into()),
-                    None => self.states.remove(&slot(&run.pages, place)),
+                    Some(state) => self.states.insert(slot(&sequence.pages, index), state.into()),
+                    None => self.states.remove(&slot(&sequence.pages, index)),
                 };
             }
         }
@@ -59,13 +60,13 @@ impl<B: Backend> ThinkerModel for Thinker<B> {
     ) -> Result<Option<TalkerPrefill>, Failure> {
         let (mut inputs, mut keys, mut kept) = (Vec::new(), Vec::new(), Vec::new());
         let (mut is_users, mut before, mut media) = (false, 0, media.iter().peekable());
-        for (place, &token) in prompt.iter().enumerate() {
-            if token == self.tokens.marks.im_start_token_id {
-                is_users = prompt.get(place + 1) == Some(&self.tokens.user_token_id);
+        for (index, &token) in prompt.iter().enumerate() {
+            if token == self.tokens.special_tokens.im_start_token_id {
+                is_users = prompt.get(index + 1) == Some(&self.tokens.user_token_id);
             }
             // A state depends on all that came before it, and a token's row on nothing.
             before = fingerprint((before, token));
-            let item = media.next_if(|placed| placed.start == place).map(|placed| Arc::clone(&placed.item));
+            let item = media.next_if(|placed| placed.start == index).map(|placed| Arc::clone(&placed.item));
             if !is_users {
                 continue;
             }
@@ -73,7 +74,7 @@ impl<B: Backend> ThinkerModel for Thinker<B> {
             if is_media_row(token) {
                 let state = self
                     .states
-                    .get(&slot(pages, place))
+                    .get(&slot(pages, index))
                     .context("a cached row has no state")
                     .map_err(internal)?;
                 inputs.push(Input::State(Arc::clone(state)));
@@ -87,7 +88,7 @@ impl<B: Backend> ThinkerModel for Thinker<B> {
         let positions = Positions::new(&kept, image_grid);
         let rows: Vec<_> = (0..)
             .zip(inputs)
-            .map(|(place, input)| Row { input, code: None, position: positions.at(place) })
+            .map(|(index, input)| Row { input, code: None, position: positions.at(index) })
             .collect();
         Ok(Some(TalkerPrefill { keys, payload: Payload::new(rows) }))
     }

@@ -19,16 +19,16 @@ use crate::loading::checkpoint::Checkpoint;
 use crate::loading::pretrained::Pretrained;
 use crate::registry::families::llm::{Architecture, chat_ml_stand_in};
 use crate::registry::families::qwen3::codec::{
-    self, Codec, Codes, Languages, Marks, Parts, Processor, Spec, VocoderConfig,
+    self, CodecConfig, CodecTalker, Languages, Parts, Processor, SpecialTokens, TalkerSpec, VocoderConfig,
 };
 use crate::registry::families::qwen3::language::Language;
 use crate::tokenizer::vocabulary::Vocabulary;
 
 const VOCODER_FOLDER: &str = "speech_tokenizer/";
-/// The reference's, which no config holds.
-const LEAST_FRAMES: usize = 2;
+/// The reference implementation's minimum, which no config holds.
+const MIN_FRAMES: usize = 2;
 
-const NATIVE: [(&str, &str); 7] = [
+const NATIVE_LANGUAGES: [(&str, &str); 7] = [
     ("ryan", "en"),
     ("aiden", "en"),
     ("ono_anna", "ja"),
@@ -49,7 +49,7 @@ struct Variant {
 #[derive(Deserialize)]
 struct TtsConfig {
     #[serde(flatten)]
-    marks: Marks,
+    special_tokens: SpecialTokens,
     talker_config: TalkerConfig,
 }
 
@@ -58,7 +58,7 @@ struct TalkerConfig {
     #[serde(flatten)]
     stack: Architecture,
     #[serde(flatten)]
-    codes: Codes,
+    codes: CodecConfig,
     text_vocab_size: usize,
     text_hidden_size: usize,
     codec_think_id: u32,
@@ -108,18 +108,18 @@ impl Default for Generation {
 }
 
 impl Generation {
-    fn draws(&self) -> [SamplingParams<'static>; 2] {
-        let draw = |samples: bool, temperature, top_k, top_p| {
+    fn sampling(&self) -> [SamplingParams<'static>; 2] {
+        let params = |samples: bool, temperature, top_k, top_p| {
             if samples {
                 SamplingParams { temperature, top_k, top_p, ..SamplingParams::GREEDY }
             } else {
                 SamplingParams { top_k, top_p, ..SamplingParams::GREEDY }
             }
         };
-        let first = draw(self.do_sample, self.temperature, self.top_k, self.top_p);
+        let first = params(self.do_sample, self.temperature, self.top_k, self.top_p);
         [
             SamplingParams { repetition_penalty: self.repetition_penalty, ..first },
-            draw(
+            params(
                 self.subtalker_dosample,
                 self.subtalker_temperature,
                 self.subtalker_top_k,
@@ -142,7 +142,7 @@ impl Variant {
 }
 
 impl TalkerConfig {
-    fn languages(&self, usual: String) -> Languages {
+    fn languages(&self, default_language: String) -> Languages {
         let named = |language: Language| {
             Some((language.code, *self.codec_language_id.get(&language.name.to_lowercase())?))
         };
@@ -150,10 +150,10 @@ impl TalkerConfig {
             Some((voice.clone(), *self.codec_language_id.get(dialect.as_str()?)?))
         };
         Languages {
-            announcement: self.codec_think_id,
+            language_follows: self.codec_think_id,
             codes: Language::all().filter_map(named).collect(),
             dialects: self.spk_is_dialect.iter().filter_map(dialect).collect(),
-            usual,
+            default_language,
         }
     }
 }
@@ -162,10 +162,10 @@ pub fn load<B: Backend>(
     backend: &Rc<B>,
     pretrained: &Pretrained,
     settings: &Config,
-) -> Result<(Codec<B>, Processor)> {
+) -> Result<(CodecTalker<B>, Processor)> {
     let variant: Variant = pretrained.config()?;
     variant.check()?;
-    let TtsConfig { marks, talker_config: config } = pretrained.config()?;
+    let TtsConfig { special_tokens, talker_config: config } = pretrained.config()?;
     let SpeechTokenizer { output_sample_rate, decoder_config: vocoder } =
         pretrained.source.json(&format!("{VOCODER_FOLDER}config.json"))?;
     ensure!(output_sample_rate == WIRE_RATE, "its vocoder's output_sample_rate must be {WIRE_RATE}");
@@ -178,10 +178,10 @@ pub fn load<B: Backend>(
     if !follows_instructions && settings.user_keys.contains("talker.instructions") {
         tracing::warn!("talker.instructions is set, but Qwen3-TTS 0.6B ignores it");
     }
-    let spec = Spec {
+    let spec = TalkerSpec {
         name: "Qwen3-TTS",
         default_voice: "ryan",
-        native: &NATIVE,
+        native_languages: &NATIVE_LANGUAGES,
         instructions: settings
             .talker
             .instructions
@@ -189,11 +189,11 @@ pub fn load<B: Backend>(
             .filter(|_| follows_instructions)
             .unwrap_or_default(),
         follows_instructions,
-        reads_ahead: true,
+        takes_full_text: true,
         languages: Some(config.languages(settings.talker.language.clone().unwrap_or_default())),
         slot_rows: settings.talker.context,
-        least_frames: settings.talker.context / 3,
-        most_frames: generation.max_new_tokens,
+        reserved_frames: settings.talker.context / 3,
+        max_frames: generation.max_new_tokens,
     };
     let vocabulary = Vocabulary::load(pretrained, chat_ml_stand_in)?;
 
@@ -204,7 +204,7 @@ pub fn load<B: Backend>(
     let parts = Parts {
         spec,
         vocabulary,
-        marks,
+        special_tokens,
         codes: &config.codes,
         talker: &config.stack,
         text_embedding: checkpoint
@@ -212,8 +212,8 @@ pub fn load<B: Backend>(
             .into(),
         text_widths: [width, width],
         takes_states: false,
-        draws: generation.draws(),
-        least_frames: LEAST_FRAMES,
+        sampling: generation.sampling(),
+        min_frames: MIN_FRAMES,
         vocoder: (&vocoder, &second, "decoder"),
     };
     codec::load(backend, &checkpoint, parts, settings)

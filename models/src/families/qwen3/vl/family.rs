@@ -5,7 +5,7 @@ use anyhow::Result;
 
 use super::VlModel;
 use crate::family::{Family, FamilySpec, LoadRequest, LoadedStages, Recognition, Stage};
-use crate::registry::families::qwen3::media;
+use crate::registry::families::qwen3::multimodal;
 
 pub struct Qwen3Vl;
 
@@ -26,16 +26,16 @@ impl Family for Qwen3Vl {
             ),
             (Stage::Encoder, &["thinker.context", "thinker.image_pixels"]),
         ],
-        files: |model, config| media::files(model, config, super::towers),
+        files: |model, config| multimodal::files(model, config, super::encoder_spec),
     };
 
     fn load<B: Backend>(request: &LoadRequest<B>, loaded: &mut LoadedStages) -> Result<()> {
         if request.stage == Stage::Encoder {
-            return super::towers(request.model, request.config)?.load_disaggregated(request, loaded);
+            return super::encoder_spec(request.model, request.config)?.load_disaggregated(request, loaded);
         }
         let VlModel { encoders, thinker: (model, processor) } =
             super::load(request.backend, request.model, request.config)?;
-        media::install(encoders, loaded);
+        multimodal::install(encoders, loaded);
         processor.install(Box::new(model), loaded);
         Ok(())
     }

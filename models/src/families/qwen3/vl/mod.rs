@@ -15,8 +15,8 @@ pub use self::family::Qwen3Vl;
 use crate::budget::budget;
 use crate::loading::checkpoint::{Checkpoint, Renames};
 use crate::loading::pretrained::Pretrained;
-use crate::registry::families::llm::{self, Architecture, Flavour, LlmModel};
-use crate::registry::families::qwen3::media::{self, Encoders, Towers, VisionConfig};
+use crate::registry::families::llm::{self, Architecture, BlockVariant, LlmModel};
+use crate::registry::families::qwen3::multimodal::{self, EncoderSpec, Encoders, VisionConfig};
 
 const RENAMES: Renames = &[
     ("thinker.model.", "model.language_model."),
@@ -36,28 +36,30 @@ struct VlConfig {
 }
 
 pub struct VlModel<B: Backend> {
-    /// Without its model where an encoder tier has that.
-    pub encoders: (Option<Encoders<B>>, media::Processor),
+    /// The model is absent where a disaggregated encoder runs it.
+    pub encoders: (Option<Encoders<B>>, multimodal::Processor),
     pub thinker: (LlmModel<B>, llm::Processor),
 }
 
-pub fn towers(pretrained: &Pretrained, settings: &Config) -> Result<Towers> {
-    Towers::new(pretrained, None, pretrained.config::<VlConfig>()?.vision_config, RENAMES, settings)
+pub fn encoder_spec(pretrained: &Pretrained, settings: &Config) -> Result<EncoderSpec> {
+    EncoderSpec::new(pretrained, None, pretrained.config::<VlConfig>()?.vision_config, RENAMES, settings)
 }
 
 pub fn load<B: Backend>(backend: &Rc<B>, pretrained: &Pretrained, settings: &Config) -> Result<VlModel<B>> {
     let VlConfig { text_config, vision_config, tie_word_embeddings } = pretrained.config()?;
     let text_config = text_config.tied(tie_word_embeddings);
     let injection = vision_config.injection_into(&text_config)?;
-    let towers = towers(pretrained, settings)?;
+    let encoder_spec = encoder_spec(pretrained, settings)?;
     let mut text = llm::Processor::load(pretrained, &text_config, settings, &budget(&**backend, settings))?
-        .with_pictures()?;
-    let processor = towers.processor(text.limits.context);
+        .with_images()?;
+    let processor = encoder_spec.processor(text.limits.context);
 
     let checkpoint = Checkpoint::open(&**backend, &pretrained.source)?.renamed(RENAMES);
-    let encoders = settings.encoder.url.is_none().then(|| towers.load(backend, &checkpoint)).transpose()?;
-    let mut weights = text_config.load(&checkpoint, "thinker.", Flavour::Qwen3)?;
+    let encoders =
+        settings.encoder.url.is_none().then(|| encoder_spec.load(backend, &checkpoint)).transpose()?;
+    let mut weights = text_config.load(&checkpoint, "thinker.", BlockVariant::Qwen3)?;
     weights.injection = Some(injection);
-    let model = LlmModel::new(backend, weights, &mut text.limits, settings)?.with_images(media::image_grid);
+    let model =
+        LlmModel::new(backend, weights, &mut text.limits, settings)?.with_images(multimodal::image_grid);
     Ok(VlModel { encoders: (encoders, processor), thinker: (model, text) })
 }

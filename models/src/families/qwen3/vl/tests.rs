@@ -17,15 +17,15 @@ use crate::registry::families::qwen3::testing::{plan, small};
 use crate::testing::{Logits, padded_cpu, reference, reference_path};
 
 #[test]
-fn the_logits_after_an_oblong_picture_match() {
+fn the_logits_after_an_oblong_image_match() {
     let ((pretrained, _folder), settings) = (small("vl"), Config::layered("qwen3", "").unwrap());
     let VlModel { encoders, mut thinker } =
         load(&padded_cpu(Precision::F32), &pretrained, &settings).unwrap();
     let case = reference::<Value>("qwen3/vl/expected.json")["cases"][0].take();
-    let picture =
+    let image =
         antiphon_image::decode(&std::fs::read(reference_path("omni/image.png")).unwrap(), u64::MAX).unwrap();
-    assert!(matches!(picture, Raw::Image { width, height, .. } if width != height));
-    let media = Media::new(picture);
+    assert!(matches!(image, Raw::Image { width, height, .. } if width != height));
+    let media = Media::new(image);
     media.preprocess(&encoders.1).unwrap();
     let item = Arc::clone(&media.items()[0]);
     item.set_embedding(encoders.0.unwrap().encode(&[&item]).unwrap().remove(0));

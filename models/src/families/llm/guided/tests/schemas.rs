@@ -9,7 +9,10 @@ use super::random_schemas::{fits, random_root};
 use super::*;
 
 /// Takes any allowed token, and half the time one of a single byte, which is what JSON's structure is made of.
-fn dice<'a>(tokens: &'a TokEnv, rng: &'a mut StdRng) -> impl FnMut(Option<&TokenBitmask>) -> u32 + 'a {
+fn random_tokens<'a>(
+    tokens: &'a TokEnv,
+    rng: &'a mut StdRng,
+) -> impl FnMut(Option<&TokenBitmask>) -> u32 + 'a {
     let trie = tokens.tok_trie();
     move |allowed| {
         let all: Vec<_> = (0..trie.vocab_size() as u32).filter(|&token| is_allowed(allowed, token)).collect();
@@ -21,31 +24,34 @@ fn dice<'a>(tokens: &'a TokEnv, rng: &'a mut StdRng) -> impl FnMut(Option<&Token
 
 #[test]
 fn whatever_a_model_prefers_its_arguments_and_its_json_fit_the_schema() {
-    let grammars = grammars(Dialect::Tagged, false);
+    let grammars = grammars(ToolFormat::Tagged, false);
     let (tokens, mut in_time) = (grammars.tokens(), 0);
     for seed in 0..120 {
         let mut rng = StdRng::seed_from_u64(seed);
-        let (schema, room) = (random_root(&mut rng), rng.random_range(60..180));
+        let (schema, max_tokens) = (random_root(&mut rng), rng.random_range(60..180));
         let check = |text: &str| match text.parse() {
             Ok(value) => assert!(fits(&value, &schema, &schema), "seed {seed}: {text} does not fit {schema}"),
             // JSON allows 1e999, which `Value` cannot hold.
             Err(error) => assert!(error.to_string().contains("number out of range"), "seed {seed}: {text}"),
         };
-        let reply = Reply::new(&grammars, &[], &required(&schema), None).unwrap();
-        let written = write(reply, room, dice(&tokens, &mut rng)).0;
-        assert!(written.calls.len() == 1 || written.ending == Some(FinishReason::Length), "seed {seed}");
+        let reply = ReplyMatcher::new(&grammars, &[], &required(&schema), None).unwrap();
+        let written = write(reply, max_tokens, random_tokens(&tokens, &mut rng)).0;
+        assert!(
+            written.calls.len() == 1 || written.finish_reason == Some(FinishReason::Length),
+            "seed {seed}"
+        );
         written.calls.iter().for_each(|(_, arguments)| check(arguments));
-        in_time += usize::from(written.ending == Some(FinishReason::Stop));
+        in_time += usize::from(written.finish_reason == Some(FinishReason::Stop));
 
-        let reply = Reply::new(&grammars, &[], &Tools::default(), Some(&schema.to_string())).unwrap();
-        check(&write(reply, room / 4, dice(&tokens, &mut rng)).0.text);
+        let reply = ReplyMatcher::new(&grammars, &[], &Tools::default(), Some(&schema.to_string())).unwrap();
+        check(&write(reply, max_tokens / 4, random_tokens(&tokens, &mut rng)).0.text);
     }
-    assert!(in_time >= 90, "only {in_time} calls were finished within their room");
+    assert!(in_time >= 90, "only {in_time} calls were finished within their token budget");
 }
 
 #[test]
 fn schemas_as_pydantic_and_zod_write_them_are_enforced() {
-    let grammars = grammars(Dialect::Tagged, false);
+    let grammars = grammars(ToolFormat::Tagged, false);
     let pet = |kind| json!({"type": "object", "properties": {"kind": {"const": kind}}, "required": ["kind"]});
     let pets = json!({"oneOf": [{"$ref": "#/$defs/Cat"}, {"$ref": "#/$defs/Dog"}], "discriminator": {"propertyName": "kind"}});
     let part = |name: &str| json!({"properties": {name: {"type": "integer"}}, "required": [name]});
@@ -70,9 +76,10 @@ fn schemas_as_pydantic_and_zod_write_them_are_enforced() {
     ];
     for (schema, good, bad) in cases {
         let takes = |arguments: &str| {
-            let call = Dialect::Tagged.call("act", arguments).replace("</tool_call>", "");
+            let call = ToolFormat::Tagged.call("act", arguments).replace("</tool_call>", "");
             let grammar = grammars.call(&[tool("act", &schema)]).unwrap();
-            Constraint::new(grammar, grammars.tokens()).admit(call.as_bytes()).unwrap().len() == call.len()
+            JsonConstraint::new(grammar, grammars.tokens()).admit(call.as_bytes()).unwrap().len()
+                == call.len()
         };
         assert!(takes(good) && !takes(bad), "{schema}");
     }
@@ -80,7 +87,7 @@ fn schemas_as_pydantic_and_zod_write_them_are_enforced() {
 
 #[test]
 fn a_schema_that_cannot_be_enforced_is_refused_with_its_tool_and_the_cause() {
-    let grammars = grammars(Dialect::Tagged, false);
+    let grammars = grammars(ToolFormat::Tagged, false);
     let field = |schema: Value| json!({"properties": {"x": schema}, "required": ["x"]});
     let cases = [
         (json!({"type": "string"}), "arguments are an object"),
@@ -126,24 +133,24 @@ fn a_small_schema_that_would_grow_huge_is_refused_uncompiled() {
         (json!({"properties": many(300, json!({"maxItems": 1000}))}), "50000 values"),
         (json!({"properties": many(401, json!({}))}), "401 properties"),
     ];
-    let grammars = grammars(Dialect::Tagged, false);
+    let grammars = grammars(ToolFormat::Tagged, false);
     for (schema, cause) in cases {
         let refusal = grammars.text(&schema.to_string()).err().unwrap().to_string();
         assert!(refusal.contains(cause), "{refusal}");
     }
     let widest = json!({"type": "object", "properties": many(400, json!({}))}).to_string();
-    let reply = Reply::new(&grammars, &[], &Tools::default(), Some(&widest)).unwrap();
+    let reply = ReplyMatcher::new(&grammars, &[], &Tools::default(), Some(&widest)).unwrap();
     assert_eq!(
-        write(reply, 30, recite(&grammars.tokens(), r#"{"0": 1, "399": 2}"#, 40)).0.ending,
+        write(reply, 30, scripted_tokens(&grammars.tokens(), r#"{"0": 1, "399": 2}"#, 40)).0.finish_reason,
         Some(FinishReason::Stop)
     );
 }
 
 #[test]
 fn a_schema_with_no_finite_value_ends_at_the_limit() {
-    let grammars = grammars(Dialect::Tagged, false);
+    let grammars = grammars(ToolFormat::Tagged, false);
     let schema = json!({"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a"]}).to_string();
-    let reply = Reply::new(&grammars, &[], &Tools::default(), Some(&schema)).unwrap();
-    let written = write(reply, 20, dice(&grammars.tokens(), &mut StdRng::seed_from_u64(0))).0;
-    assert_eq!(written.ending, Some(FinishReason::Length));
+    let reply = ReplyMatcher::new(&grammars, &[], &Tools::default(), Some(&schema)).unwrap();
+    let written = write(reply, 20, random_tokens(&grammars.tokens(), &mut StdRng::seed_from_u64(0))).0;
+    assert_eq!(written.finish_reason, Some(FinishReason::Length));
 }

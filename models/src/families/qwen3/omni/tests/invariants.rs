@@ -13,17 +13,17 @@ fn invariant_a_clips_rows_do_not_depend_on_its_batch_mates() {
     let cut = |samples: usize| {
         model.encoders.1.preprocess(&Raw::Audio(long[..samples].to_vec())).unwrap().remove(0)
     };
-    let pieces = [0, 1, 1700, 15_999, 16_000, 16_160, 50_000, 128_000].map(cut);
-    let together = model.encoders.0.as_mut().unwrap().encode(&pieces.each_ref()).unwrap();
-    assert_eq!(pieces.each_ref().map(|piece| piece.rows), [1, 1, 2, 13, 13, 14, 41, 104]);
-    for (piece, together) in pieces.iter().zip(together) {
+    let items = [0, 1, 1700, 15_999, 16_000, 16_160, 50_000, 128_000].map(cut);
+    let together = model.encoders.0.as_mut().unwrap().encode(&items.each_ref()).unwrap();
+    assert_eq!(items.each_ref().map(|item| item.rows), [1, 1, 2, 13, 13, 14, 41, 104]);
+    for (item, together) in items.iter().zip(together) {
         assert!(
-            together.values.len() == piece.rows * 64 && together.values.iter().all(|value| value.is_finite())
+            together.values.len() == item.rows * 64 && together.values.iter().all(|value| value.is_finite())
         );
         assert!(
-            model.encoders.0.as_mut().unwrap().encode(&[piece]).unwrap() == [together],
+            model.encoders.0.as_mut().unwrap().encode(&[item]).unwrap() == [together],
             "{} rows",
-            piece.rows
+            item.rows
         );
     }
 }
@@ -47,7 +47,7 @@ fn invariant_the_talker_and_its_predictor_work_at_limits_of_one_two_and_three() 
 }
 
 #[test]
-fn invariant_a_picture_in_a_padded_or_split_prefill_gives_the_unpadded_result() {
+fn invariant_an_image_in_a_padded_or_split_prefill_gives_the_unpadded_result() {
     let (case, settings) =
         (case("long_prompt"), Config::layered("qwen3-omni", "[thinker]\nprefill_chunk = 300").unwrap());
     let pretrained = seeded_model(&reference_path("omni"));
@@ -58,7 +58,7 @@ fn invariant_a_picture_in_a_padded_or_split_prefill_gives_the_unpadded_result() 
     assert_eq!((prompt.tokens.len(), prompt.media[0].start), (276, 249));
 
     let mut padded = usual_model(2);
-    // Whole in a bucket of 302; cut inside the picture; and one row at a time, in the buckets for decoding.
+    // Whole in a bucket of 302; cut inside the image; and one row at a time, in the buckets for decoding.
     for chunk in [276, 256, 63, 1] {
         assert!(padded.prefill(&prompt, 0, chunk) == expected, "chunks of {chunk}");
     }
@@ -66,27 +66,23 @@ fn invariant_a_picture_in_a_padded_or_split_prefill_gives_the_unpadded_result() 
 }
 
 #[test]
-fn invariant_text_after_a_picture_sees_no_stale_deepstack() {
+fn invariant_text_after_an_image_sees_no_stale_deepstack() {
     let (mut model, text) = (usual_model(2), case("text"));
-    let (prompt, picture) = (model.prepare(text, 0), model.prepare(case("image"), 1));
-    // The picture's rows lie where the text's will, in the same bucket.
+    let (prompt, image) = (model.prepare(text, 0), model.prepare(case("image"), 1));
+    // The image's rows lie where the text's will, in the same bucket.
     let before = model.prefill(&prompt, 0, 300);
-    model.thinker.0.step(&[picture.run(0..30)]).unwrap();
+    model.thinker.0.step(&[image.run(0..30)]).unwrap();
     assert!(model.prefill(&prompt, 0, 300) == before);
     text.logits.assert_matches(&before, TOLERANCE);
 
-    model
-        .thinker
-        .0
-        .step(&[prompt.run(0..prompt.tokens.len()), picture.run(0..picture.tokens.len())])
-        .unwrap();
+    model.thinker.0.step(&[prompt.run(0..prompt.tokens.len()), image.run(0..image.tokens.len())]).unwrap();
     let together = model.thinker.0.llm.decoder.logits(2);
     assert!(together[..1024] == before);
     case("image").logits.assert_matches(&together[1024..], TOLERANCE);
 }
 
 #[test]
-fn streamed_sound_is_the_sound_of_one_pass() {
+fn streamed_audio_is_the_audio_of_one_pass() {
     use crate::registry::families::qwen3::codec::{Chunk, Vocoder};
     let (backend, config): (_, OmniConfig) = (cpu(Precision::F32), reference("omni/config.json"));
     let pretrained = seeded_model(&reference_path("omni"));
@@ -107,7 +103,7 @@ fn streamed_sound_is_the_sound_of_one_pass() {
     };
     let whole = render(170);
     assert_eq!(whole.len(), 170 * 1920 - 555);
-    for stride in [1, 4, 23] {
-        assert!(furthest(&render(stride), &whole) < 1e-5, "strides of {stride}");
+    for frames in [1, 4, 23] {
+        assert!(furthest(&render(frames), &whole) < 1e-5, "chunks of {frames}");
     }
 }

@@ -107,7 +107,7 @@ struct Prompt {
 }
 
 impl Prompt {
-    fn run(&self, places: Range<usize>) -> ScheduledSequence {
+    fn run(&self, indices: Range<usize>) -> ScheduledSequence {
         let choice = SamplingInput {
             sampling: Sampling::default(),
             uniform: 0.0,
@@ -115,11 +115,11 @@ impl Prompt {
             allowed: None,
         };
         ScheduledSequence {
-            tokens: self.tokens[places.clone()].to_vec(),
-            start: places.start,
+            tokens: self.tokens[indices.clone()].to_vec(),
+            start: indices.start,
             pages: self.pages.clone(),
             media: Arc::clone(&self.media),
-            choice: (places.end == self.tokens.len()).then_some(choice),
+            choice: (indices.end == self.tokens.len()).then_some(choice),
         }
     }
 }
@@ -147,9 +147,9 @@ impl OmniModel<Cpu> {
         };
         let messages: Vec<_> = case.messages.iter().map(message).collect();
         let tokens = self.thinker.1.encode(&messages, &Tools::default()).unwrap();
-        let mut places = (0..tokens.len()).filter(|&place| is_media_row(tokens[place]));
+        let mut indices = (0..tokens.len()).filter(|&index| is_media_row(tokens[index]));
         let placed = all_media.iter().flat_map(|media| media.items()).map(|item| {
-            let start = places.by_ref().take(item.rows).min().unwrap();
+            let start = indices.by_ref().take(item.rows).min().unwrap();
             PlacedItem { start, item: Arc::clone(item) }
         });
         Prompt { media: placed.collect(), pages: (1 + 20 * caller..).take(20).collect(), tokens }
@@ -171,7 +171,7 @@ impl OmniModel<Cpu> {
         self.thinker.0.llm.decoder.logits(1)
     }
 
-    /// Reads the prefilled prompt's cue into `slot`, in uneven chunks.
+    /// Runs the talker prefill of a prefilled prompt into `slot`, in uneven chunks.
     fn open(&mut self, case: &Case, prompt: &Prompt, slot: usize) -> Arc<TalkerPrefill> {
         let prefill = self.thinker.0.talker_prefill(&prompt.tokens, &prompt.media, &prompt.pages).unwrap();
         let (codec, processor) = self.talker.as_mut().unwrap();
@@ -191,7 +191,7 @@ impl OmniModel<Cpu> {
         prefill
     }
 
-    /// Greedy speech for the cases together, in strides of changing lengths: each one's codes and samples.
+    /// Greedy speech for the cases together, in chunks of changing lengths: each one's codes and samples.
     fn speak(&mut self, cases: &[(&Case, Arc<TalkerPrefill>)]) -> Vec<(Vec<u32>, Vec<f32>)> {
         let (codec, processor) = self.talker.as_mut().unwrap();
         let mut spoken = vec![(Vec::new(), Vec::new()); cases.len()];
@@ -200,7 +200,7 @@ impl OmniModel<Cpu> {
             .map(|(case, prefill)| processor.frame_budget(prefill.keys.len(), case.reply.len()))
             .collect();
         for step in 0.. {
-            let stride = |(slot, (case, prefill)): (usize, &(&Case, Arc<TalkerPrefill>))| {
+            let chunk = |(slot, (case, prefill)): (usize, &(&Case, Arc<TalkerPrefill>))| {
                 let first_frame = spoken[slot].0.len() / 16;
                 let text = case.reply.iter().map(|&token| TextInput::Token(token)).chain([TextInput::End]);
                 let text =
@@ -215,17 +215,17 @@ impl OmniModel<Cpu> {
                     seed: 0,
                 })
             };
-            let strides: Vec<_> = cases.iter().enumerate().filter_map(stride).collect();
-            if strides.is_empty() {
+            let chunks: Vec<_> = cases.iter().enumerate().filter_map(chunk).collect();
+            if chunks.is_empty() {
                 break;
             }
-            let codes = codec.draw_codes(&strides).unwrap();
-            for ((stride, sound), codes) in
-                strides.iter().zip(codec.voice(&strides, &codes).unwrap()).zip(codes)
+            let codes = codec.sample_codes(&chunks).unwrap();
+            for ((chunk, audio), codes) in
+                chunks.iter().zip(codec.vocode(&chunks, &codes).unwrap()).zip(codes)
             {
-                budgets[stride.slot] *= usize::from(!sound.ended);
-                spoken[stride.slot].0.extend(codes);
-                spoken[stride.slot].1.extend(sound.samples);
+                budgets[chunk.slot] *= usize::from(!audio.ended);
+                spoken[chunk.slot].0.extend(codes);
+                spoken[chunk.slot].1.extend(audio.samples);
             }
         }
         spoken

@@ -6,7 +6,9 @@ use super::*;
 use crate::loading::seeded;
 use crate::nn::mrope::Positions;
 use crate::registry::families::qwen3::codec::rows_of;
-use crate::registry::families::qwen3::media::{Grid, Patcher, Picture, Preprocessing, Window, image_grid};
+use crate::registry::families::qwen3::multimodal::{
+    AudioWindow, Grid, ImagePatches, ImageProcessor, Preprocessing, image_grid,
+};
 
 /// How far `actual` is from a stored sample of a tensor.
 #[track_caller]
@@ -28,16 +30,16 @@ fn assert_seen(embedding: &Embedding, expected: &Value) {
 }
 
 #[test]
-fn the_encoders_match_with_sound_and_a_picture_in_one_step() {
+fn the_encoders_match_with_audio_and_an_image_in_one_step() {
     let mut model = usual_model(4);
     let files = [&EXPECTED.clips[0]["file"], &EXPECTED.image["file"], &EXPECTED.clips[1]["file"]];
-    let pieces: Vec<_> =
+    let items: Vec<_> =
         files.iter().flat_map(|file| model.encoders.1.preprocess(&read_raw(file)).unwrap()).collect();
-    let embeddings = model.encoders.0.as_mut().unwrap().encode(&pieces.iter().collect::<Vec<_>>()).unwrap();
+    let embeddings = model.encoders.0.as_mut().unwrap().encode(&items.iter().collect::<Vec<_>>()).unwrap();
     assert_seen(&embeddings[1], &EXPECTED.image);
     for (clip, windows) in EXPECTED.clips.iter().zip([0..1, 2..4]) {
         let mel =
-            pieces[windows.clone()].iter().flat_map(|piece| &piece.payload.get::<Window>().unwrap().mel);
+            items[windows.clone()].iter().flat_map(|item| &item.payload.get::<AudioWindow>().unwrap().mel);
         assert!(apart(&mel.copied().collect::<Vec<_>>(), &clip["mel"]) < 1e-3, "{}", clip["file"]);
         let rows: Vec<_> =
             embeddings[windows].iter().flat_map(|embedding| &embedding.values).copied().collect();
@@ -54,21 +56,19 @@ fn invariant_vision_attends_within_each_frame() {
 }
 
 #[test]
-fn pictures_are_resized_as_the_processor_does() {
+fn images_are_resized_as_the_processor_does() {
     let config: OmniConfig = reference("omni/config.json");
     for expected in &EXPECTED.resized {
         let (preprocessing, most): (Preprocessing, _) =
             (reference("omni/preprocessor_config.json"), expected["max_pixels"].as_u64().unwrap());
-        let patcher =
-            Patcher::new(&config.thinker_config.vision_config, preprocessing, most as usize).unwrap();
+        let image_processor =
+            ImageProcessor::new(&config.thinker_config.vision_config, preprocessing, most as usize).unwrap();
         let Raw::Image { width, height, rgb } = read_raw(&expected["file"]) else { unreachable!() };
-        let piece = patcher.cut(width, height, &rgb).unwrap();
-        let picture: &Picture = piece.payload.get().unwrap();
-        assert!(
-            expected["width"] == 16 * picture.grid.columns && expected["height"] == 16 * picture.grid.rows
-        );
+        let item = image_processor.preprocess(width, height, &rgb).unwrap();
+        let image: &ImagePatches = item.payload.get().unwrap();
+        assert!(expected["width"] == 16 * image.grid.columns && expected["height"] == 16 * image.grid.rows);
         // The processor's weights are fixed-point, so a level may round the other way.
-        let levels = apart(&picture.values().collect::<Vec<_>>(), &expected["pixels"]) * 127.5;
+        let levels = apart(&image.values().collect::<Vec<_>>(), &expected["pixels"]) * 127.5;
         assert!(levels < 1.5, "{}: {levels} of 255 levels", expected["file"]);
     }
 }
@@ -91,7 +91,7 @@ fn every_case_matches_from_its_prompt_to_its_samples() {
                 .iter()
                 .flatten()
                 .enumerate()
-                .all(|(place, &position)| positions.at(place) == position)
+                .all(|(index, &position)| positions.at(index) == position)
         );
         case.logits.assert_matches(&model.prefill(&prompt, 0, 23), TOLERANCE);
 
@@ -114,7 +114,7 @@ fn every_case_matches_from_its_prompt_to_its_samples() {
 }
 
 #[test]
-fn a_cached_prefix_keeps_the_states_that_the_talker_needs() {
+fn a_cached_prefix_keeps_the_hidden_states_that_the_talker_needs() {
     let (mut model, case) = (usual_model(1), case("second_turn"));
     let prompt = model.prepare(case, 0);
     // The first turn, with its recording, is in the cache. Another caller's steps come between.
@@ -127,7 +127,7 @@ fn a_cached_prefix_keeps_the_states_that_the_talker_needs() {
 }
 
 #[test]
-fn a_window_keeps_its_name_unless_later_sound_changes_its_spectrogram() {
+fn a_window_keeps_its_fingerprint_unless_later_audio_changes_its_spectrogram() {
     let model = usual_model(1);
     let Raw::Audio(long) = read_raw(&"long.wav".into()) else { unreachable!() };
     let first_window =
@@ -142,10 +142,10 @@ fn a_window_keeps_its_name_unless_later_sound_changes_its_spectrogram() {
 fn the_logits_notice_a_missing_deepstack() {
     let (mut model, case) = (usual_model(1), case("image"));
     let prompt = model.render(case, 0);
-    let piece = &prompt.media[0].item;
-    piece.set_embedding(Embedding {
+    let item = &prompt.media[0].item;
+    item.set_embedding(Embedding {
         deepstack: Vec::new(),
-        ..model.encoders.0.as_mut().unwrap().encode(&[piece]).unwrap().remove(0)
+        ..model.encoders.0.as_mut().unwrap().encode(&[item]).unwrap().remove(0)
     });
     assert!(case.logits.furthest_from(&model.prefill(&prompt, 0, 300)) > 100.0 * TOLERANCE);
 }

@@ -7,7 +7,7 @@ use antiphon_kernels::{Backend, Bytes, PAGE_TOKENS};
 
 use super::*;
 use crate::registry::families::qwen3::codec::Chunk;
-use crate::testing::{assert_asked_for_all, published, recording_tensors};
+use crate::testing::{assert_requested_exactly, published, recording_tensors};
 
 const GIB: usize = 1 << 30;
 
@@ -16,7 +16,7 @@ const GIB: usize = 1 << 30;
 fn plan(folder: &Path) -> (Rc<Planner>, OmniModel<Planner>, usize) {
     let (planner, pretrained) = (Rc::new(Planner::new(78 * GIB, GIB)), recording_tensors(folder));
     let model = load(&planner, &pretrained, &Config::layered("qwen3-omni", "").unwrap()).unwrap();
-    (planner, model, assert_asked_for_all(&[folder.into()], |_| false))
+    (planner, model, assert_requested_exactly(&[folder.into()], |_| false))
 }
 
 #[test]
@@ -28,12 +28,12 @@ fn the_loader_asks_for_exactly_the_small_checkpoints_tensors() {
 #[ignore = "needs QWEN3_CHECKPOINTS, a folder of the published configs and tensor lists"]
 fn the_published_model_is_asked_for_exactly_and_fits_one_card() {
     let (planner, mut model, tensors) = plan(&published("Qwen3-Omni-30B-A3B-Instruct"));
-    let (cached, room) =
+    let (cached, memory) =
         (model.thinker.1.limits.pages as usize * PAGE_TOKENS, planner.memory_info().unwrap().unwrap());
     println!(
         "{tensors} tensors; a cache of {cached} tokens; {} free of {}",
-        Bytes(room.free),
-        Bytes(room.total)
+        Bytes(memory.free),
+        Bytes(memory.total)
     );
     assert_eq!(tensors, 28_010);
     assert!(cached >= 32 * 2048);
@@ -49,7 +49,7 @@ fn the_published_model_is_asked_for_exactly_and_fits_one_card() {
         let prompt = Prompt { tokens: vec![0], media: Arc::new([]), pages: vec![1] };
         model.thinker.0.step(&(0..callers).map(|_| prompt.run(0..1)).collect::<Vec<_>>()).unwrap();
         report("a token", callers);
-        let stride = |slot| DecodeChunk {
+        let chunk = |slot| DecodeChunk {
             slot,
             prefill: Arc::clone(&prefill),
             first_frame: 0,
@@ -59,7 +59,7 @@ fn the_published_model_is_asked_for_exactly_and_fits_one_card() {
         };
         let (replays, codes) = (
             planner.stats().replays.get(),
-            codec.draw_codes(&(0..callers).map(stride).collect::<Vec<_>>()).unwrap(),
+            codec.sample_codes(&(0..callers).map(chunk).collect::<Vec<_>>()).unwrap(),
         );
         assert_eq!(planner.stats().replays.get(), replays + 1);
         report("a frame", callers);
@@ -71,15 +71,15 @@ fn the_published_model_is_asked_for_exactly_and_fits_one_card() {
     let prompt = Prompt { tokens: vec![0; 64], media: Arc::new([]), pages: vec![1; 4] };
     model.thinker.0.step(&[prompt.run(0..64)]).unwrap();
     report("a prompt of 64 tokens", 1);
-    let pieces = antiphon_actors::encoder::EncoderProcessor::preprocess(
+    let items = antiphon_actors::encoder::EncoderProcessor::preprocess(
         &model.encoders.1,
         &Raw::Audio(vec![0.0; 48_000]),
     )
     .unwrap();
-    model.encoders.0.as_mut().unwrap().encode(&[&pieces[0]]).unwrap();
+    model.encoders.0.as_mut().unwrap().encode(&[&items[0]]).unwrap();
     report("encoding 3 s", 1);
     codec
         .prefill(&[PrefillChunk { slot: 0, prefill: Arc::clone(&prefill), rows: 0..prefill.keys.len() }])
         .unwrap();
-    report("the talker's cue", 1);
+    report("the talker's prefill", 1);
 }

@@ -1,4 +1,4 @@
-//! The `.onnx.json` file beside a Piper model.
+//! A Piper voice's configuration: the `.onnx.json` file beside its model.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 #[derive(Deserialize)]
-pub struct Description {
+pub struct VoiceConfig {
     pub audio: Audio,
     pub espeak: Espeak,
     pub inference: Inference,
@@ -39,7 +39,7 @@ struct Language {
     code: Option<String>,
 }
 
-impl Description {
+impl VoiceConfig {
     pub fn check(&self) -> Result<()> {
         let phonemes = self.phoneme_type.as_deref().unwrap_or("espeak");
         ensure!(

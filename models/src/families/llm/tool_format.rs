@@ -1,4 +1,4 @@
-//! The ways in which models write a tool call.
+//! The formats in which models write a tool call.
 
 use antiphon_actors::thinker::{ToolChoice, Tools};
 
@@ -6,14 +6,14 @@ use antiphon_actors::thinker::{ToolChoice, Tools};
 pub const BEFORE_NAME: &str = r#"{"name": ""#;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Dialect {
+pub enum ToolFormat {
     /// `<tool_call>{"name": …, "arguments": …}</tool_call>`: Qwen, and any model that has no form of its own.
     Tagged,
     /// `{"name": …, "parameters": …}`, one to a message and perhaps after `<|python_tag|>`: Llama 3.
     Bare,
 }
 
-impl Dialect {
+impl ToolFormat {
     pub fn opening_tag(self) -> &'static str {
         match self {
             Self::Tagged => "<tool_call>",
@@ -39,7 +39,8 @@ impl Dialect {
         format!("{before}{name}{after}{arguments}}}{closing}")
     }
 
-    /// The start of a call that the model has no say in. It goes in the prompt, which saves a step a token.
+    /// The start of a call that `tool_choice` forces. It goes in the prompt, which saves a decode step for each
+    /// token.
     pub fn forced_start(self, tools: &Tools) -> Option<String> {
         let name = match (&tools.choice, &*tools.offered) {
             (ToolChoice::Auto | ToolChoice::None, _) => return None,

@@ -5,14 +5,14 @@ use std::ops::Range;
 use antiphon_kernels::{Backend, BucketRows, Mask, PAGE_TOKENS, Position, RealRows, Span};
 use anyhow::Result;
 
-use crate::nn::block::{Block, Dimensions, Pages, Workspace};
+use crate::nn::block::{Block, Dimensions, KvCache, Workspace};
 use crate::nn::packing::packed_ranges;
 
 pub struct Tower<B: Backend> {
     pub blocks: Vec<Block<B>>,
     pub work: Workspace<B>,
     /// One layer's keys and values: each block overwrites the last one's.
-    own: Pages<B>,
+    kv: KvCache<B>,
     pages: Vec<u32>,
     /// Of the staged spans together.
     pub rows: usize,
@@ -28,9 +28,9 @@ impl<B: Backend> Tower<B> {
         spans: usize,
     ) -> Result<Self> {
         let (pages, largest) = (rows.div_ceil(PAGE_TOKENS) + spans, BucketRows::eager(RealRows(rows)));
-        let own = Pages::new(b, dimensions.cache(1, pages + 1), Mask::Full, largest, spans, rows)?;
+        let kv = KvCache::new(b, dimensions.cache(1, pages + 1), Mask::Full, largest, spans, rows)?;
         let work = Workspace::new(b, dimensions, rows)?;
-        Ok(Self { blocks, work, own, pages: (1..=pages as u32).collect(), rows: 0 })
+        Ok(Self { blocks, work, kv, pages: (1..=pages as u32).collect(), rows: 0 })
     }
 
     pub fn stage(
@@ -45,13 +45,13 @@ impl<B: Backend> Tower<B> {
         let span =
             |(&rows, pages)| Span { rows, keys: rows, pages: self.pages.get(pages).unwrap_or_default() };
         let bucket = BucketRows::eager(RealRows(self.rows));
-        Ok(self.own.layout.stage_at(b, lengths.iter().zip(pages).map(span), positions, bucket)?)
+        Ok(self.kv.layout.stage_at(b, lengths.iter().zip(pages).map(span), positions, bucket)?)
     }
 
     /// Updates the staged rows of `work.hidden`.
     pub fn run(&mut self, b: &B, layers: Range<usize>) {
         for block in &self.blocks[layers] {
-            block.forward(b, &mut self.work, self.rows, &mut self.own, None, 0);
+            block.forward(b, &mut self.work, self.rows, &mut self.kv, None, 0);
         }
     }
 }

@@ -6,7 +6,7 @@ use antiphon_kernels::{Activation, Backend, Linear, Norm, NormKind, Out, Rotary,
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use super::picture::Grid;
+use super::image_processor::Grid;
 use super::tower::Tower;
 use crate::loading::checkpoint::{Bias, Checkpoint};
 use crate::nn::block::{Attention, Block, Dimensions, FeedForward, Mlp, Network, Workspace};
@@ -33,12 +33,12 @@ pub struct VisionConfig {
 }
 
 impl VisionConfig {
-    /// Of a row's embedding, with its deepstack.
+    /// The size of a row's embedding, with its deepstack features.
     pub fn row_bytes(&self) -> usize {
         self.out_hidden_size * (1 + self.deepstack_visual_indexes.len()) * size_of::<f32>()
     }
 
-    /// How `thinker` takes its rows, if it can.
+    /// How the embeddings are injected into `thinker`, or an error if its shape does not fit them.
     pub fn injection_into(&self, thinker: &Architecture) -> Result<InjectionShape> {
         let (layers, stacked) = (thinker.num_hidden_layers, self.deepstack_visual_indexes.len());
         ensure!(
@@ -49,14 +49,14 @@ impl VisionConfig {
             stacked < layers,
             "the thinker's {layers} layers must outnumber its {stacked} deepstack layers"
         );
-        Ok(InjectionShape { deepstack_layers: stacked, tapped_after: None })
+        Ok(InjectionShape { deepstack_layers: stacked, hidden_states_after: None })
     }
 }
 
 /// Joins each square of patches into one row of the prompt.
 struct Merger<B: Backend> {
     norm: Norm<B>,
-    /// That of a patch, or that of a square.
+    /// The width of a patch, or that of a square of patches.
     norm_width: usize,
     projection: Mlp<B>,
 }
@@ -77,7 +77,7 @@ pub struct VisionEncoder<B: Backend> {
     patch_values: usize,
     pixels: B::Buffer,
     embedding: Linear<B>,
-    /// A square of learned positions, which is stretched over each frame.
+    /// A square grid of learned positions, which is interpolated over each frame.
     positions: Vec<f32>,
     tower: Tower<B>,
     /// Each follows this many blocks: the deepstack's, and last the output's.
@@ -171,7 +171,7 @@ impl<B: Backend> VisionEncoder<B> {
         )?;
         let (patches, width) = (self.tower.rows, self.tower.work.dimensions.width);
         let mut positions = Vec::with_capacity(patches * width);
-        frames().for_each(|grid| self.stretch_positions(grid, &mut positions));
+        frames().for_each(|grid| self.interpolate_positions(grid, &mut positions));
         b.write(&mut self.tower.work.hidden, &positions);
         b.write(&mut self.pixels, pixels);
         let (x, out) = (
@@ -192,9 +192,9 @@ impl<B: Backend> VisionEncoder<B> {
 
         let mut values = vec![0.0; rows * stride];
         b.read(&self.out, &mut values)?;
-        let embedding = |place| {
+        let embedding = |range| {
             let mut embedding = Embedding::default();
-            for row in <[f32]>::chunks(&values[place], stride) {
+            for row in <[f32]>::chunks(&values[range], stride) {
                 embedding.deepstack.extend(&row[..stride - outputs]);
                 embedding.values.extend(&row[stride - outputs..]);
             }
@@ -204,7 +204,7 @@ impl<B: Backend> VisionEncoder<B> {
     }
 
     /// Bilinear, with the corners of the two grids on each other.
-    fn stretch_positions(&self, grid: Grid, out: &mut Vec<f32>) {
+    fn interpolate_positions(&self, grid: Grid, out: &mut Vec<f32>) {
         let width = self.tower.work.dimensions.width;
         let side = (self.positions.len() / width).isqrt();
         let neighbours = |index: usize, count: usize| {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::VisionConfig;
 
 /// The model's processor refuses anything more oblong.
-const MOST_OBLONG: usize = 200;
+const MAX_ASPECT_RATIO: usize = 200;
 
 /// preprocessor_config.json
 #[derive(Deserialize)]
@@ -65,18 +65,18 @@ impl Grid {
     }
 }
 
-/// The input of one piece. It stays in bytes, since a conversation keeps it.
-pub struct Picture {
+/// The input of one image item. It stays in bytes, since a conversation keeps it.
+pub struct ImagePatches {
     pub grid: Grid,
     /// `[patch][colour][y][x]`
     pub planes: Vec<u8>,
-    patcher: Patcher,
+    image_processor: ImageProcessor,
 }
 
-impl Picture {
-    /// `[patch][colour][time][y][x]`, normalised. A still picture is repeated in time.
+impl ImagePatches {
+    /// `[patch][colour][time][y][x]`, normalised. A still image is repeated in time.
     pub fn values(&self) -> impl Iterator<Item = f32> {
-        let Patcher { patch, repeats, mean, deviation, .. } = self.patcher;
+        let ImageProcessor { patch, repeats, mean, deviation, .. } = self.image_processor;
         self.planes.chunks(patch * patch).zip((0..3).cycle()).flat_map(move |(plane, colour)| {
             let normalise = move |&byte| (f32::from(byte) / 255.0 - mean[colour]) / deviation[colour];
             (0..repeats).flat_map(move |_| plane.iter().map(normalise))
@@ -86,40 +86,40 @@ impl Picture {
 
 /// The height and the width of an image item, in rows of the prompt.
 pub fn image_grid(item: &MultimodalItem) -> Option<[usize; 2]> {
-    let grid = item.payload.get::<Picture>()?.grid;
+    let grid = item.payload.get::<ImagePatches>()?.grid;
     Some([grid.rows / grid.merge, grid.columns / grid.merge])
 }
 
 #[derive(Clone, Copy)]
-pub struct Patcher {
+pub struct ImageProcessor {
     patch: usize,
     merge: usize,
     repeats: usize,
     mean: [f32; 3],
     deviation: [f32; 3],
-    least_pixels: usize,
-    most_pixels: usize,
+    min_pixels: usize,
+    max_pixels: usize,
 }
 
-impl Patcher {
-    /// Larger pictures are shrunk to `most_pixels`, or to the model's own limit if that is lower.
-    pub fn new(config: &VisionConfig, preprocessing: Preprocessing, most_pixels: usize) -> Result<Self> {
+impl ImageProcessor {
+    /// Larger images are shrunk to `max_pixels`, or to the model's own limit if that is lower.
+    pub fn new(config: &VisionConfig, preprocessing: Preprocessing, max_pixels: usize) -> Result<Self> {
         let (patch, merge, repeats) =
             (config.patch_size, config.spatial_merge_size, config.temporal_patch_size);
         ensure!(patch * merge * repeats > 0, "the vision tower's patch sizes must not be 0");
         let Size { shortest_edge, longest_edge } = preprocessing.size.unwrap_or_default();
-        let most_pixels = most_pixels.min(preprocessing.max_pixels.or(longest_edge).unwrap_or(usize::MAX));
-        let least_pixels = preprocessing.min_pixels.or(shortest_edge).unwrap_or(0).min(most_pixels);
+        let max_pixels = max_pixels.min(preprocessing.max_pixels.or(longest_edge).unwrap_or(usize::MAX));
+        let min_pixels = preprocessing.min_pixels.or(shortest_edge).unwrap_or(0).min(max_pixels);
         let (mean, deviation) = (preprocessing.image_mean, preprocessing.image_std);
-        Ok(Self { patch, merge, repeats, mean, deviation, least_pixels, most_pixels })
+        Ok(Self { patch, merge, repeats, mean, deviation, min_pixels, max_pixels })
     }
 
-    /// The most rows of a prompt that one picture can fill. Rounding a thin one's short side up may pass the
+    /// The most rows of a prompt that one image can fill. Rounding a thin one's short side up may pass the
     /// limit on pixels, but only with a single line of squares.
-    pub fn most_rows(&self) -> usize {
-        let squares = self.most_pixels.div_ceil((self.patch * self.merge).pow(2));
-        let enlarged = self.least_pixels.div_ceil((self.patch * self.merge).pow(2));
-        squares.max(4 * enlarged).max(2 * MOST_OBLONG)
+    pub fn max_rows(&self) -> usize {
+        let squares = self.max_pixels.div_ceil((self.patch * self.merge).pow(2));
+        let enlarged = self.min_pixels.div_ceil((self.patch * self.merge).pow(2));
+        squares.max(4 * enlarged).max(2 * MAX_ASPECT_RATIO)
     }
 
     /// The nearest size in whole squares that is within the limits and keeps the shape.
@@ -130,23 +130,19 @@ impl Patcher {
         };
         let ([width, height], area) = (scaled(1.0, f64::round_ties_even), (sides[0] * sides[1]) as f64);
         let fitted = match width * height {
-            pixels if pixels > self.most_pixels => {
-                scaled((area / self.most_pixels as f64).sqrt(), f64::floor)
-            }
-            pixels if pixels < self.least_pixels => {
-                scaled((area / self.least_pixels as f64).sqrt(), f64::ceil)
-            }
+            pixels if pixels > self.max_pixels => scaled((area / self.max_pixels as f64).sqrt(), f64::floor),
+            pixels if pixels < self.min_pixels => scaled((area / self.min_pixels as f64).sqrt(), f64::ceil),
             _ => [width, height],
         };
         fitted.map(|side| side.max(square))
     }
 
-    pub fn cut(&self, width: usize, height: usize, rgb: &[u8]) -> Result<MultimodalItem, Failure> {
-        let shaped = width.min(height) > 0 && width.max(height) <= MOST_OBLONG * width.min(height);
+    pub fn preprocess(&self, width: usize, height: usize, rgb: &[u8]) -> Result<MultimodalItem, Failure> {
+        let shaped = width.min(height) > 0 && width.max(height) <= MAX_ASPECT_RATIO * width.min(height);
         let image = ImageBuffer::<Rgb<u8>, _>::from_raw(width as u32, height as u32, rgb).filter(|_| shaped);
         let image = image.ok_or_else(|| {
             Failure::Invalid(format!(
-                "an image of {width} x {height} pixels is too thin: one side may be {MOST_OBLONG} times the other"
+                "an image of {width} x {height} pixels is too thin: one side may be {MAX_ASPECT_RATIO} times the other"
             ))
         })?;
         let ([width, height], patch) = (self.fit([width, height]), self.patch);
@@ -161,11 +157,11 @@ impl Patcher {
                 planes.extend(line.iter().step_by(3).take(patch));
             }
         }
-        Ok(self.piece(grid, planes))
+        Ok(self.item(grid, planes))
     }
 
-    /// The piece of a picture that was cut elsewhere into `rows` x `columns` patches.
-    pub fn piece_of_patches(&self, rows: usize, columns: usize, planes: Vec<u8>) -> Result<MultimodalItem> {
+    /// The item for an image that another process cut into `rows` x `columns` patches.
+    pub fn item_of_patches(&self, rows: usize, columns: usize, planes: Vec<u8>) -> Result<MultimodalItem> {
         let is_whole = |side: usize| side > 0 && side.is_multiple_of(self.merge);
         let bytes = rows.saturating_mul(columns).saturating_mul(3 * self.patch * self.patch);
         ensure!(
@@ -175,19 +171,19 @@ impl Patcher {
         );
         let grid = Grid { frames: 1, rows, columns, merge: self.merge };
         ensure!(
-            grid.prompt_rows() <= self.most_rows(),
+            grid.prompt_rows() <= self.max_rows(),
             "the picture has {} rows, and thinker.image_pixels allows {} here",
             grid.prompt_rows(),
-            self.most_rows()
+            self.max_rows()
         );
-        Ok(self.piece(grid, planes))
+        Ok(self.item(grid, planes))
     }
 
-    fn piece(&self, grid: Grid, planes: Vec<u8>) -> MultimodalItem {
+    fn item(&self, grid: Grid, planes: Vec<u8>) -> MultimodalItem {
         MultimodalItem::new(
             fingerprint(("image", grid, &planes)),
             grid.prompt_rows(),
-            Picture { grid, planes, patcher: *self },
+            ImagePatches { grid, planes, image_processor: *self },
         )
     }
 }
@@ -200,18 +196,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_picture_has_more_rows_than_the_tower_holds() {
+    fn no_image_has_more_rows_than_the_tower_holds() {
         let mut random = StdRng::seed_from_u64(1);
         for _ in 0..20_000 {
-            let most_pixels = 1 << random.random_range(12..23);
+            let max_pixels = 1 << random.random_range(12..23);
             let (mean, deviation) = ([0.5; 3], [0.5; 3]);
-            let patcher =
-                Patcher { patch: 16, merge: 2, repeats: 2, mean, deviation, least_pixels: 3136, most_pixels };
+            let image_processor = ImageProcessor {
+                patch: 16,
+                merge: 2,
+                repeats: 2,
+                mean,
+                deviation,
+                min_pixels: 3136,
+                max_pixels,
+            };
             let short = 2_f64.powf(random.random_range(0.0..12.0)) as usize;
             let long = (short as f64 * 200_f64.powf(random.random())) as usize;
-            let [width, height] = patcher.fit([short, long]);
+            let [width, height] = image_processor.fit([short, long]);
             assert!(width % 32 == 0 && height % 32 == 0 && width > 0, "{short} x {long}");
-            assert!(width * height / 1024 <= patcher.most_rows(), "{short} x {long} in {most_pixels}");
+            assert!(width * height / 1024 <= image_processor.max_rows(), "{short} x {long} in {max_pixels}");
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Qwen3's audio encoder, AuT.
 //!
-//! A spectrogram is convolved in chunks of a second, each alone, and attention stays within windows of eight
-//! chunks. So a window's rows follow from its own spectrogram, which is what names it: one that a longer
-//! recording leaves unchanged is not encoded again.
+//! A spectrogram is convolved in independent chunks of a second, and attention stays within windows of eight
+//! chunks. So a window's embeddings depend only on its own spectrogram, and its fingerprint is a hash of that:
+//! a window that a longer recording leaves unchanged is not encoded again.
 
 use antiphon_actors::SPEECH_RATE;
 use antiphon_actors::encoder::{Embedding, MultimodalItem, fingerprint};
@@ -44,7 +44,7 @@ pub struct AudioConfig {
 }
 
 impl AudioConfig {
-    /// `decoder` is what takes its rows.
+    /// Checks the config against that of the `decoder` that takes its embeddings.
     pub fn check(&self, decoder: &Architecture) -> Result<()> {
         ensure!(self.output_dim == decoder.hidden_size, "output_dim must be the text model's hidden_size");
         ensure!(
@@ -63,22 +63,22 @@ impl AudioConfig {
     }
 }
 
-/// The input of one piece.
-pub struct Window {
+/// The input of one audio item.
+pub struct AudioWindow {
     /// `[frames, bands]`
     pub mel: Vec<f32>,
     /// The frames that each chunk is filled to with zeros.
     pub chunk_frames: usize,
 }
 
-/// The host half.
-pub struct Windows {
+/// Turns audio into log-mel windows, each a multimodal item.
+pub struct AudioProcessor {
     mel: Mel,
     bands: usize,
     chunk_frames: usize,
     window_frames: usize,
     /// A shorter clip is lengthened with silence.
-    least_samples: usize,
+    min_samples: usize,
     /// Whether a clip of less than one chunk is filled, as the end of a longer one always is.
     fills_short_clips: bool,
 }
@@ -87,7 +87,7 @@ fn rows_of(frames: usize, chunk_frames: usize) -> usize {
     frames / chunk_frames * chunk_frames.div_ceil(SHRINKAGE) + (frames % chunk_frames).div_ceil(SHRINKAGE)
 }
 
-impl Windows {
+impl AudioProcessor {
     pub fn new(config: &AudioConfig) -> Self {
         let (bands, chunk_frames) = (config.num_mel_bins, config.chunk_frames());
         Self {
@@ -95,32 +95,30 @@ impl Windows {
             bands,
             chunk_frames,
             window_frames: config.window_chunks() * chunk_frames,
-            least_samples: WINDOW,
+            min_samples: WINDOW,
             fills_short_clips: false,
         }
     }
 
     /// With Qwen3-ASR's rules for short clips, in place of Qwen3-Omni's.
-    pub fn lengthening(self) -> Self {
-        Self { least_samples: SPEECH_RATE as usize / 2, fills_short_clips: true, ..self }
+    pub fn with_asr_padding(self) -> Self {
+        Self { min_samples: SPEECH_RATE as usize / 2, fills_short_clips: true, ..self }
     }
 
     pub fn rows(&self, samples: usize) -> usize {
-        rows_of(samples.max(self.least_samples) / HOP, self.chunk_frames)
+        rows_of(samples.max(self.min_samples) / HOP, self.chunk_frames)
     }
 
-    pub fn cut(&self, samples: &[f32]) -> Result<Vec<MultimodalItem>> {
-        let (frames, mut mel) = (samples.len().max(self.least_samples) / HOP, Vec::new());
+    pub fn preprocess(&self, samples: &[f32]) -> Result<Vec<MultimodalItem>> {
+        let (frames, mut mel) = (samples.len().max(self.min_samples) / HOP, Vec::new());
         self.mel.append(samples, frames, &mut mel)?;
         let chunk_frames =
             if self.fills_short_clips { self.chunk_frames } else { self.chunk_frames.min(frames) };
-        mel.chunks(self.window_frames * self.bands)
-            .map(|mel| self.piece(mel.to_vec(), chunk_frames))
-            .collect()
+        mel.chunks(self.window_frames * self.bands).map(|mel| self.item(mel.to_vec(), chunk_frames)).collect()
     }
 
     /// Refuses a window that no recording is cut into.
-    pub fn piece(&self, mel: Vec<f32>, chunk_frames: usize) -> Result<MultimodalItem> {
+    pub fn item(&self, mel: Vec<f32>, chunk_frames: usize) -> Result<MultimodalItem> {
         let frames = mel.len() / self.bands;
         let is_one_short_chunk = chunk_frames == frames && frames < self.chunk_frames;
         ensure!(
@@ -132,7 +130,7 @@ impl Windows {
         );
         let bits: Vec<u32> = mel.iter().map(|value| value.to_bits()).collect();
         let name = fingerprint(("audio", chunk_frames, bits));
-        Ok(MultimodalItem::new(name, rows_of(frames, chunk_frames), Window { mel, chunk_frames }))
+        Ok(MultimodalItem::new(name, rows_of(frames, chunk_frames), AudioWindow { mel, chunk_frames }))
     }
 }
 
@@ -212,7 +210,7 @@ impl<B: Backend> Stem<B> {
     }
 
     /// Leaves a row of `pixels` for each of the window's `rows`, and returns its width.
-    fn convolve(&mut self, b: &B, window: &Window, rows: usize) -> Result<usize> {
+    fn convolve(&mut self, b: &B, window: &AudioWindow, rows: usize) -> Result<usize> {
         let (channels, mut planes) =
             (self.channels, Planes { steps: window.chunk_frames, bands: self.bands });
         let (chunks, mut read) = (window.mel.len().div_ceil(planes.steps * planes.bands), 0);
@@ -270,7 +268,7 @@ impl<B: Backend> AudioEncoder<B> {
         })
     }
 
-    pub fn encode(&mut self, b: &B, windows: &[&Window]) -> Result<Vec<Embedding>> {
+    pub fn encode(&mut self, b: &B, windows: &[&AudioWindow]) -> Result<Vec<Embedding>> {
         if windows.is_empty() {
             return Ok(Vec::new());
         }
@@ -286,10 +284,10 @@ impl<B: Backend> AudioEncoder<B> {
             steps.zip(&lengths).flat_map(|(steps, &rows)| (0..rows).map(move |row| (row % steps) as u32));
         self.position_rows.stage(b, positions, BucketRows::eager(RealRows(rows)))?;
 
-        for (window, place) in windows.iter().zip(packed_ranges(lengths.iter().copied())) {
-            let inputs = self.stem.convolve(b, window, place.len())?;
-            let x = View::new(&self.stem.pixels, place.len(), inputs);
-            let out = View::new(&mut self.tower.work.hidden, rows, width).rows(place);
+        for (window, range) in windows.iter().zip(packed_ranges(lengths.iter().copied())) {
+            let inputs = self.stem.convolve(b, window, range.len())?;
+            let x = View::new(&self.stem.pixels, range.len(), inputs);
+            let out = View::new(&mut self.tower.work.hidden, rows, width).rows(range);
             b.linear(x, &self.stem.flatten, Activation::None, Write::Replace, out);
         }
         b.embed(
@@ -306,8 +304,8 @@ impl<B: Backend> AudioEncoder<B> {
 
         let mut values = vec![0.0; rows * outputs];
         b.read(&self.out, &mut values)?;
-        let places = packed_ranges(lengths.iter().map(|rows| rows * outputs));
-        Ok(places.map(|place| Embedding { values: values[place].to_vec(), deepstack: Vec::new() }).collect())
+        let ranges = packed_ranges(lengths.iter().map(|rows| rows * outputs));
+        Ok(ranges.map(|range| Embedding { values: values[range].to_vec(), deepstack: Vec::new() }).collect())
     }
 }
 

@@ -1,7 +1,7 @@
-//! Pieces and their rows as they travel between a replica and an encoder tier.
+//! The wire format of multimodal items and their embeddings, between a replica and a disaggregated encoder.
 //!
-//! Each is a small safetensors file with the model's fingerprint in its metadata. Rows travel unpadded, and are
-//! checked against the piece that they answer before any reaches a thinker.
+//! Each message is a small safetensors file with the model's fingerprint in its metadata. Embeddings travel
+//! unpadded, and are checked against the item that they answer before any reaches a thinker.
 
 use std::collections::HashMap;
 
@@ -10,18 +10,18 @@ use anyhow::{Context, Result, bail, ensure};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 
-use super::audio::Window;
-use super::{Patcher, Picture, Towers, Windows};
+use super::audio::AudioWindow;
+use super::{AudioProcessor, EncoderSpec, ImagePatches, ImageProcessor};
 use crate::disaggregated::Transport;
 
 /// More than any message's header.
 const HEADER_BYTES: usize = 4096;
 
 pub struct SafetensorsTransport {
-    /// Of the encoders' weights and configuration.
+    /// A hash of the encoders' weights and configuration.
     fingerprint: String,
-    windows: Option<Windows>,
-    patcher: Patcher,
+    windows: Option<AudioProcessor>,
+    image_processor: ImageProcessor,
     width: usize,
     deepstack_layers: usize,
 }
@@ -56,30 +56,30 @@ fn floats(name: &str, tensor: &TensorView) -> Result<Vec<f32>> {
 }
 
 impl SafetensorsTransport {
-    pub fn new(towers: &Towers, fingerprint: String) -> Self {
-        let vision = &towers.vision;
+    pub fn new(encoder_spec: &EncoderSpec, fingerprint: String) -> Self {
+        let vision = &encoder_spec.vision;
         Self {
             fingerprint,
-            windows: towers.audio.as_ref().map(Windows::new),
-            patcher: towers.patcher,
+            windows: encoder_spec.audio.as_ref().map(AudioProcessor::new),
+            image_processor: encoder_spec.image_processor,
             width: vision.out_hidden_size,
             deepstack_layers: vision.deepstack_visual_indexes.len(),
         }
     }
 
-    /// Those of `values` and `deepstack`. Sound has no deepstack layers.
-    fn shapes(&self, piece: &MultimodalItem) -> [Vec<usize>; 2] {
-        let layers = if piece.payload.get::<Picture>().is_some() { self.deepstack_layers } else { 0 };
-        [vec![piece.rows, self.width], vec![piece.rows, layers, self.width]]
+    /// The shapes of `values` and `deepstack`. Audio has no deepstack layers.
+    fn shapes(&self, item: &MultimodalItem) -> [Vec<usize>; 2] {
+        let layers = if item.payload.get::<ImagePatches>().is_some() { self.deepstack_layers } else { 0 };
+        [vec![item.rows, self.width], vec![item.rows, layers, self.width]]
     }
 
     fn pack(&self, tensors: &[Tensor], counts: &[(&str, usize)]) -> Result<Vec<u8>> {
-        let mut notes = HashMap::from([("fingerprint".to_owned(), self.fingerprint.clone())]);
-        notes.extend(counts.iter().map(|(key, count)| (key.to_string(), count.to_string())));
+        let mut metadata = HashMap::from([("fingerprint".to_owned(), self.fingerprint.clone())]);
+        metadata.extend(counts.iter().map(|(key, count)| (key.to_string(), count.to_string())));
         let views = tensors.iter().map(|Tensor { name, dtype, shape, bytes }| {
             Ok((*name, TensorView::new(*dtype, shape.clone(), bytes)?))
         });
-        Ok(safetensors::serialize(views.collect::<Result<Vec<_>>>()?, Some(notes))?)
+        Ok(safetensors::serialize(views.collect::<Result<Vec<_>>>()?, Some(metadata))?)
     }
 
     fn unpack<'a>(&self, message: &'a [u8]) -> Result<(SafeTensors<'a>, HashMap<String, String>)> {
@@ -88,54 +88,59 @@ impl SafetensorsTransport {
             header_bytes.is_some_and(|bytes| bytes < HEADER_BYTES as u64),
             "it is not a safetensors file of this kind"
         );
-        let notes = SafeTensors::read_metadata(message)?.1.metadata().clone().unwrap_or_default();
-        let theirs = notes.get("fingerprint").context("it has no fingerprint")?;
+        let metadata = SafeTensors::read_metadata(message)?.1.metadata().clone().unwrap_or_default();
+        let theirs = metadata.get("fingerprint").context("it has no fingerprint")?;
         ensure!(
             *theirs == self.fingerprint,
             "it is from another model: its fingerprint is {theirs:.32?}, and this one's is {:?}",
             self.fingerprint
         );
-        Ok((SafeTensors::deserialize(message)?, notes))
+        Ok((SafeTensors::deserialize(message)?, metadata))
     }
 }
 
 impl Transport for SafetensorsTransport {
-    fn pack_item(&self, piece: &MultimodalItem) -> Result<Vec<u8>> {
-        if let Some(Window { mel, chunk_frames }) = piece.payload.get() {
+    fn pack_item(&self, item: &MultimodalItem) -> Result<Vec<u8>> {
+        if let Some(AudioWindow { mel, chunk_frames }) = item.payload.get() {
             let mel = Tensor::of_floats("mel", vec![mel.len()], mel);
             return self.pack(&[mel], &[("chunk_frames", *chunk_frames)]);
         }
-        let Picture { grid, planes, .. } = piece.payload.get().context("a piece of another encoder")?;
+        let ImagePatches { grid, planes, .. } = item.payload.get().context("an item of another encoder")?;
         let patches =
             Tensor { name: "patches", dtype: Dtype::U8, shape: vec![planes.len()], bytes: planes.clone() };
         self.pack(&[patches], &[("rows", grid.rows), ("columns", grid.columns)])
     }
 
     fn unpack_item(&self, message: &[u8]) -> Result<MultimodalItem> {
-        let (tensors, notes) = self.unpack(message)?;
+        let (tensors, metadata) = self.unpack(message)?;
         let count = |key| {
-            notes.get(key).and_then(|count| count.parse().ok()).with_context(|| format!("it gives no {key}"))
+            metadata
+                .get(key)
+                .and_then(|count| count.parse().ok())
+                .with_context(|| format!("it gives no {key}"))
         };
         match (tensors.tensor("mel"), tensors.tensor("patches")) {
             (Ok(mel), _) => {
                 let windows = self.windows.as_ref().context("it is sound, and this model only sees")?;
-                windows.piece(floats("mel", &mel)?, count("chunk_frames")?)
+                windows.item(floats("mel", &mel)?, count("chunk_frames")?)
             }
-            (_, Ok(patches)) if patches.dtype() == Dtype::U8 => {
-                self.patcher.piece_of_patches(count("rows")?, count("columns")?, patches.data().to_vec())
-            }
+            (_, Ok(patches)) if patches.dtype() == Dtype::U8 => self.image_processor.item_of_patches(
+                count("rows")?,
+                count("columns")?,
+                patches.data().to_vec(),
+            ),
             _ => bail!("it has neither mel nor patches of U8"),
         }
     }
 
-    fn max_embedding_bytes(&self, piece: &MultimodalItem) -> usize {
-        let values: usize = self.shapes(piece).iter().map(|shape| shape.iter().product::<usize>()).sum();
+    fn max_embedding_bytes(&self, item: &MultimodalItem) -> usize {
+        let values: usize = self.shapes(item).iter().map(|shape| shape.iter().product::<usize>()).sum();
         HEADER_BYTES + values * size_of::<f32>()
     }
 
-    fn pack_embedding(&self, piece: &MultimodalItem) -> Result<Vec<u8>> {
+    fn pack_embedding(&self, item: &MultimodalItem) -> Result<Vec<u8>> {
         let (embedding, [values, deepstack]) =
-            (piece.embedding().context("the piece was not encoded")?, self.shapes(piece));
+            (item.embedding().context("the item was not encoded")?, self.shapes(item));
         let tensors = [
             Tensor::of_floats("values", values, &embedding.values),
             Tensor::of_floats("deepstack", deepstack, &embedding.deepstack),
@@ -143,8 +148,8 @@ impl Transport for SafetensorsTransport {
         self.pack(&tensors, &[])
     }
 
-    fn unpack_embedding(&self, piece: &MultimodalItem, message: &[u8]) -> Result<Embedding> {
-        let ((tensors, _), [values, deepstack]) = (self.unpack(message)?, self.shapes(piece));
+    fn unpack_embedding(&self, item: &MultimodalItem, message: &[u8]) -> Result<Embedding> {
+        let ((tensors, _), [values, deepstack]) = (self.unpack(message)?, self.shapes(item));
         let read = |name, shape: Vec<usize>| {
             let tensor = tensors.tensor(name).ok().with_context(|| format!("it has no {name}"))?;
             ensure!(
@@ -167,28 +172,29 @@ mod tests {
     use crate::registry::families::qwen3::omni;
     use crate::testing::{reference_path, seeded_model};
 
-    /// With a window of sound, and a picture of 2 x 3 rows.
+    /// With a window of audio, and an image of 2 x 3 rows.
     fn transport() -> (SafetensorsTransport, [MultimodalItem; 2]) {
         let pretrained = seeded_model(&reference_path("omni"));
-        let towers = omni::towers(&pretrained, &Config::layered("qwen3-omni", "").unwrap()).unwrap();
+        let encoder_spec =
+            omni::encoder_spec(&pretrained, &Config::layered("qwen3-omni", "").unwrap()).unwrap();
         let raw = [
             Raw::Audio((0..20_000).map(|index| (index as f32).sin()).collect()),
             Raw::Image { width: 96, height: 64, rgb: (0..96 * 64 * 3).map(|index| index as u8).collect() },
         ];
         (
-            SafetensorsTransport::new(&towers, "ours".into()),
-            raw.map(|raw| towers.processor(4096).preprocess(&raw).unwrap().remove(0)),
+            SafetensorsTransport::new(&encoder_spec, "ours".into()),
+            raw.map(|raw| encoder_spec.processor(4096).preprocess(&raw).unwrap().remove(0)),
         )
     }
 
     #[test]
-    fn pieces_and_rows_arrive_bit_for_bit_in_the_narrowest_type() {
+    fn items_and_embeddings_arrive_bit_for_bit_in_the_narrowest_type() {
         for (step, value_bytes) in [(0.1, 4), (0.5, 2)] {
-            let (transport, pieces) = transport();
-            for piece in pieces {
-                let arrived = transport.unpack_item(&transport.pack_item(&piece).unwrap()).unwrap();
-                assert_eq!((arrived.fingerprint, arrived.rows), (piece.fingerprint, piece.rows));
-                let [values, deepstack] = transport.shapes(&piece).map(|shape| {
+            let (transport, items) = transport();
+            for item in items {
+                let arrived = transport.unpack_item(&transport.pack_item(&item).unwrap()).unwrap();
+                assert_eq!((arrived.fingerprint, arrived.rows), (item.fingerprint, item.rows));
+                let [values, deepstack] = transport.shapes(&item).map(|shape| {
                     (0..shape.iter().product())
                         .map(|index: usize| (index % 7) as f32 * step)
                         .collect::<Vec<_>>()
@@ -197,16 +203,16 @@ mod tests {
                 arrived.set_embedding(Embedding { values, deepstack });
                 let message = transport.pack_embedding(&arrived).unwrap();
                 assert!((payload..payload + 300).contains(&message.len()));
-                assert_eq!(transport.unpack_embedding(&piece, &message).ok().as_ref(), arrived.embedding());
+                assert_eq!(transport.unpack_embedding(&item, &message).ok().as_ref(), arrived.embedding());
             }
         }
     }
 
     #[test]
-    fn rows_that_do_not_answer_their_piece_are_refused() {
-        let (ours, [_, picture]) = transport();
+    fn embeddings_that_do_not_answer_their_item_are_refused() {
+        let (ours, [_, image]) = transport();
         let theirs = SafetensorsTransport { fingerprint: "theirs".into(), ..transport().0 };
-        let (rows, layers, width) = (picture.rows, ours.deepstack_layers, ours.width);
+        let (rows, layers, width) = (image.rows, ours.deepstack_layers, ours.width);
         let filled = |name, shape: &[usize], value| {
             Tensor::of_floats(name, shape.into(), &vec![value; shape.iter().product()])
         };
@@ -221,18 +227,16 @@ mod tests {
             (&ours, vec![filled("values", &[rows, width], f32::NAN), deepstack()], "not finite"),
         ];
         for (sender, tensors, expected) in cases {
-            let error = ours
-                .unpack_embedding(&picture, &sender.pack(&tensors, &[]).unwrap())
-                .unwrap_err()
-                .to_string();
+            let error =
+                ours.unpack_embedding(&image, &sender.pack(&tensors, &[]).unwrap()).unwrap_err().to_string();
             assert!(error.contains(expected), "{expected}: {error}");
         }
     }
 
     #[test]
-    fn a_piece_that_the_towers_cannot_take_is_refused() {
-        let (transport, [sound, _]) = transport();
-        let values = sound.payload.get::<Window>().unwrap().mel.len();
+    fn an_item_that_the_encoders_cannot_take_is_refused() {
+        let (transport, [audio, _]) = transport();
+        let values = audio.payload.get::<AudioWindow>().unwrap().mel.len();
         let mel = |values, chunk_frames| {
             transport.pack(
                 &[Tensor::of_floats("mel", vec![values], &vec![0.0; values])],

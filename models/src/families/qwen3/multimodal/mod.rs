@@ -1,9 +1,9 @@
-//! Qwen's encoders of sound and pictures, whose rows go straight into a thinker's prompt.
+//! Qwen's audio and vision encoders, whose embeddings go straight into a thinker's prompt.
 
 mod audio;
-mod picture;
+mod image_processor;
+mod spec;
 mod tower;
-mod towers;
 mod transport;
 mod vision;
 
@@ -17,19 +17,19 @@ use antiphon_actors::{EncoderPlacement, Failure};
 use antiphon_kernels::Backend;
 use anyhow::Result;
 
-pub use self::audio::{AudioConfig, AudioEncoder, Windows};
-pub use self::picture::{Patcher, Picture, image_grid};
-pub use self::towers::{Towers, files};
+pub use self::audio::{AudioConfig, AudioEncoder, AudioProcessor};
+pub use self::image_processor::{ImagePatches, ImageProcessor, image_grid};
+pub use self::spec::{EncoderSpec, files};
 pub use self::vision::{VisionConfig, VisionEncoder};
 #[cfg(test)]
 pub use self::{
-    audio::Window,
-    picture::{Grid, Preprocessing},
+    audio::AudioWindow,
+    image_processor::{Grid, Preprocessing},
 };
 use crate::error::internal;
 use crate::family::LoadedStages;
 
-/// Rows in a step: half a minute of sound, or one picture of 640 x 640.
+/// The rows in one step: half a minute of audio, or one image of 640 x 640.
 pub const STEP_ROWS: usize = 416;
 
 pub struct Processor {
@@ -37,9 +37,9 @@ pub struct Processor {
     /// The rows of the thinker's context, which no recording may pass.
     pub context: usize,
     pub row_bytes: usize,
-    /// Absent for a model that only sees.
-    pub windows: Option<Windows>,
-    pub patcher: Patcher,
+    /// Absent for a vision-only model.
+    pub windows: Option<AudioProcessor>,
+    pub image_processor: ImageProcessor,
 }
 
 impl EncoderProcessor for Processor {
@@ -57,8 +57,10 @@ impl EncoderProcessor for Processor {
             (Raw::Audio(samples), Some(windows)) if windows.rows(samples.len()) >= self.context => {
                 Err(Failure::ContextFull { limit: self.context })
             }
-            (Raw::Audio(samples), Some(windows)) => windows.cut(samples).map_err(internal),
-            (Raw::Image { width, height, rgb }, _) => Ok(vec![self.patcher.cut(*width, *height, rgb)?]),
+            (Raw::Audio(samples), Some(windows)) => windows.preprocess(samples).map_err(internal),
+            (Raw::Image { width, height, rgb }, _) => {
+                Ok(vec![self.image_processor.preprocess(*width, *height, rgb)?])
+            }
         }
     }
 }
@@ -76,21 +78,21 @@ pub struct Encoders<B: Backend> {
 }
 
 impl<B: Backend> EncoderModel for Encoders<B> {
-    fn encode(&mut self, pieces: &[&MultimodalItem]) -> Result<Vec<Embedding>, Failure> {
-        let windows: Vec<_> = pieces.iter().filter_map(|piece| piece.payload.get()).collect();
-        let pictures: Vec<&Picture> = pieces.iter().filter_map(|piece| piece.payload.get()).collect();
-        let grids: Vec<_> = pictures.iter().map(|picture| picture.grid).collect();
-        let pixels: Vec<_> = pictures.iter().flat_map(|picture| picture.values()).collect();
-        let heard = self.audio.as_mut().map(|audio| audio.encode(&self.backend, &windows));
-        let mut heard = heard.transpose().map_err(internal)?.into_iter().flatten();
-        let mut seen = self.vision.encode(&self.backend, &grids, &pixels).map_err(internal)?.into_iter();
-        let next = |piece: &&MultimodalItem| {
-            if piece.payload.get::<Picture>().is_some() { seen.next() } else { heard.next() }
+    fn encode(&mut self, items: &[&MultimodalItem]) -> Result<Vec<Embedding>, Failure> {
+        let windows: Vec<_> = items.iter().filter_map(|item| item.payload.get()).collect();
+        let images: Vec<&ImagePatches> = items.iter().filter_map(|item| item.payload.get()).collect();
+        let grids: Vec<_> = images.iter().map(|image| image.grid).collect();
+        let pixels: Vec<_> = images.iter().flat_map(|image| image.values()).collect();
+        let of_audio = self.audio.as_mut().map(|audio| audio.encode(&self.backend, &windows));
+        let mut of_audio = of_audio.transpose().map_err(internal)?.into_iter().flatten();
+        let mut of_images = self.vision.encode(&self.backend, &grids, &pixels).map_err(internal)?.into_iter();
+        let next = |item: &&MultimodalItem| {
+            if item.payload.get::<ImagePatches>().is_some() { of_images.next() } else { of_audio.next() }
         };
-        pieces
+        items
             .iter()
             .map(next)
             .collect::<Option<_>>()
-            .ok_or(Failure::Internal("a piece of another encoder".into()))
+            .ok_or(Failure::Internal("an item of another encoder".into()))
     }
 }

@@ -5,41 +5,41 @@ use std::collections::{HashMap, HashSet};
 use antiphon_actors::thinker::{Message, Part, Role, Tool, ToolCall, ToolResult};
 use serde_json::{Value, json};
 
-use super::dialect::Dialect;
 use super::python_json::dumps;
+use super::tool_format::ToolFormat;
 
 pub const REASONING_END: &str = "</think>";
 /// How Qwen's templates write a part that is not text.
 pub const AUDIO_MARKUP: [&str; 3] = ["<|audio_start|>", "<|audio_pad|>", "<|audio_end|>"];
 pub const IMAGE_MARKUP: [&str; 3] = ["<|vision_start|>", "<|image_pad|>", "<|vision_end|>"];
 
-/// What a template was found to do.
+/// What a chat template supports, as found by rendering trial messages.
 #[derive(Clone, Copy)]
-pub struct Spec {
-    /// How it writes calls, if it knows of tools and in a way that is understood here.
-    pub dialect: Option<Dialect>,
+pub struct TemplateSpec {
+    /// Its tool call format, if it supports tools in a format that is known here.
+    pub format: Option<ToolFormat>,
     pub has_system_role: bool,
     /// Whether it would cut the reasoning out of earlier replies. It cannot once they are escaped.
     pub drops_reasoning: bool,
-    /// Such a template joins a message's parts with nothing between them.
+    /// Whether it is multimodal. Such a template joins a message's parts with nothing between them.
     pub takes_media: bool,
 }
 
 enum Turn<'a> {
-    Said { role: Role, text: String, calls: Vec<&'a ToolCall> },
-    Returned(&'a ToolResult),
+    Message { role: Role, text: String, calls: Vec<&'a ToolCall> },
+    ToolResult(&'a ToolResult),
 }
 
-pub struct Writer<'a> {
-    pub spec: Spec,
+pub struct MessageWriter<'a> {
+    pub spec: TemplateSpec,
     pub escape: &'a dyn Fn(&str) -> String,
 }
 
-impl Writer<'_> {
+impl MessageWriter<'_> {
     /// The template's `messages`, and its `tools` if it is to have any.
     pub fn write(&self, messages: &[Message], tools: &[Tool]) -> (Vec<Value>, Option<Value>) {
         let (turns, tools) = (self.turns(messages), tools.iter().map(|tool| self.tool(tool)));
-        match self.spec.dialect {
+        match self.spec.format {
             Some(_) => (self.native(&turns), (tools.len() > 0).then(|| tools.collect())),
             None => (self.in_prose(&turns, &tools.collect::<Vec<_>>()), None),
         }
@@ -48,29 +48,29 @@ impl Writer<'_> {
     fn turns<'m>(&self, messages: &'m [Message]) -> Vec<Turn<'m>> {
         let mut turns = Vec::new();
         for message in messages {
-            turns.extend(message.tool_results().map(Turn::Returned));
+            turns.extend(message.tool_results().map(Turn::ToolResult));
             let is_silent = !message.parts.iter().any(|part| matches!(part, Part::Text(_) | Part::Media(_)));
             if is_silent && message.tool_results().next().is_some() {
                 continue;
             }
             let (role, mut calls) = (message.role, message.tool_calls().collect::<Vec<_>>());
             // Realtime gives each call an item of its own, where the model wrote one message.
-            if let Some(Turn::Said { role: Role::Assistant, calls: earlier, .. }) = turns.last_mut()
+            if let Some(Turn::Message { role: Role::Assistant, calls: earlier, .. }) = turns.last_mut()
                 && is_silent
                 && !calls.is_empty()
             {
                 earlier.append(&mut calls);
                 continue;
             }
-            turns.push(Turn::Said { role, text: self.content(message), calls });
+            turns.push(Turn::Message { role, text: self.content(message), calls });
         }
         turns
     }
 
     /// Neighbouring texts are joined before they are escaped, since a control token could be split between them.
     fn content(&self, message: &Message) -> String {
-        let written = |stretch: &[Part]| {
-            let texts = stretch
+        let written = |parts: &[Part]| {
+            let texts = parts
                 .iter()
                 .filter_map(|part| if let Part::Text(text) = part { Some(&**text) } else { None });
             let text = texts.collect::<Vec<_>>().join(if self.spec.takes_media { "" } else { "\n" });
@@ -78,7 +78,7 @@ impl Writer<'_> {
                 .rsplit_once(REASONING_END)
                 .filter(|_| self.spec.drops_reasoning && message.role == Role::Assistant);
             let text = (self.escape)(answer.map_or(&text[..], |(_, answer)| answer.trim_start_matches('\n')));
-            match stretch.last() {
+            match parts.last() {
                 Some(Part::Media(media)) => {
                     text + &if media.is_image() { IMAGE_MARKUP } else { AUDIO_MARKUP }.concat()
                 }
@@ -89,7 +89,7 @@ impl Writer<'_> {
     }
 
     fn native(&self, turns: &[Turn]) -> Vec<Value> {
-        let asking = |text: &str, calls: &[&ToolCall]| {
+        let with_tool_calls = |text: &str, calls: &[&ToolCall]| {
             let call = |call: &&ToolCall| {
                 let function =
                     json!({"name": (self.escape)(&call.name), "arguments": self.json(&call.arguments)});
@@ -100,14 +100,14 @@ impl Writer<'_> {
         let mut written = Vec::new();
         for turn in turns {
             match turn {
-                Turn::Said { role, text, calls } if calls.is_empty() => written.push(said(*role, text)),
+                Turn::Message { role, text, calls } if calls.is_empty() => written.push(text_message(*role, text)),
                 // Llama's template takes one call to a message, and would lose the text beside it.
-                Turn::Said { role, text, calls } if self.spec.dialect == Some(Dialect::Bare) => {
-                    written.extend((!text.is_empty()).then(|| said(*role, text)));
-                    written.extend(calls.chunks(1).map(|call| asking("", call)));
+                Turn::Message { role, text, calls } if self.spec.format == Some(ToolFormat::Bare) => {
+                    written.extend((!text.is_empty()).then(|| text_message(*role, text)));
+                    written.extend(calls.chunks(1).map(|call| with_tool_calls("", call)));
                 }
-                Turn::Said { text, calls, .. } => written.push(asking(text, calls)),
-                Turn::Returned(ToolResult { call_id, output }) => written.push(
+                Turn::Message { text, calls, .. } => written.push(with_tool_calls(text, calls)),
+                Turn::ToolResult(ToolResult { call_id, output }) => written.push(
                     json!({"role": "tool", "tool_call_id": (self.escape)(call_id), "content": (self.escape)(output)}),
                 ),
             }
@@ -118,18 +118,19 @@ impl Writer<'_> {
     /// For a template that knows only text: the instructions explain the tools, and the user reports each call
     /// along with its result. A small model that saw the call's markup there would just write it again.
     fn in_prose(&self, turns: &[Turn], tools: &[Value]) -> Vec<Value> {
-        let result_id =
-            |turn: &Turn| if let Turn::Returned(result) = turn { Some(result.call_id.clone()) } else { None };
+        let result_id = |turn: &Turn| {
+            if let Turn::ToolResult(result) = turn { Some(result.call_id.clone()) } else { None }
+        };
         let answered: HashSet<_> = turns.iter().filter_map(result_id).collect();
         let arguments = |call: &ToolCall| dumps(&self.json(&call.arguments), None);
         let (mut written, mut asked, mut joins) = (Vec::<(Role, String)>::new(), HashMap::new(), false);
         for (index, turn) in turns.iter().enumerate() {
             let (role, text) = match turn {
-                Turn::Said { role, text, calls } => {
+                Turn::Message { role, text, calls } => {
                     asked.extend(calls.iter().map(|&call| (&call.id, call)));
                     let waiting = calls.iter().filter(|call| !answered.contains(&call.id));
                     let markup = waiting
-                        .map(|call| Dialect::Tagged.call(&(self.escape)(&call.name), &arguments(call)));
+                        .map(|call| ToolFormat::Tagged.call(&(self.escape)(&call.name), &arguments(call)));
                     let lines: Vec<_> =
                         (!text.is_empty()).then(|| text.clone()).into_iter().chain(markup).collect();
                     if lines.is_empty() && !calls.is_empty() {
@@ -138,10 +139,10 @@ impl Writer<'_> {
                     }
                     (*role, lines.join("\n"))
                 }
-                Turn::Returned(ToolResult { call_id, output }) => {
+                Turn::ToolResult(ToolResult { call_id, output }) => {
                     let call =
                         asked.get(call_id).map(|call| format!("{} with {}", call.name, arguments(call)));
-                    let is_last = !matches!(turns.get(index + 1), Some(Turn::Returned(_)));
+                    let is_last = !matches!(turns.get(index + 1), Some(Turn::ToolResult(_)));
                     let request = if is_last { "\nNow answer me in plain words." } else { "" };
                     let call = call.as_deref().unwrap_or("a function");
                     (
@@ -151,7 +152,7 @@ impl Writer<'_> {
                 }
             };
             // Some templates insist that the user and the assistant alternate.
-            let is_report = matches!(turn, Turn::Returned(_));
+            let is_report = matches!(turn, Turn::ToolResult(_));
             match written.last_mut() {
                 Some((Role::User, earlier)) if role == Role::User && (joins || is_report) => {
                     *earlier += &format!("\n\n{text}");
@@ -161,14 +162,14 @@ impl Writer<'_> {
             joins = is_report;
         }
         if !tools.is_empty() {
-            let (role, manual) =
-                (if self.spec.has_system_role { Role::System } else { Role::User }, manual(tools));
+            let (role, tool_instructions) =
+                (if self.spec.has_system_role { Role::System } else { Role::User }, tool_instructions(tools));
             match written.first_mut() {
-                Some((first, text)) if *first == role => *text += &format!("\n\n{manual}"),
-                _ => written.insert(0, (role, manual)),
+                Some((first, text)) if *first == role => *text += &format!("\n\n{tool_instructions}"),
+                _ => written.insert(0, (role, tool_instructions)),
             }
         }
-        written.iter().map(|(role, text)| said(*role, text)).collect()
+        written.iter().map(|(role, text)| text_message(*role, text)).collect()
     }
 
     fn tool(&self, Tool { name, description, parameters }: &Tool) -> Value {
@@ -194,7 +195,7 @@ impl Writer<'_> {
     }
 }
 
-fn said(role: Role, text: &str) -> Value {
+fn text_message(role: Role, text: &str) -> Value {
     let role = match role {
         Role::System => "system",
         Role::User => "user",
@@ -203,12 +204,12 @@ fn said(role: Role, text: &str) -> Value {
     json!({"role": role, "content": text})
 }
 
-fn manual(tools: &[Value]) -> String {
+fn tool_instructions(tools: &[Value]) -> String {
     let listed: Vec<_> = tools.iter().map(|tool| dumps(&tool["function"], None)).collect();
     format!(
         "You can call these functions:\n{}\n\nTo call one, write:\n{}\n\
          Call a function only when you need it. Once you have its result, answer in plain words.",
         listed.join("\n"),
-        Dialect::Tagged.call("its name", "{...}"),
+        ToolFormat::Tagged.call("its name", "{...}"),
     )
 }

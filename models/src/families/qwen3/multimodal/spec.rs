@@ -1,4 +1,5 @@
-//! A checkpoint's encoders, described apart from its thinker so that either half can be made without the other.
+//! The spec of a checkpoint's encoders, kept apart from its thinker so that either can be loaded without the
+//! other.
 
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -10,8 +11,8 @@ use anyhow::Result;
 
 use super::transport::SafetensorsTransport;
 use super::{
-    AudioConfig, AudioEncoder, Encoders, Patcher, Processor, STEP_ROWS, VisionConfig, VisionEncoder, Windows,
-    install,
+    AudioConfig, AudioEncoder, AudioProcessor, Encoders, ImageProcessor, Processor, STEP_ROWS, VisionConfig,
+    VisionEncoder, install,
 };
 use crate::disaggregated::fingerprint;
 use crate::family::{LoadRequest, LoadedStages};
@@ -21,17 +22,17 @@ use crate::loading::pretrained::Pretrained;
 const AUDIO_PREFIX: &str = "thinker.audio_tower";
 const VISION_PREFIX: &str = "thinker.visual";
 
-pub struct Towers {
-    /// Absent for a model that only sees.
+pub struct EncoderSpec {
+    /// Absent for a vision-only model.
     pub audio: Option<AudioConfig>,
     pub vision: VisionConfig,
     /// From Qwen3-Omni's names to this checkpoint's.
     renames: Renames,
-    pub patcher: Patcher,
+    pub image_processor: ImageProcessor,
     max_batch: usize,
 }
 
-impl Towers {
+impl EncoderSpec {
     pub fn new(
         pretrained: &Pretrained,
         audio: Option<AudioConfig>,
@@ -40,11 +41,11 @@ impl Towers {
         settings: &Config,
     ) -> Result<Self> {
         let preprocessing = pretrained.source.optional_json("preprocessor_config.json")?.unwrap_or_default();
-        let patcher = Patcher::new(&vision, preprocessing, settings.thinker.image_pixels)?;
-        Ok(Self { audio, vision, renames, patcher, max_batch: settings.max_batch })
+        let image_processor = ImageProcessor::new(&vision, preprocessing, settings.thinker.image_pixels)?;
+        Ok(Self { audio, vision, renames, image_processor, max_batch: settings.max_batch })
     }
 
-    /// Takes a name as it is stored.
+    /// Whether a tensor, named as it is on disk, belongs to the encoders.
     fn owns(&self, tensor: &str) -> bool {
         let stored = |prefix| name_on_disk(self.renames, &format!("{prefix}."));
         [AUDIO_PREFIX, VISION_PREFIX].into_iter().any(|prefix| tensor.starts_with(&stored(prefix)))
@@ -55,19 +56,19 @@ impl Towers {
             max_batch: self.max_batch,
             context,
             row_bytes: self.vision.row_bytes(),
-            windows: self.audio.as_ref().map(Windows::new),
-            patcher: self.patcher,
+            windows: self.audio.as_ref().map(AudioProcessor::new),
+            image_processor: self.image_processor,
         }
     }
 
     pub fn load<B: Backend>(&self, backend: &Rc<B>, checkpoint: &Checkpoint<B>) -> Result<Encoders<B>> {
-        let (Self { audio, vision, max_batch, .. }, picture_rows) =
-            (self, self.patcher.most_rows().max(STEP_ROWS));
-        let hearing = |config| AudioEncoder::load(checkpoint, AUDIO_PREFIX, config, *max_batch);
+        let (Self { audio, vision, max_batch, .. }, image_rows) =
+            (self, self.image_processor.max_rows().max(STEP_ROWS));
+        let load_audio = |config| AudioEncoder::load(checkpoint, AUDIO_PREFIX, config, *max_batch);
         Ok(Encoders {
             backend: Rc::clone(backend),
-            audio: audio.as_ref().map(hearing).transpose()?,
-            vision: VisionEncoder::load(checkpoint, VISION_PREFIX, vision, picture_rows, *max_batch)?,
+            audio: audio.as_ref().map(load_audio).transpose()?,
+            vision: VisionEncoder::load(checkpoint, VISION_PREFIX, vision, image_rows, *max_batch)?,
         })
     }
 
@@ -94,10 +95,10 @@ impl Towers {
 pub fn files(
     pretrained: &Pretrained,
     config: &Config,
-    towers: fn(&Pretrained, &Config) -> Result<Towers>,
+    encoder_spec: fn(&Pretrained, &Config) -> Result<EncoderSpec>,
 ) -> Result<Vec<PathBuf>> {
     let small_files = pretrained.small_files()?;
-    let only = config.encoder.only.then(|| towers(pretrained, config)).transpose()?;
+    let only = config.encoder.only.then(|| encoder_spec(pretrained, config)).transpose()?;
     let weights = pretrained.weight_files("", |tensor| only.as_ref().is_none_or(|only| only.owns(tensor)))?;
     Ok([small_files, weights].concat())
 }
