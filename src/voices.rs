@@ -30,7 +30,7 @@ pub struct UnknownVoice {
 }
 
 impl Voices {
-    /// OpenAI's names are dealt out in turn among the voices of the default's language, starting with the default.
+    /// OpenAI's names are assigned round-robin to the voices of the default's language, starting with the default.
     pub fn new(loaded: &[Voice], config: &TalkerConfig) -> Result<Self> {
         let mut voices = Self { loaded: loaded.to_vec(), default: VoiceId(0), aliases: BTreeMap::new() };
         if loaded.is_empty() {
@@ -41,9 +41,9 @@ impl Voices {
         }
         let language = |id: &VoiceId| loaded[id.0].language.split('-').next();
         let from_default = (voices.default.0..loaded.len()).chain(0..voices.default.0).map(VoiceId);
-        let dealt = from_default.filter(|id| language(id) == language(&voices.default)).cycle();
-        let free = OPENAI_NAMES.into_iter().filter(|name| voices.named(name).is_err());
-        let mut aliases: BTreeMap<_, _> = free.map(str::to_owned).zip(dealt).collect();
+        let round_robin = from_default.filter(|id| language(id) == language(&voices.default)).cycle();
+        let unclaimed = OPENAI_NAMES.into_iter().filter(|name| voices.named(name).is_err());
+        let mut aliases: BTreeMap<_, _> = unclaimed.map(str::to_owned).zip(round_robin).collect();
         for (alias, name) in &config.aliases {
             let id = voices.named(name).with_context(|| format!("talker.aliases.{alias}"))?;
             aliases.insert(alias.to_lowercase(), id);
@@ -70,8 +70,8 @@ impl Voices {
 
     /// Each voice, with its aliases.
     pub fn list(&self) -> impl Iterator<Item = (&Voice, Vec<&str>)> {
-        self.loaded.iter().enumerate().map(|(place, voice)| {
-            let aliases = self.aliases.iter().filter(|(_, id)| id.0 == place);
+        self.loaded.iter().enumerate().map(|(index, voice)| {
+            let aliases = self.aliases.iter().filter(|(_, id)| id.0 == index);
             (voice, aliases.map(|(alias, _)| &**alias).collect())
         })
     }
@@ -79,10 +79,11 @@ impl Voices {
     /// A nickname that voices share means the first of them.
     fn named(&self, name: &str) -> Result<VoiceId, UnknownVoice> {
         let wanted = name.to_lowercase();
-        let is_it = |known: &String| known.to_lowercase() == wanted;
-        let place = self.loaded.iter().position(|voice| is_it(&voice.name));
-        let place = place.or_else(|| self.loaded.iter().position(|voice| voice.nicknames.iter().any(is_it)));
-        place.map(VoiceId).ok_or_else(|| {
+        let matches = |known: &String| known.to_lowercase() == wanted;
+        let index = self.loaded.iter().position(|voice| matches(&voice.name));
+        let index =
+            index.or_else(|| self.loaded.iter().position(|voice| voice.nicknames.iter().any(matches)));
+        index.map(VoiceId).ok_or_else(|| {
             let names: Vec<_> = self.loaded.iter().take(SUGGESTIONS).map(|voice| &*voice.name).collect();
             UnknownVoice { name: name.to_owned(), suggestions: names.join(", ") }
         })
@@ -120,8 +121,8 @@ mod tests {
         ];
         for (settings, names) in cases {
             let voices = voices(4, settings).unwrap();
-            for (name, place) in names {
-                assert_eq!(voices.find(name).unwrap(), VoiceId(place), "{name:?} with {settings:?}");
+            for (name, index) in names {
+                assert_eq!(voices.find(name).unwrap(), VoiceId(index), "{name:?} with {settings:?}");
             }
         }
     }
@@ -129,8 +130,8 @@ mod tests {
     #[test]
     fn openais_names_never_change_the_language() {
         let voices = voices(4, "default_voice = \"jörg\"").unwrap();
-        let mut dealt = OPENAI_NAMES.into_iter().filter(|&name| name != "nova");
-        assert!(dealt.all(|name| voices.find(name).unwrap() == VoiceId(1)));
+        let mut assigned = OPENAI_NAMES.into_iter().filter(|&name| name != "nova");
+        assert!(assigned.all(|name| voices.find(name).unwrap() == VoiceId(1)));
     }
 
     #[test]
@@ -141,7 +142,7 @@ mod tests {
     }
 
     #[test]
-    fn a_setting_that_names_no_voice_stops_the_start() {
+    fn a_setting_that_names_no_voice_fails_start_up() {
         for (settings, key) in
             [("default_voice = \"bob\"", "default_voice"), ("aliases.ash = \"bob\"", "aliases.ash")]
         {

@@ -6,7 +6,6 @@ mod chat;
 mod encoder;
 mod error;
 mod gate;
-mod json;
 mod keys;
 mod listening;
 mod media;
@@ -19,16 +18,16 @@ mod request;
 mod serving;
 mod speech;
 mod sse;
-mod tools;
 mod transcriptions;
 mod upload;
 mod voices;
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use actix_web::http::StatusCode;
 use actix_web::{HttpRequest, HttpResponse, Route, web};
 use antiphon_actors::session::Refusal;
+use antiphon_protocol::{json, tools};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
@@ -45,7 +44,7 @@ use antiphon_config::{Config, NO_MODEL, RANDOM_WEIGHTS};
 
 struct State {
     /// Empty until the models are ready.
-    engine: OnceLock<Engine>,
+    engine: OnceLock<Arc<Engine>>,
     phase: watch::Sender<Phase>,
     keys: Keys,
     origins: Origins,
@@ -93,7 +92,7 @@ impl State {
         })
     }
 
-    fn engine(&self) -> Result<&Engine, ApiError> {
+    fn engine(&self) -> Result<&Arc<Engine>, ApiError> {
         self.engine.get().ok_or_else(|| {
             ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "not_ready", "the models are still loading")
         })

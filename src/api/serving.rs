@@ -105,7 +105,7 @@ impl Serving {
 
     async fn load(&self, config: Config) -> Result<&Engine> {
         let (began, engine) = (Instant::now(), Engine::start(config).await?);
-        let engine = self.state.engine.get_or_init(|| engine);
+        let engine = self.state.engine.get_or_init(|| engine.into());
         tracing::info!("ready in {:.1} s at {}/v1", began.elapsed().as_secs_f64(), self.url);
         Ok(engine)
     }

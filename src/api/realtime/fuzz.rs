@@ -1,18 +1,22 @@
-//! Fuzzes the way from a client's message to a command, and from the settings that it makes back to the wire.
+//! Fuzzes a session with the real engine's checks, from a client's message to the answers on the wire.
 
-use antiphon_actors::session::{Command, ReplyEvent};
+use std::sync::Arc;
+
+use antiphon_actors::Permit;
+use antiphon_actors::session::{Command, Event, Outcome, Refusal, ReplyEvent};
+use antiphon_fuzz::{fuzz, mutate_bytes};
+use antiphon_protocol::engine::{Observer, Pipeline};
+use antiphon_protocol::response::Response;
+use antiphon_protocol::{Dialect, Error, ErrorType, Input, Output, ServerEvent, Session, SessionObject};
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
 use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use serde_json::{Value, json};
+use tokio::sync::mpsc;
 
-use super::client_events::{Effect, parse};
-use super::dialect::Dialect;
-use super::items;
-use super::session::SessionObject;
-use crate::api::error::ApiError;
 use crate::engine::Engine;
-use antiphon_fuzz::{fuzz, mutate_bytes};
 
 fn events() -> Vec<Value> {
     let parameters = json!({"type": "object", "required": ["a"], "properties": {
@@ -99,50 +103,88 @@ fn mutate(input: &mut Vec<u8>, other: &[u8], rng: &mut StdRng) {
         {},
         [[]]
     ]);
-    let (place, graft) = (somewhere_in(&mut event, rng), somewhere_in(&mut other, rng).take());
-    match (rng.random_range(0..4), place, graft) {
+    let (target, graft) = (somewhere_in(&mut event, rng), somewhere_in(&mut other, rng).take());
+    match (rng.random_range(0..4), target, graft) {
         (0, Value::Object(fields), Value::Object(more)) => fields.extend(more),
         (0, Value::Array(items), graft) => items.push(graft),
         (0, Value::String(text), _) => *text = text.repeat(rng.random_range(0..70)),
-        (1, place, graft) => *place = graft,
-        (_, place, _) => *place = odd.as_array().unwrap().choose(rng).unwrap().clone(),
+        (1, target, graft) => *target = graft,
+        (_, target, _) => *target = odd.as_array().unwrap().choose(rng).unwrap().clone(),
     }
     *input = event.to_string().into();
 }
 
-async fn carry_out(message: &[u8], session: &mut SessionObject, engine: &Engine) -> Result<String, ApiError> {
-    let event = crate::api::json::object(message, &engine.config.limits)?;
-    let kind = event["type"].as_str().unwrap_or_default().to_owned();
-    let answers = match parse(event, session, engine).await? {
-        (_, Effect::Session(updated)) => {
-            *session = *updated;
-            assert_eq!(json!(session.updated("session", json!(session)).unwrap()), json!(session));
-            vec![json!({"type": "session.updated", "session": session})]
+/// Takes every command, and acknowledges items and responses at once, so that no model runs.
+struct Echo(mpsc::UnboundedSender<Event>, mpsc::UnboundedReceiver<Event>);
+
+impl Pipeline for Echo {
+    fn send(&self, command: Command) -> LocalBoxFuture<'static, Result<(), Refusal>> {
+        let events = match command {
+            Command::AddItem(new, _) => vec![Event::ItemAdded { item: new.item, previous: None }],
+            Command::Reply(request) => {
+                let (usage, timings) = Default::default();
+                let ended = ReplyEvent::Ended { outcome: Outcome::Completed, usage, timings };
+                let events = [ReplyEvent::Started { spoken: true }, ended];
+                events.map(|event| Event::Reply(request.id.clone(), event)).into()
+            }
+            _ => Vec::new(),
+        };
+        events.into_iter().for_each(|event| self.0.send(event).unwrap());
+        async { Ok(()) }.boxed_local()
+    }
+
+    async fn recv(&mut self) -> Option<(Event, Permit)> {
+        self.1.recv().await.map(|event| (event, Permit::default()))
+    }
+}
+
+struct NoServerErrors;
+
+impl Observer for NoServerErrors {
+    fn event_refused(&self, error: &Error) {
+        assert_eq!(error.object().kind, ErrorType::InvalidRequestError, "{error}");
+    }
+
+    fn turn_transcribed(&self, _: &str, _: f64, _: bool) {}
+
+    fn response_done(&self, _: &Response) {}
+}
+
+/// Returns the start of its error's message, or else the type of the client's event.
+async fn outcome_of(message: &[u8], session: &mut Session<Engine, Echo>, engine: &Engine) -> String {
+    session.push(Input::Json(message.to_vec().into()));
+    let mut outcome = serde_json::from_slice::<Value>(message).unwrap_or_default()["type"].to_string();
+    outcome.retain(|character| character != '"');
+    while let Output::Event(event) = session.next().await.unwrap().0 {
+        assert!(Dialect::Ga.encode(&event).is_some());
+        assert!(Dialect::Beta.encode(&event).is_some() || matches!(event, ServerEvent::ItemDone { .. }));
+        match event {
+            ServerEvent::SessionUpdated { session } => {
+                let echoed = session.patched("session", json!(session).into(), engine).unwrap();
+                assert_eq!(json!(echoed), json!(session));
+            }
+            ServerEvent::Error { error } => outcome = error.error.message.chars().take(48).collect(),
+            _ => {}
         }
-        (_, Effect::Response(mut response)) => response.translate(ReplyEvent::Started { spoken: true }),
-        (Command::AddItem(new, _), _) => {
-            vec![json!({"type": "conversation.item.added", "item": items::wire(&new.item)})]
-        }
-        _ => Vec::new(),
-    };
-    assert!(answers.into_iter().all(|answer| Dialect::Beta.render(answer).is_some()));
-    Ok(kind)
+    }
+    outcome
 }
 
 #[test]
 fn fuzz_client_events() {
     let (config, system) = (antiphon_config::Config::layered("tiny", "").unwrap(), actix::System::new());
-    let engine = system.block_on(Engine::start(config)).unwrap();
-    let (mut session, mut count) = (SessionObject::new(&engine), 0);
+    let engine = Arc::new(system.block_on(Engine::start(config)).unwrap());
+    let new_session = || {
+        let ((sender, receiver), object) = (mpsc::unbounded_channel(), SessionObject::new(&*engine));
+        Session::new(Arc::clone(&engine), object, Echo(sender, receiver), Box::new(NoServerErrors))
+    };
+    let (mut session, mut count) = (new_session(), 0);
     let corpus = events().iter().map(|event| event.to_string().into()).collect();
     fuzz("events", 3000, corpus, mutate, |message| {
         count += 1;
         if count % 64 == 0 {
-            session = SessionObject::new(&engine);
+            session = new_session();
         }
-        system.block_on(carry_out(message, &mut session, &engine)).unwrap_or_else(|error| {
-            assert_eq!(error.object()["type"], "invalid_request_error", "{error}");
-            error.to_string().chars().take(48).collect()
-        })
+        system.block_on(outcome_of(message, &mut session, &engine))
     });
 }

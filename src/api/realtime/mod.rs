@@ -1,29 +1,21 @@
-//! `GET /v1/realtime`: the door to a call.
+//! The Realtime routes. The protocol itself is in `antiphon_protocol`: here a request becomes a session, and a
+//! transport carries it.
 
-mod client_events;
-mod connection;
-mod dialect;
+mod engine;
 #[cfg(test)]
 mod fuzz;
-mod items;
-mod response;
+mod lifecycle;
+mod observer;
 mod secrets;
-mod server_events;
-mod session;
-
-use std::sync::Arc;
+mod websocket;
 
 use actix_web::{HttpRequest, HttpResponse, web};
-use antiphon_actors::Call;
-use antiphon_actors::turn_taking::WordRules;
+use antiphon_protocol::{Dialect, SessionObject};
 use serde_json::json;
-use tracing::{Instrument, Span};
+use tracing::Instrument;
 
-use self::connection::Connection;
-use self::dialect::Dialect;
 pub use self::secrets::mint;
-use self::server_events::Translator;
-use self::session::SessionObject;
+use self::websocket::Connection;
 use super::State;
 use super::error::ApiError;
 use super::keys::Pass;
@@ -35,47 +27,24 @@ pub const SECRETS_PATH: &str = "/v1/realtime/client_secrets";
 pub async fn connect(
     state: web::Data<State>,
     request: HttpRequest,
-    pass: web::ReqData<Pass>,
+    credential: web::ReqData<Pass>,
     payload: web::Payload,
 ) -> Result<HttpResponse, ApiError> {
-    let (engine, limits) = (state.engine()?, state.limits);
+    let (engine, max_bytes): (&Engine, _) = (state.engine()?, state.limits.message_bytes);
     let (response, socket, messages) = actix_ws::handle_with_protocols(&request, payload, &["realtime"])
         .map_err(|error| {
             ApiError::bad_request("invalid_upgrade", format!("this route is a WebSocket: {error}"))
         })?;
-    let place = state.admit(&state.calls)?;
-    let session = match pass.into_inner() {
-        Pass::Key(_) => first_session(&request, engine),
-        Pass::Secret(changes) => first_session(&request, engine).updated("session", changes)?,
+    let reservation = state.admit(&state.calls)?;
+    let object = match credential.into_inner() {
+        Pass::Key(_) => session_of(&request, engine),
+        Pass::Secret(patch) => session_of(&request, engine).patched("session", patch.into(), engine)?,
     };
-    Span::current().record("call", session.id());
-    let (settings, detector) = (session.settings(engine)?, Box::new(engine.silero.detector()));
-    let call_limits = antiphon_actors::session::CallLimits {
-        turn_seconds: limits.turn_seconds,
-        items: limits.items,
-        history_bytes: limits.history_bytes,
-    };
-    let call = Call::open(
-        engine.stages.clone(),
-        settings,
-        call_limits,
-        detector,
-        Arc::new(WordRules),
-        engine.ingest_threads.assign(),
-    );
-    let connection = Connection {
-        call: call.map_err(ApiError::internal)?,
-        state,
-        socket,
-        dialect: Dialect::of(&request),
-        session: session.into(),
-        translator: Translator::default(),
-    };
-    let messages = messages
-        .max_frame_size(limits.message_bytes)
-        .aggregate_continuations()
-        .max_continuation_size(limits.message_bytes);
-    actix::spawn(connection.serve(messages, place).in_current_span());
+    let (session, shutdown) = lifecycle::open(&state, object)?;
+    let messages =
+        messages.max_frame_size(max_bytes).aggregate_continuations().max_continuation_size(max_bytes);
+    let connection = Connection::new(state, session, dialect_of(&request), socket, messages);
+    actix::spawn(connection.serve(shutdown, reservation).in_current_span());
     Ok(response)
 }
 
@@ -84,23 +53,28 @@ pub async fn refuse_webrtc() -> Result<HttpResponse, ApiError> {
     Err(ApiError::unsupported("transport", "WebRTC or SIP: open a WebSocket to /v1/realtime"))
 }
 
+fn dialect_of(request: &HttpRequest) -> Dialect {
+    let offers = |header, wanted| {
+        let mut values = request.headers().get_all(header).filter_map(|value| value.to_str().ok());
+        values.any(|value| value.split(',').any(|offer| offer.trim() == wanted))
+    };
+    let is_beta =
+        offers("openai-beta", "realtime=v1") || offers("sec-websocket-protocol", "openai-beta.realtime-v1");
+    if is_beta { Dialect::Beta } else { Dialect::Ga }
+}
+
 /// The defaults, with what the query asks for. Whatever else it holds is ignored, bad values included.
-fn first_session(request: &HttpRequest, engine: &Engine) -> SessionObject {
+fn session_of(request: &HttpRequest, engine: &Engine) -> SessionObject {
     let query = web::Query::<Vec<(String, String)>>::from_query(request.query_string());
-    query.map(web::Query::into_inner).into_iter().flatten().fold(
-        SessionObject::new(engine),
-        |session, (key, value)| {
-            let changes = match &*key {
-                "intent" => json!({"type": value}),
-                "model" | "voice" => json!({key: value}),
-                "temperature" => json!({key: value.parse::<f64>().ok()}),
-                _ => return session,
-            };
-            session
-                .updated("query", changes)
-                .ok()
-                .filter(|updated| updated.settings(engine).is_ok())
-                .unwrap_or(session)
-        },
-    )
+    let pairs = query.map(web::Query::into_inner).unwrap_or_default();
+    pairs.into_iter().fold(SessionObject::new(engine), |session, (key, value)| {
+        let patch = match &*key {
+            "intent" => json!({"type": value}),
+            "model" | "voice" => json!({key: value}),
+            "temperature" => json!({key: value.parse::<f64>().ok()}),
+            _ => return session,
+        };
+        let patched = session.patched("query", patch.into(), engine).ok();
+        patched.filter(|patched| patched.settings(engine).is_ok()).unwrap_or(session)
+    })
 }

@@ -4,14 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use antiphon_actors::thinker::{Tool, ToolChoice};
-use serde::Deserialize;
+use antiphon_config::Limits;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::error::ApiError;
-use super::request::typed;
-use antiphon_config::Limits;
+use crate::Error;
+use crate::json::typed;
 
-const LONGEST_NAME: usize = 128;
+const MAX_NAME_BYTES: usize = 128;
 
 #[derive(Deserialize)]
 struct Function {
@@ -20,28 +20,49 @@ struct Function {
     parameters: Option<Map<String, Value>>,
 }
 
-pub fn offered(param: &str, tools: Value, limits: &Limits) -> Result<Arc<[Tool]>, ApiError> {
+/// A tool as a session echoes it, with its defaults filled in.
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "type", rename = "function")]
+pub(crate) struct FunctionTool {
+    name: String,
+    description: String,
+    /// A JSON schema.
+    parameters: Value,
+}
+
+impl From<&Tool> for FunctionTool {
+    fn from(tool: &Tool) -> Self {
+        let parameters = tool.parameters.parse().unwrap_or_default();
+        Self { name: tool.name.clone(), description: tool.description.clone(), parameters }
+    }
+}
+
+impl From<&FunctionTool> for Tool {
+    fn from(tool: &FunctionTool) -> Self {
+        let parameters = tool.parameters.to_string();
+        Self { name: tool.name.clone(), description: tool.description.clone(), parameters }
+    }
+}
+
+pub fn offered(param: &str, tools: Value, limits: &Limits) -> Result<Arc<[Tool]>, Error> {
     let tools = typed::<Option<Vec<Value>>>(param, tools)?.unwrap_or_default();
     if tools.len() > limits.tools {
-        return Err(ApiError::invalid(
+        return Err(Error::invalid(
             param,
             format_args!("the limit is {} tools (limits.tools)", limits.tools),
         ));
     }
     let mut names = HashSet::new();
     let tool = |(index, tool)| {
-        let (place, Function { name, description, parameters }) =
+        let (path, Function { name, description, parameters }) =
             function(&format!("{param}[{index}]"), tool)?;
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.:/".contains(&byte);
-        if !(1..=LONGEST_NAME).contains(&name.len()) || !name.bytes().all(is_plain) {
-            let rule = format_args!("it must be 1 to {LONGEST_NAME} letters, digits or any of _-.:/");
-            return Err(ApiError::invalid(&format!("{place}.name"), rule));
+        if !(1..=MAX_NAME_BYTES).contains(&name.len()) || !name.bytes().all(is_plain) {
+            let rule = format_args!("it must be 1 to {MAX_NAME_BYTES} letters, digits or any of _-.:/");
+            return Err(Error::invalid(&format!("{path}.name"), rule));
         }
         if !names.insert(name.clone()) {
-            return Err(ApiError::invalid(
-                &format!("{place}.name"),
-                format_args!("two tools are named {name}"),
-            ));
+            return Err(Error::invalid(&format!("{path}.name"), format_args!("two tools are named {name}")));
         }
         let parameters = parameters
             .filter(|schema| !schema.is_empty())
@@ -52,43 +73,36 @@ pub fn offered(param: &str, tools: Value, limits: &Limits) -> Result<Arc<[Tool]>
     check_schemas(param, tools.iter().map(|tool| tool.parameters.len()).sum(), limits).map(|()| tools)
 }
 
-pub fn check_schemas(
-    param: &str,
-    bytes: usize,
-    &Limits { schema_bytes, .. }: &Limits,
-) -> Result<(), ApiError> {
+pub fn check_schemas(param: &str, bytes: usize, &Limits { schema_bytes, .. }: &Limits) -> Result<(), Error> {
     if bytes > schema_bytes {
         let cause =
             format_args!("{bytes} bytes of schema is over the limit of {schema_bytes} (limits.schema_bytes)");
-        return Err(ApiError::invalid(param, cause));
+        return Err(Error::invalid(param, cause));
     }
     Ok(())
 }
 
-pub fn choice(param: &str, choice: Value) -> Result<ToolChoice, ApiError> {
+pub fn choice(param: &str, choice: Value) -> Result<ToolChoice, Error> {
     match choice {
         Value::Null => Ok(ToolChoice::Auto),
         Value::String(mode) => match &*mode {
             "auto" => Ok(ToolChoice::Auto),
             "none" => Ok(ToolChoice::None),
             "required" => Ok(ToolChoice::Required),
-            _ => Err(ApiError::invalid(param, format_args!("{mode:?} is not auto, none or required"))),
+            _ => Err(Error::invalid(param, format_args!("{mode:?} is not auto, none or required"))),
         },
         named => Ok(ToolChoice::Named(function(param, named)?.1.name)),
     }
 }
 
 /// The function in a tool or a choice, and where it was found.
-fn function(param: &str, mut holder: Value) -> Result<(String, Function), ApiError> {
+fn function(param: &str, mut holder: Value) -> Result<(String, Function), Error> {
     if let Some(kind) = holder["type"].as_str().filter(|&kind| kind != "function") {
-        return Err(ApiError::unsupported(
-            &format!("{param}.type"),
-            format_args!("{kind:?}, only functions"),
-        ));
+        return Err(Error::unsupported(&format!("{param}.type"), format_args!("{kind:?}, only functions")));
     }
-    let (place, function) = match holder.get_mut("function") {
+    let (path, function) = match holder.get_mut("function") {
         Some(nested) => (format!("{param}.function"), nested.take()),
         None => (param.to_owned(), holder),
     };
-    typed(&place, function).map(|function| (place, function))
+    typed(&path, function).map(|function| (path, function))
 }

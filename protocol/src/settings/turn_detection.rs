@@ -5,10 +5,10 @@ use std::time::Duration;
 use antiphon_actors::ingest::{self, TurnRules};
 use serde::{Deserialize, Serialize};
 
-use crate::api::error::ApiError;
-use crate::api::request::within;
+use crate::Error;
+use crate::json::within;
 
-#[derive(Clone, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default)]
 pub struct TurnDetection {
     #[serde(rename = "type")]
@@ -24,14 +24,14 @@ pub struct TurnDetection {
     idle_timeout_ms: Option<u32>,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Detector {
     ServerVad,
     SemanticVad,
 }
 
-#[derive(Clone, Copy, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Eagerness {
     Low,
@@ -57,13 +57,13 @@ impl Default for TurnDetection {
 }
 
 impl TurnDetection {
-    /// Only the semantic detector has an eagerness, whatever a merge has left behind.
-    pub fn tidy(&mut self) {
+    /// Only semantic VAD has an eagerness, whatever a merge has left behind.
+    pub fn normalize(&mut self) {
         self.eagerness =
             (self.kind == Detector::SemanticVad).then_some(self.eagerness.unwrap_or(Eagerness::Auto));
     }
 
-    pub fn rules(&self) -> Result<TurnRules, ApiError> {
+    pub fn rules(&self) -> Result<TurnRules, Error> {
         within("turn_detection.threshold", Some(self.threshold), 0.0..=1.0)?;
         within("turn_detection.prefix_padding_ms", Some(self.prefix_padding_ms), 0..=10_000)?;
         within("turn_detection.silence_duration_ms", Some(self.silence_duration_ms), 0..=10_000)?;

@@ -1,10 +1,10 @@
-//! The audio formats of a call, by their names in either dialect.
+//! The audio formats of a session, by their names in either dialect.
 
 use antiphon_actors::{AudioFormat, WIRE_RATE};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::api::error::ApiError;
+use crate::Error;
 
 const PCM: &str = "audio/pcm";
 const MU_LAW: &str = "audio/pcmu";
@@ -12,7 +12,7 @@ const A_LAW: &str = "audio/pcma";
 const BETA_NAMES: [(&str, &str); 3] = [(PCM, "pcm16"), (MU_LAW, "g711_ulaw"), (A_LAW, "g711_alaw")];
 const PCM_RATES: [u32; 7] = [8000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000];
 
-#[derive(Clone, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Format {
     #[serde(rename = "type")]
     kind: String,
@@ -28,20 +28,20 @@ impl Default for Format {
 
 impl Format {
     /// Only PCM has a rate, whatever a merge has left behind.
-    pub fn tidy(&mut self) {
+    pub(super) fn normalize(&mut self) {
         self.rate = (self.kind == PCM).then_some(self.rate.unwrap_or(WIRE_RATE));
     }
 
-    pub fn checked(&self, param: &str) -> Result<AudioFormat, ApiError> {
+    pub(super) fn checked(&self, param: &str) -> Result<AudioFormat, Error> {
         match (&*self.kind, self.rate.unwrap_or(WIRE_RATE)) {
             (PCM, rate) if PCM_RATES.contains(&rate) => Ok(AudioFormat::Pcm16 { rate }),
             (PCM, rate) => {
-                Err(ApiError::unsupported(param, format_args!("a rate of {rate}: use one of {PCM_RATES:?}")))
+                Err(Error::unsupported(param, format_args!("a rate of {rate}: use one of {PCM_RATES:?}")))
             }
             (MU_LAW, _) => Ok(AudioFormat::MuLaw),
             (A_LAW, _) => Ok(AudioFormat::ALaw),
             (kind, _) => {
-                Err(ApiError::unsupported(param, format_args!("{kind:?}: use {PCM}, {MU_LAW} or {A_LAW}")))
+                Err(Error::unsupported(param, format_args!("{kind:?}: use {PCM}, {MU_LAW} or {A_LAW}")))
             }
         }
     }
@@ -53,6 +53,6 @@ pub fn named(name: &str) -> Value {
     json!({"type": kind, "rate": WIRE_RATE})
 }
 
-pub fn beta_name(format: &Value) -> Value {
-    json!(BETA_NAMES.iter().find(|(kind, _)| format["type"] == *kind).map(|(_, beta)| beta))
+pub fn beta_name(format: &Value) -> Option<&'static str> {
+    BETA_NAMES.iter().find(|(kind, _)| format["type"] == *kind).map(|&(_, beta)| beta)
 }

@@ -1,0 +1,85 @@
+//! From a session object to the settings of the actors. This is where its values are checked.
+
+use std::sync::Arc;
+
+use antiphon_actors::ingest::InputSettings;
+use antiphon_actors::session::{ReplySettings, Settings};
+use antiphon_actors::talker::VoiceSettings;
+use antiphon_actors::thinker::{Overflow, Sampling, Tools};
+
+use super::turn_detection::TurnDetection;
+use super::{MaxTokens, Modality, SessionObject, is_streaming_asr};
+use crate::engine::EngineClient;
+use crate::json::within;
+use crate::{Error, tools};
+
+impl SessionObject {
+    pub fn settings(&self, engine: &impl EngineClient) -> Result<Settings, Error> {
+        let transcription = self.audio.input.transcription.clone().unwrap_or_default();
+        let detection = self.audio.input.turn_detection.as_ref();
+        let conversational = detection.filter(|_| !self.is_transcription_only());
+        Ok(Settings {
+            input: InputSettings {
+                format: self.input_format()?,
+                turns: detection.map(TurnDetection::rules).transpose()?,
+                interim_transcripts: self.is_transcription_only() || is_streaming_asr(&transcription.model),
+            },
+            answer_turns: conversational.is_some_and(|detection| detection.create_response),
+            interruptible: conversational.is_some_and(|detection| detection.interrupt_response),
+            idle_timeout: conversational.and_then(TurnDetection::idle_timeout),
+            hints: Arc::new(engine.asr_params(&transcription)?),
+            reply: self.reply_settings(engine)?,
+        })
+    }
+
+    /// Also compiles the tools' grammar, which is slow.
+    pub async fn checked_settings(&self, engine: &impl EngineClient) -> Result<Settings, Error> {
+        let settings = self.settings(engine)?;
+        let checked = engine.check_tools(Arc::clone(&settings.reply.tools.offered)).await;
+        checked.map(|()| settings).map_err(|failure| Error::from(failure).at("session.tools"))
+    }
+
+    pub(crate) fn reply_settings(&self, engine: &impl EngineClient) -> Result<ReplySettings, Error> {
+        let output = &self.audio.output;
+        self.output_format()?;
+        within("audio.output.speed", Some(output.speed), 0.25..=1.5)?;
+        let max_tokens = match self.max_output_tokens {
+            MaxTokens::Limit(tokens) => usize::try_from(tokens.get()).ok(),
+            MaxTokens::Infinite => None,
+            MaxTokens::Invalid(_) => {
+                return Err(Error::invalid(
+                    "max_output_tokens",
+                    "expected a positive whole number or \"inf\"",
+                ));
+            }
+        };
+        let temperature = within("temperature", self.temperature, 0.0..=2.0)?;
+        let (defaults, seed) = (engine.default_sampling(), self.seed.map(i64::cast_unsigned));
+        let voice = engine.find_voice(output.voice_id().as_str().unwrap_or_default());
+        let voice = VoiceSettings {
+            voice: voice.map_err(|unknown| Error::invalid("audio.output.voice", unknown))?,
+            speed: output.speed as f32,
+            greedy: temperature == Some(0.0),
+            seed,
+        };
+        let voice = self.output_modalities.contains(&Modality::Audio).then_some(voice);
+        let checked = voice.as_ref().map_or(Ok(()), |voice| engine.check_voice(voice));
+        checked.map_err(|failure| Error::from(failure).at("audio.output"))?;
+        Ok(ReplySettings {
+            instructions: self.instructions.clone(),
+            tools: Tools {
+                offered: self.tools.iter().map(Into::into).collect(),
+                choice: tools::choice("tool_choice", self.tool_choice.clone())?,
+                single_tool_call: self.parallel_tool_calls == Some(false),
+            },
+            sampling: Sampling {
+                temperature: temperature.map_or(defaults.temperature, |given| given as f32),
+                seed,
+                ..defaults
+            },
+            max_tokens,
+            overflow: if self.truncation == "disabled" { Overflow::Refuse } else { Overflow::DropOldest },
+            voice,
+        })
+    }
+}

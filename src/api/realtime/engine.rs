@@ -1,0 +1,93 @@
+//! The engine as the protocol sees it.
+
+use std::sync::Arc;
+
+use antiphon_actors::Failure;
+use antiphon_actors::asr::AsrParams;
+use antiphon_actors::ingest::Speech;
+use antiphon_actors::talker::{VoiceId, VoiceSettings};
+use antiphon_actors::thinker::{Part, Role, Sampling, Tool};
+use antiphon_config::Limits;
+use antiphon_protocol::engine::{Capabilities, EngineClient, ItemAudio, LoadMedia};
+use antiphon_protocol::{Error, Transcription};
+
+use crate::api::media::Intake;
+use crate::api::transcriptions::spelling_hints;
+use crate::api::upload::FOR_CALLS;
+use crate::engine::Engine;
+
+impl EngineClient for Engine {
+    fn model_name(&self) -> String {
+        self.thinker_name()
+    }
+
+    fn default_instructions(&self) -> &str {
+        &self.config.instructions
+    }
+
+    fn default_sampling(&self) -> Sampling {
+        self.sampling
+    }
+
+    fn limits(&self) -> &Limits {
+        &self.config.limits
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let processors = self.stages.processors();
+        Capabilities {
+            has_asr: processors.asr.is_some(),
+            has_talker: processors.can_speak(),
+            takes_audio: processors.takes_audio(),
+        }
+    }
+
+    fn find_voice(&self, name: &str) -> Result<VoiceId, String> {
+        self.voices.find(name).map_err(|unknown| unknown.to_string())
+    }
+
+    fn check_voice(&self, voice: &VoiceSettings) -> Result<(), Failure> {
+        self.stages.check_voice(voice)
+    }
+
+    async fn check_tools(&self, tools: Arc<[Tool]>) -> Result<(), Failure> {
+        self.stages.check_tools(tools).await
+    }
+
+    fn asr_params(&self, transcription: &Transcription) -> Result<AsrParams, Failure> {
+        let Some(asr) = &self.stages.processors().asr else { return Ok(AsrParams::default()) };
+        let Transcription { language, languages, prompt, keywords, .. } = transcription;
+        spelling_hints(&**asr, (language.clone(), languages.clone()), (prompt, keywords))
+    }
+
+    fn media_loader(&self) -> impl LoadMedia {
+        EventMedia { engine: self, loader: Intake::new(self, &FOR_CALLS) }
+    }
+}
+
+struct EventMedia<'a> {
+    engine: &'a Engine,
+    loader: Intake<'a>,
+}
+
+impl LoadMedia for EventMedia<'_> {
+    async fn load_image(
+        &mut self,
+        param: &str,
+        kind: &str,
+        role: Role,
+        url: Option<String>,
+    ) -> Result<Part, Error> {
+        self.loader.image(param, kind, role, url.into()).await.map_err(|error| error.0)
+    }
+
+    async fn load_audio(&mut self, param: &str, role: Role, audio: ItemAudio) -> Result<Part, Error> {
+        self.loader.audio(param, role, move |_| Ok(audio.decode()?)).await.map_err(|error| error.0)
+    }
+
+    async fn load_speech(&mut self, param: &str, audio: ItemAudio) -> Result<Speech, Error> {
+        let mut detector = self.engine.silero.detector();
+        let speech = FOR_CALLS.run(move |_| Ok(Speech::detect(audio.decode()?, &mut detector)));
+        speech.await.map_err(|error| error.0.at(param))
+    }
+}
