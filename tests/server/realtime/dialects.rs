@@ -72,18 +72,18 @@ async fn a_beta_transcription_session_has_events_of_its_own() {
 }
 
 #[tokio::test]
-async fn each_format_is_heard_and_spoken_at_its_own_rate_in_either_dialect() {
+async fn each_format_is_transcribed_and_spoken_at_its_own_rate_in_either_dialect() {
     let server = Server::usual().await;
     let question = from_pcm16(&[server.say(QUESTION).await, silence(1.0)].concat());
-    let current = |format| json!({"audio": {"input": {"format": format}, "output": {"format": format}}});
+    let ga = |format| json!({"audio": {"input": {"format": format}, "output": {"format": format}}});
     let flat = |name| json!({"input_audio_format": name, "output_audio_format": name});
     let cases = [
         (AudioFormat::default(), None, json!({})),
-        (AudioFormat::MuLaw, None, current(json!({"type": "audio/pcmu"}))),
-        (AudioFormat::ALaw, None, current(json!({"type": "audio/pcma"}))),
+        (AudioFormat::MuLaw, None, ga(json!({"type": "audio/pcmu"}))),
+        (AudioFormat::ALaw, None, ga(json!({"type": "audio/pcma"}))),
         (AudioFormat::MuLaw, Some(BETA), flat("g711_ulaw")),
         (AudioFormat::ALaw, None, flat("g711_alaw")),
-        (AudioFormat::Pcm16 { rate: 16_000 }, None, current(json!({"type": "audio/pcm", "rate": 16_000}))),
+        (AudioFormat::Pcm16 { rate: 16_000 }, None, ga(json!({"type": "audio/pcm", "rate": 16_000}))),
     ];
     let mut length_ms = None;
     for (format, header, mut session) in cases {

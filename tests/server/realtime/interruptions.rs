@@ -1,4 +1,4 @@
-//! Replies that are cut short.
+//! Barge-in, backchannels, cancellation and truncation.
 
 use std::f32::consts::TAU;
 
@@ -10,7 +10,7 @@ use serde_json::json;
 use super::{SPOKEN_REPLY, TRANSCRIBED};
 use crate::harness::{BYTES_PER_SECOND, Call, Events, QUESTION, Server, silence, text, words};
 
-/// A call whose reply has begun to sound. A reply is paced to its playback, so a slow voice keeps it open.
+/// A call whose reply has begun to play. A reply is paced to its playback, so a slow voice keeps it open.
 async fn call_in_mid_reply(server: &Server) -> Call {
     let mut call = Call::open(server, json!({})).await;
     call.write("Tell me a long story about a dragon.").await;
@@ -30,8 +30,8 @@ fn cough() -> Vec<u8> {
     to_pcm16(&(0..3600).map(sample).collect::<Vec<_>>())
 }
 
-/// Two hummed syllables, the second rising. The voice cannot say this: it spells it.
-fn mhmm() -> Vec<u8> {
+/// Two hummed syllables, the second rising. The talker cannot say "mhmm": it spells it.
+fn hummed_backchannel() -> Vec<u8> {
     let mut phase = 0.0;
     let sample = |index: u16| {
         let progress = f32::from(index) / 12_000.0;
@@ -62,7 +62,7 @@ async fn a_cancelled_reply_ends_once_and_the_call_goes_on() {
 }
 
 #[tokio::test]
-async fn speech_ends_the_reply_and_is_answered_in_its_place() {
+async fn a_barge_in_ends_the_reply_and_is_answered_in_its_place() {
     let server = Server::usual().await;
     let question = [server.say(QUESTION).await, silence(1.0)].concat();
     let mut call = call_in_mid_reply(&server).await;
@@ -80,16 +80,16 @@ async fn speech_ends_the_reply_and_is_answered_in_its_place() {
 }
 
 #[tokio::test]
-async fn mhmm_and_okay_do_not_end_a_reply_and_stop_does() {
+async fn backchannels_do_not_end_a_reply_and_stop_does() {
     let server = Server::usual().await;
     let (okay, stop) = (server.say("Okay.").await, server.say("Stop.").await);
     let mut call = call_in_mid_reply(&server).await;
-    call.append(&[mhmm(), silence(1.0), okay, silence(1.0)].concat()).await;
-    let mut heard_on = 0;
-    while heard_on < 6 * BYTES_PER_SECOND {
+    call.append(&[hummed_backchannel(), silence(1.0), okay, silence(1.0)].concat()).await;
+    let mut played_bytes = 0;
+    while played_bytes < 6 * BYTES_PER_SECOND {
         let events = call.until("response.output_audio.delta").await;
         assert_eq!(events.order(), ["deltas"]);
-        heard_on += events.audio().len();
+        played_bytes += events.audio().len();
     }
 
     // Less silence than ends a turn: the word alone is enough.

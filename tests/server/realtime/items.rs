@@ -1,4 +1,4 @@
-//! Items that a client makes, and responses outside the conversation.
+//! Items that a client makes, and out-of-band responses.
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
@@ -52,7 +52,7 @@ async fn a_replay_of_200_items_is_acknowledged_in_order_and_the_call_goes_on() {
 }
 
 #[tokio::test]
-async fn audio_in_an_item_is_heard_inside_the_conversation_and_outside_it() {
+async fn audio_in_an_item_is_transcribed_in_the_conversation_and_out_of_band() {
     let server = Server::usual().await;
     let mut call = Call::open(&server, json!({"output_modalities": ["text"]})).await;
     let item =
@@ -68,17 +68,21 @@ async fn audio_in_an_item_is_heard_inside_the_conversation_and_outside_it() {
 }
 
 #[tokio::test]
-async fn a_response_outside_the_conversation_has_its_own_input_and_adds_no_item() {
+async fn an_out_of_band_response_has_its_own_input_and_adds_no_item() {
     let server = Server::usual().await;
     let mut call = Call::open(&server, json!({"output_modalities": ["text"]})).await;
     call.write(QUESTION).await;
     let input = [message("user", json!({"type": "input_text", "text": "What is the capital of Italy?"}))];
-    let aside =
+    let out_of_band =
         call.respond(json!({"conversation": "none", "input": input, "metadata": {"topic": "aside"}})).await;
-    assert!(aside.text().contains("Rome"), "{}", aside.text());
-    assert!(!aside.order().iter().any(|kind| kind.starts_with("conversation.")), "{:?}", aside.order());
+    assert!(out_of_band.text().contains("Rome"), "{}", out_of_band.text());
+    assert!(
+        !out_of_band.order().iter().any(|kind| kind.starts_with("conversation.")),
+        "{:?}",
+        out_of_band.order()
+    );
     assert_eq!(
-        json!([aside.response()["conversation_id"], aside.response()["metadata"]]),
+        json!([out_of_band.response()["conversation_id"], out_of_band.response()["metadata"]]),
         json!([null, {"topic": "aside"}])
     );
 

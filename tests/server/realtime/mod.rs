@@ -3,10 +3,10 @@
 mod dialects;
 mod interruptions;
 mod items;
-mod listening;
 mod refusals;
 mod settings;
 mod tools;
+mod turn_detection;
 mod turns;
 
 const TRANSCRIBED: &str = "conversation.item.input_audio_transcription.completed";

@@ -1,4 +1,4 @@
-//! Events and calls that are turned away.
+//! Events and calls that are refused.
 
 use serde_json::{Value, json};
 

@@ -113,16 +113,16 @@ async fn a_feature_switched_back_on_has_its_defaults_filled_in() {
 async fn the_session_and_a_response_each_choose_a_voice() {
     let server = Server::start(&mut serve(&["--asr", "none", "--voices", "en_GB-cori-high"])).await;
     let voice = |name| json!({"audio": {"output": {"voice": name}}});
-    let mut sounds = Vec::new();
+    let mut audios = Vec::new();
     for (session, response) in
         [(json!({}), json!({})), (voice("cori"), json!({})), (json!({}), voice("cori"))]
     {
         let mut call = Call::open(&server, session).await;
         call.update(json!({"max_output_tokens": 3})).await;
         call.write("Hello.").await;
-        sounds.push(call.respond(response).await.audio());
+        audios.push(call.respond(response).await.audio());
     }
-    assert!(sounds[0] != sounds[1] && sounds[1] == sounds[2]);
+    assert!(audios[0] != audios[1] && audios[1] == audios[2]);
 
     let mut call = Call::open(&server, json!({})).await;
     call.send(json!({"type": "session.update", "session": voice("corri")})).await;

@@ -25,7 +25,7 @@ async fn give_result(call: &mut Call, call_id: &Value) {
 }
 
 #[tokio::test]
-async fn a_call_comes_in_the_protocols_order_and_its_result_gets_a_spoken_follow_up() {
+async fn a_tool_call_comes_in_the_protocols_order_and_its_result_gets_a_spoken_follow_up() {
     let server = Server::usual().await;
     let mut call = Call::open(&server, json!({"max_output_tokens": 40})).await;
     assert_eq!(call.update(json!({"tools": [weather()]})).await["tools"], json!([weather()]));
@@ -59,7 +59,7 @@ async fn a_call_comes_in_the_protocols_order_and_its_result_gets_a_spoken_follow
 }
 
 #[tokio::test]
-async fn replies_go_on_when_calls_and_results_outgrow_the_context() {
+async fn replies_go_on_when_tool_calls_and_results_outgrow_the_context() {
     let config = config_file("[thinker]\ncontext = 512");
     let flags = ["--asr", "none", "--talker", "none", "--config", config.path().to_str().unwrap()];
     let server = Server::start(&mut serve(&flags)).await;

@@ -14,8 +14,8 @@ fn assert_one_reply_is_named_throughout(reply: &Events) {
         if event.get("item").is_some() {
             assert_eq!(&event["item"]["id"], item, "{event}");
         } else {
-            let place = ["response_id", "item_id", "output_index", "content_index"].map(|key| &event[key]);
-            assert_eq!(json!(place), json!([response, item, 0, 0]), "{}", event["type"]);
+            let position = ["response_id", "item_id", "output_index", "content_index"].map(|key| &event[key]);
+            assert_eq!(json!(position), json!([response, item, 0, 0]), "{}", event["type"]);
         }
     }
 }
@@ -81,18 +81,18 @@ async fn a_typed_question_can_be_answered_in_text() {
 }
 
 #[tokio::test]
-async fn a_typed_question_is_answered_aloud_and_a_seed_repeats_the_sound() {
+async fn a_typed_question_is_answered_aloud_and_a_seed_repeats_the_audio() {
     let server = Server::usual().await;
-    let mut sounds = Vec::new();
+    let mut audios = Vec::new();
     for _ in 0..2 {
         let mut call = Call::open(&server, json!({})).await;
         call.write(QUESTION).await;
         let reply = call.respond(json!({})).await;
         assert_eq!(reply.order(), SPOKEN_REPLY);
-        sounds.push(reply.audio());
+        audios.push(reply.audio());
     }
-    assert!(sounds[0] == sounds[1]);
-    assert!(server.hear(&sounds[0]).await.contains("Paris"));
+    assert!(audios[0] == audios[1]);
+    assert!(server.hear(&audios[0]).await.contains("Paris"));
 }
 
 #[tokio::test]
@@ -113,7 +113,7 @@ async fn a_responses_overrides_last_for_that_response_only() {
 }
 
 #[tokio::test]
-async fn a_later_turn_sees_the_earlier_ones_from_the_cache() {
+async fn a_later_turn_sees_the_earlier_ones_from_the_prefix_cache() {
     let server = Server::usual().await;
     let mut call = Call::open(&server, json!({"output_modalities": ["text"]})).await;
     call.write(QUESTION).await;
@@ -145,7 +145,7 @@ async fn a_manual_commit_is_transcribed_and_answered_only_when_asked() {
 }
 
 #[tokio::test]
-async fn a_response_asked_for_right_after_a_commit_waits_for_its_words() {
+async fn a_response_asked_for_right_after_a_commit_waits_for_its_transcript() {
     let server = Server::usual().await;
     let input = json!({"turn_detection": null, "transcription": null});
     let mut call =

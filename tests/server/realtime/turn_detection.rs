@@ -9,7 +9,7 @@ use super::{COMMITTED_TURN, TRANSCRIBED};
 use crate::harness::{BYTES_PER_SECOND, Call, QUESTION, Server, silence, text, words};
 
 const STOPPED: &str = "input_audio_buffer.speech_stopped";
-const PARTIAL: &str = "conversation.item.input_audio_transcription.delta";
+const INTERIM: &str = "conversation.item.input_audio_transcription.delta";
 
 fn detecting(turn_detection: Value) -> Value {
     json!({"output_modalities": ["text"], "audio": {"input": {"turn_detection": turn_detection}}})
@@ -39,7 +39,7 @@ async fn semantic_vad_ends_a_question_sooner_than_silence_does_and_a_fragment_la
 }
 
 #[tokio::test]
-async fn a_transcription_session_hears_odd_packets_as_it_would_an_upload_and_never_answers() {
+async fn a_transcription_session_transcribes_odd_packets_as_it_would_an_upload_and_never_answers() {
     let server = Server::usual().await;
     let passage = "The train leaves the station early in the morning and travels along the river for most of the day \
         before it climbs into the mountains where the air is cold and the snow stays on the ground until the \
@@ -48,7 +48,8 @@ async fn a_transcription_session_hears_odd_packets_as_it_would_an_upload_and_nev
     assert!(audio.len() > 13 * BYTES_PER_SECOND);
     let mut call = Call::dial(&server, "?intent=transcription", &[]).await.unwrap();
     call.update(json!({"audio": {"input": {"turn_detection": null}}})).await;
-    // A word needs two looks at the turn. Uploads go behind those, so one that is done shows that they are.
+    // A word is sent once two interim transcripts agree on it. An upload has a lower priority than those, so
+    // when it is done, so are they.
     let (mut packets, mut early) =
         (audio.chunks(1921).flat_map(|pair| pair.chunks(961)).peekable(), String::new());
     while packets.peek().is_some() {
@@ -56,13 +57,13 @@ async fn a_transcription_session_hears_odd_packets_as_it_would_an_upload_and_nev
         if early.is_empty() {
             server.hear(&audio[..audio.len() / 2]).await;
         }
-        early.extend(call.catch_up().await.deltas(PARTIAL));
+        early.extend(call.catch_up().await.deltas(INTERIM));
     }
     call.send(json!({"type": "input_audio_buffer.commit"})).await;
     let turn = call.until(TRANSCRIBED).await;
     assert!(early.starts_with("The train"), "{early}");
 
-    let (uploaded, joined) = (server.hear(&audio).await, early + &turn.deltas(PARTIAL).collect::<String>());
+    let (uploaded, joined) = (server.hear(&audio).await, early + &turn.deltas(INTERIM).collect::<String>());
     assert_eq!(words(text(&turn.first(TRANSCRIBED)["transcript"])), words(&uploaded));
     assert!(!joined.contains(['<', '|']) && words(&joined).ends_with("see it"), "{joined}");
     call.send(json!({"type": "response.create"})).await;
@@ -75,7 +76,7 @@ async fn a_detected_turn_in_a_transcription_session_has_deltas_and_no_reply() {
     let mut call = Call::open(&server, json!({"type": "transcription"})).await;
     call.append(&[server.say(QUESTION).await, silence(1.0)].concat()).await;
     let turn = call.until(TRANSCRIBED).await;
-    assert_eq!(words(&turn.deltas(PARTIAL).collect::<String>()), words(QUESTION));
+    assert_eq!(words(&turn.deltas(INTERIM).collect::<String>()), words(QUESTION));
     call.assert_idle().await;
 }
 
@@ -119,7 +120,7 @@ async fn a_response_says_where_its_delay_went() {
 }
 
 #[tokio::test]
-async fn a_live_transcribers_client_commits_for_itself_and_its_keywords_count() {
+async fn a_streaming_asr_client_commits_for_itself_and_its_keywords_count() {
     let server = Server::usual().await;
     let mut call = Call::dial(&server, "?intent=transcription", &[]).await.unwrap();
     let transcription =
