@@ -11,7 +11,6 @@ use antiphon_actors::{
 use antiphon_kernels::DeviceStats;
 use anyhow::{Context, Result};
 
-use crate::api::Pool;
 use crate::hardware::Hardware;
 use crate::remote::{ChatServer, DisaggregatedEncoder};
 use crate::voices::Voices;
@@ -30,8 +29,6 @@ pub struct Engine {
     /// Present where this server is a disaggregated encoder.
     pub served_encoder: Option<Arc<dyn Transport>>,
     remote_thinker: Option<Arc<ChatServer>>,
-    /// For the bodies and the decoded audio of REST requests.
-    pub held_bytes: Pool,
 }
 
 impl Engine {
@@ -69,11 +66,6 @@ impl Engine {
             stats,
             silero: Silero::load()?,
             ingest_threads: IngestThreads::start(&budget),
-            held_bytes: Pool::new(
-                config.limits.held_bytes,
-                "too_many_bytes",
-                "bytes held (limits.held_bytes)",
-            ),
             config,
         };
         engine.warm_up().await.context("the models loaded, but failed their first request")?;

@@ -1,4 +1,6 @@
-//! What the server has only so much of. Nothing waits for a share: it is taken at once or refused.
+//! Admission control: the concurrency limits on calls and requests, and the memory limit on what requests hold.
+//!
+//! Nothing queues here. A reservation is granted at once or refused with a 429.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::AcqRel, Ordering::Acquire};
@@ -7,29 +9,30 @@ use actix_web::http::StatusCode;
 
 use super::error::ApiError;
 
+/// Its clones count against the same limit.
 #[derive(Clone)]
-pub struct Pool(Arc<Account>);
+pub struct Limiter(Arc<Counter>);
 
-struct Account {
-    taken: AtomicUsize,
+struct Counter {
+    reserved: AtomicUsize,
     limit: usize,
-    /// The code of a refusal, and what it says that the limit counts.
+    /// The error code of a refusal, and what its message says that the limit counts.
     code: &'static str,
     unit: &'static str,
 }
 
-impl Pool {
+impl Limiter {
     pub fn new(limit: usize, code: &'static str, unit: &'static str) -> Self {
-        Self(Arc::new(Account { taken: AtomicUsize::new(0), limit, code, unit }))
+        Self(Arc::new(Counter { reserved: AtomicUsize::new(0), limit, code, unit }))
     }
 
-    pub fn take(&self, amount: usize) -> Result<Share, ApiError> {
-        let mut share = Share { pool: self.clone(), amount: 0 };
-        share.grow(amount).map(|()| share)
+    pub fn reserve(&self, amount: usize) -> Result<Reservation, ApiError> {
+        let mut reservation = Reservation { limiter: self.clone(), amount: 0 };
+        reservation.grow(amount).map(|()| reservation)
     }
 
-    pub fn taken(&self) -> usize {
-        self.0.taken.load(Acquire)
+    pub fn reserved(&self) -> usize {
+        self.0.reserved.load(Acquire)
     }
 
     pub fn limit(&self) -> usize {
@@ -37,17 +40,17 @@ impl Pool {
     }
 }
 
-/// It goes back to its pool when dropped.
-pub struct Share {
-    pool: Pool,
+/// Counts against its limiter until it is dropped.
+pub struct Reservation {
+    limiter: Limiter,
     amount: usize,
 }
 
-impl Share {
+impl Reservation {
     pub fn grow(&mut self, more: usize) -> Result<(), ApiError> {
-        let Account { taken, limit, code, unit } = &*self.pool.0;
-        let grown = |taken: usize| taken.checked_add(more).filter(|sum| sum <= limit);
-        taken.fetch_update(AcqRel, Acquire, grown).map_err(|_| {
+        let Counter { reserved, limit, code, unit } = &*self.limiter.0;
+        let grown = |reserved: usize| reserved.checked_add(more).filter(|sum| sum <= limit);
+        reserved.fetch_update(AcqRel, Acquire, grown).map_err(|_| {
             let message = format!("the server is at its limit of {limit} {unit}");
             ApiError::new(StatusCode::TOO_MANY_REQUESTS, code, message)
         })?;
@@ -56,8 +59,8 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for Reservation {
     fn drop(&mut self) {
-        self.pool.0.taken.fetch_sub(self.amount, AcqRel);
+        self.limiter.0.reserved.fetch_sub(self.amount, AcqRel);
     }
 }

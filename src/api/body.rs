@@ -1,4 +1,4 @@
-//! Reading a request's body within the limits: its size, its pace, and what all requests together may hold.
+//! Reading a request's body within the limits: its size, its rate, and the memory that all requests share.
 
 use std::future::{Ready, ready};
 use std::time::Duration;
@@ -10,20 +10,20 @@ use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
-use super::admission::Share;
+use super::admission::Reservation;
 use super::error::ApiError;
 use super::request::typed;
 use super::{State, json};
 use antiphon_config::Limits;
 
-/// The pace of a 32 kbit/s line. Without one, a trickle would hold its place for ever.
-const LEAST_BYTES_PER_SECOND: f64 = 4000.0;
+/// A 32 kbit/s line. Without a minimum, a trickle would count against the concurrency limit for ever.
+const MIN_BYTES_PER_SECOND: f64 = 4000.0;
 
 pub struct Body {
     payload: Payload,
     declared: Option<usize>,
     limits: Limits,
-    held: Share,
+    held: Reservation,
 }
 
 impl FromRequest for Body {
@@ -36,16 +36,21 @@ impl FromRequest for Body {
         let state =
             request.app_data::<web::Data<State>>().ok_or_else(|| ApiError::internal("there is no server"));
         ready(state.and_then(|state| {
-            let held = state.engine()?.held_bytes.take(0)?;
+            state.engine()?;
+            let held = state.held_bytes.reserve(0)?;
             Ok(Self { payload: payload.take(), declared, limits: state.limits, held })
         }))
     }
 }
 
 impl Body {
-    /// Keep the share for as long as the bytes, or what is made of them. `key` names the limit, if it can be set.
-    pub async fn whole(mut self, limit: usize, key: Option<&str>) -> Result<(web::Bytes, Share), ApiError> {
-        let (mut bytes, patience) = (Vec::new(), self.limits.stall());
+    /// Keep the reservation for as long as the bytes, or what is made of them. `key` names the limit, if it can be set.
+    pub async fn bytes(
+        mut self,
+        limit: usize,
+        key: Option<&str>,
+    ) -> Result<(web::Bytes, Reservation), ApiError> {
+        let (mut bytes, stall_limit) = (Vec::new(), self.limits.stall());
         let fits = |size| match key {
             _ if size <= limit => Ok(()),
             Some(key) => Err(ApiError::over_size("the body", limit, key)),
@@ -54,11 +59,12 @@ impl Body {
         fits(self.declared.unwrap_or(0))?;
         let began = Instant::now();
         let due = |size: usize| {
-            (began + Duration::from_secs_f64(size as f64 / LEAST_BYTES_PER_SECOND)).min(Instant::now())
-                + patience
+            (began + Duration::from_secs_f64(size as f64 / MIN_BYTES_PER_SECOND)).min(Instant::now())
+                + stall_limit
         };
-        while let Some(chunk) =
-            timeout_at(due(bytes.len()), self.payload.next()).await.map_err(|_| ApiError::unsent(patience))?
+        while let Some(chunk) = timeout_at(due(bytes.len()), self.payload.next())
+            .await
+            .map_err(|_| ApiError::unsent(stall_limit))?
         {
             let chunk = chunk.map_err(|error| {
                 ApiError::bad_request("invalid_body", format!("cannot read the body: {error}"))
@@ -71,9 +77,9 @@ impl Body {
     }
 
     /// The content type is not consulted: `curl -d` gets it wrong. No body at all is an empty object.
-    pub async fn json<T: DeserializeOwned + Send + 'static>(self) -> Result<(T, Share), ApiError> {
+    pub async fn json<T: DeserializeOwned + Send + 'static>(self) -> Result<(T, Reservation), ApiError> {
         let limits = self.limits;
-        let (bytes, held) = self.whole(limits.body_bytes, Some("body_bytes")).await?;
+        let (bytes, held) = self.bytes(limits.body_bytes, Some("body_bytes")).await?;
         let bytes = if bytes.is_empty() { web::Bytes::from_static(b"{}") } else { bytes };
         // Reading megabytes takes long enough to delay the calls on this thread.
         let parse = move || Ok((typed("", json::object(&bytes, &limits)?)?, held));

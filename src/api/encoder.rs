@@ -1,4 +1,4 @@
-//! `POST /v1/encoder/rows`: an encoder tier's one route, which its replicas call.
+//! `POST /v1/encoder/rows`: the route of a disaggregated encoder, which replicas call to encode a multimodal item.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use super::error::ApiError;
 use crate::remote::{PRIORITIES, PRIORITY_HEADER};
 
 /// Three bytes for each of the most pixels that `thinker.image_pixels` can allow, and room for a header.
-const LARGEST_PIECE: usize = 49 << 20;
+const MAX_ITEM_BYTES: usize = 49 << 20;
 
 pub async fn encode(
     state: web::Data<State>,
@@ -23,14 +23,14 @@ pub async fn encode(
         engine.served_encoder.clone().ok_or(Failure::NoStage("tier of encoders (--encoder-only)"))?;
     let named = request.headers().get(PRIORITY_HEADER);
     let priority = PRIORITIES.iter().find(|(name, _)| named.is_some_and(|named| named == name));
-    let ((message, _held), reader) = (body.whole(LARGEST_PIECE, None).await?, Arc::clone(&transport));
-    let piece = web::block(move || reader.unpack_item(&message)).await.map_err(ApiError::internal)?;
-    let piece = Arc::new(piece.map_err(|error| ApiError::invalid("piece", error))?);
+    let ((message, _held), reader) = (body.bytes(MAX_ITEM_BYTES, None).await?, Arc::clone(&transport));
+    let item = web::block(move || reader.unpack_item(&message)).await.map_err(ApiError::internal)?;
+    let item = Arc::new(item.map_err(|error| ApiError::invalid("piece", error))?);
 
     let (sink, mut answer) = OutputSink::channel();
     let priority = priority.map_or(Priority::Upload, |&(_, priority)| priority);
-    let _handle = engine.stages.encode(vec![Arc::clone(&piece)], priority, sink)?;
+    let _handle = engine.stages.encode(vec![Arc::clone(&item)], priority, sink)?;
     answer.recv().await.ok_or_else(|| ApiError::internal("the encoder has stopped"))?.event?;
-    let rows = web::block(move || transport.pack_embedding(&piece)).await.map_err(ApiError::internal)?;
+    let rows = web::block(move || transport.pack_embedding(&item)).await.map_err(ApiError::internal)?;
     Ok(HttpResponse::Ok().content_type("application/octet-stream").body(rows.map_err(ApiError::internal)?))
 }

@@ -21,8 +21,8 @@ const SUBPROTOCOL_PREFIX: &str = "openai-insecure-api-key.";
 const SECRET_PREFIX: &str = "ek_";
 const TAG_BYTES: usize = 32;
 /// A secret travels in a header.
-const LONGEST_SECRET_BYTES: usize = 32 << 10;
-const LARGEST_SESSION_BYTES: usize = 1 << 20;
+const MAX_SECRET_BYTES: usize = 32 << 10;
+const MAX_SESSION_BYTES: usize = 1 << 20;
 
 /// Only what is derived from a key is kept.
 #[derive(Clone)]
@@ -31,11 +31,11 @@ pub struct Key {
     signer: hmac::Key,
 }
 
-/// What a request has shown.
+/// What a request has authenticated with.
 #[derive(Clone)]
-pub enum Pass {
+pub enum Credential {
     Key(Box<Key>),
-    /// With the settings that it was minted for.
+    /// A client secret, with the session settings that it was minted for.
     Secret(Value),
 }
 
@@ -47,7 +47,7 @@ struct Claims {
     session: Value,
 }
 
-/// With none, every request passes.
+/// With no keys, every request is let in.
 #[derive(Default)]
 pub struct Keys(Vec<Key>);
 
@@ -75,45 +75,46 @@ impl Keys {
     }
 
     /// `now` is in Unix seconds.
-    pub fn check(&self, headers: &HeaderMap, now: i64) -> Result<Pass, ApiError> {
+    pub fn check(&self, headers: &HeaderMap, now: i64) -> Result<Credential, ApiError> {
         let values = |name| headers.get_all(name).filter_map(|value| value.to_str().ok());
         let bearer = values(AUTHORIZATION)
             .filter_map(|value| value.split_once(' '))
             .find_map(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer").then_some(token.trim()));
         let mut offers = values(SEC_WEBSOCKET_PROTOCOL).flat_map(|list| list.split(','));
-        self.pass(
+        self.authenticate(
             bearer.or_else(|| offers.find_map(|offer| offer.trim().strip_prefix(SUBPROTOCOL_PREFIX))),
             now,
         )
     }
 
-    fn pass(&self, token: Option<&str>, now: i64) -> Result<Pass, ApiError> {
+    fn authenticate(&self, token: Option<&str>, now: i64) -> Result<Credential, ApiError> {
         if !self.are_required() {
-            let open = Key::new("");
-            let claims = token.and_then(|token| open.read(token));
-            return Ok(claims.map_or_else(|| Pass::Key(open.into()), |claims| Pass::Secret(claims.session)));
+            let empty = Key::new("");
+            let claims = token.and_then(|token| empty.verify(token));
+            return Ok(claims
+                .map_or_else(|| Credential::Key(empty.into()), |claims| Credential::Secret(claims.session)));
         }
         let token =
-            token.ok_or_else(|| refusal("this server needs a key: send Authorization: Bearer KEY"))?;
+            token.ok_or_else(|| unauthorized("this server needs a key: send Authorization: Bearer KEY"))?;
         // Every key is compared, each in constant time and whatever its length.
-        let shown = Key::new(token).fingerprint;
-        let is_shown = |key: &&Key| {
-            aws_lc_rs::constant_time::verify_slices_are_equal(key.fingerprint.as_ref(), shown.as_ref())
+        let presented = Key::new(token).fingerprint;
+        let is_presented = |key: &&Key| {
+            aws_lc_rs::constant_time::verify_slices_are_equal(key.fingerprint.as_ref(), presented.as_ref())
                 .is_ok()
         };
-        if let Some(key) = self.0.iter().filter(is_shown).cloned().collect::<Vec<_>>().pop() {
-            return Ok(Pass::Key(key.into()));
+        if let Some(key) = self.0.iter().filter(is_presented).cloned().collect::<Vec<_>>().pop() {
+            return Ok(Credential::Key(key.into()));
         }
-        match self.0.iter().find_map(|key| key.read(token)) {
-            Some(claims) if now < claims.expires_at => Ok(Pass::Secret(claims.session)),
-            Some(_) => Err(refusal("the client secret has expired")),
-            None => Err(refusal("the key is not one of this server's")),
+        match self.0.iter().find_map(|key| key.verify(token)) {
+            Some(claims) if now < claims.expires_at => Ok(Credential::Secret(claims.session)),
+            Some(_) => Err(unauthorized("the client secret has expired")),
+            None => Err(unauthorized("the key is not one of this server's")),
         }
     }
 }
 
 /// Clients match this code, and do not retry.
-pub fn refusal(message: &str) -> ApiError {
+pub fn unauthorized(message: &str) -> ApiError {
     ApiError::new(StatusCode::UNAUTHORIZED, "invalid_api_key", message)
 }
 
@@ -130,19 +131,19 @@ impl Key {
         let packed = compress_to_vec(&claims, 6);
         let signed = [hmac::sign(&self.signer, &packed).as_ref(), &packed].concat();
         let secret = format!("{SECRET_PREFIX}{}", URL_SAFE_NO_PAD.encode(signed));
-        if secret.len() > LONGEST_SECRET_BYTES || claims.len() > LARGEST_SESSION_BYTES {
+        if secret.len() > MAX_SECRET_BYTES || claims.len() > MAX_SESSION_BYTES {
             let what = "the secret, which carries its session in compressed form,";
-            return Err(ApiError::too_large(what, LONGEST_SECRET_BYTES).at("session"));
+            return Err(ApiError::too_large(what, MAX_SECRET_BYTES).at("session"));
         }
         Ok(secret)
     }
 
     /// Nothing is unpacked before its signature has been checked.
-    fn read(&self, token: &str) -> Option<Claims> {
+    fn verify(&self, token: &str) -> Option<Claims> {
         let signed = URL_SAFE_NO_PAD.decode(token.strip_prefix(SECRET_PREFIX)?).ok()?;
         let (tag, packed) = signed.split_at_checked(TAG_BYTES)?;
         hmac::verify(&self.signer, packed, tag).ok()?;
-        serde_json::from_slice(&decompress_to_vec_with_limit(packed, LARGEST_SESSION_BYTES).ok()?).ok()
+        serde_json::from_slice(&decompress_to_vec_with_limit(packed, MAX_SESSION_BYTES).ok()?).ok()
     }
 }
 
@@ -156,18 +157,23 @@ mod tests {
     fn a_secret_is_good_wherever_its_key_is_until_it_expires_or_is_changed() {
         let (session, [both, second, other]) =
             (json!({"instructions": "Hi"}), ["a, b\r\n", "b", "c"].map(|list| Keys::parse(list).unwrap()));
-        let Ok(Pass::Key(key)) = both.pass(Some("b"), 0) else { panic!("a key") };
+        let Ok(Credential::Key(key)) = both.authenticate(Some("b"), 0) else { panic!("a key") };
         let secret = key.mint(100, session.clone()).unwrap();
-        assert!(matches!(second.pass(Some(&secret), 99), Ok(Pass::Secret(found)) if found == session));
-        assert!(second.pass(Some(&secret), 100).is_err() && other.pass(Some(&secret), 0).is_err());
-        for place in 0..secret.len() {
+        assert!(
+            matches!(second.authenticate(Some(&secret), 99), Ok(Credential::Secret(found)) if found == session)
+        );
+        assert!(
+            second.authenticate(Some(&secret), 100).is_err() && other.authenticate(Some(&secret), 0).is_err()
+        );
+        for index in 0..secret.len() {
             let mut changed = secret.clone();
-            changed.replace_range(place..=place, if &secret[place..=place] == "A" { "B" } else { "A" });
+            changed.replace_range(index..=index, if &secret[index..=index] == "A" { "B" } else { "A" });
             assert!(
-                second.pass(Some(&changed), 0).is_err() && second.pass(Some(&secret[..place]), 0).is_err()
+                second.authenticate(Some(&changed), 0).is_err()
+                    && second.authenticate(Some(&secret[..index]), 0).is_err()
             );
         }
         let from_an_open_server = Key::new("").mint(100, session).unwrap();
-        assert!(both.pass(Some(&from_an_open_server), 0).is_err());
+        assert!(both.authenticate(Some(&from_an_open_server), 0).is_err());
     }
 }

@@ -1,4 +1,4 @@
-//! Recordings and images inside a request, made ready for a model that takes them.
+//! Recordings and images inside a request, decoded and preprocessed for a multimodal thinker.
 
 use std::sync::Arc;
 
@@ -10,27 +10,27 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 use serde_json::Value;
 
 use super::error::ApiError;
-use super::upload::{Decoders, Wanted};
+use super::upload::{Cancellation, DecoderPool};
 use crate::engine::Engine;
 
-const MOST_IMAGES: usize = 64;
+const MAX_IMAGES: usize = 64;
 
-/// Takes in the media of one request or event. Each is decoded and cut off the sockets' thread before the next
-/// is begun, so what cannot fit the context is refused before it costs much.
-pub struct Intake<'a> {
+/// Loads the media of one request or event. Each is decoded and preprocessed, off the sockets' thread, before the
+/// next is begun, so what cannot fit the context is refused before it costs much.
+pub struct MediaLoader<'a> {
     stages: &'a Stages,
-    decoders: &'static Decoders,
-    most_pixels: u64,
+    decoders: &'static DecoderPool,
+    max_pixels: u64,
     images: usize,
     rows: usize,
 }
 
-impl<'a> Intake<'a> {
-    pub fn new(engine: &'a Engine, decoders: &'static Decoders) -> Self {
+impl<'a> MediaLoader<'a> {
+    pub fn new(engine: &'a Engine, decoders: &'static DecoderPool) -> Self {
         Self {
             stages: &engine.stages,
             decoders,
-            most_pixels: engine.config.limits.image_pixels,
+            max_pixels: engine.config.limits.image_pixels,
             images: 0,
             rows: 0,
         }
@@ -56,8 +56,8 @@ impl<'a> Intake<'a> {
             ));
         }
         self.images += 1;
-        if self.images > MOST_IMAGES {
-            return Err(ApiError::invalid(param, format_args!("the limit is {MOST_IMAGES} images")));
+        if self.images > MAX_IMAGES {
+            return Err(ApiError::invalid(param, format_args!("the limit is {MAX_IMAGES} images")));
         }
         let Value::String(url) = source.get_mut("url").map(Value::take).unwrap_or(source) else {
             return Err(ApiError::missing(&format!("{param}.image_url")));
@@ -65,53 +65,57 @@ impl<'a> Intake<'a> {
         if !url.starts_with("data:") {
             return Err(ApiError::unsupported(param, "fetching images: send a base64 data URL"));
         }
-        let most_pixels = self.most_pixels;
-        let decode = move |_: &Wanted| {
+        let max_pixels = self.max_pixels;
+        let decode = move |_: &Cancellation| {
             let invalid = |cause: String| ApiError::bad_request("invalid_image", cause);
             let file =
                 base64_file(&url).map_err(|error| invalid(format!("the image is not base64: {error}")))?;
-            antiphon_image::decode(&file, most_pixels).map_err(|error| invalid(error.to_string()))
+            antiphon_image::decode(&file, max_pixels).map_err(|error| invalid(error.to_string()))
         };
-        self.take(param, role, decode).await
+        self.load(param, role, decode).await
     }
 
-    /// `decode` gives mono samples at the rate of speech.
+    /// `decode` gives mono samples at `SPEECH_RATE`.
     pub async fn audio(
         &mut self,
         param: &str,
         role: Role,
-        decode: impl FnOnce(&Wanted) -> Result<Vec<f32>, ApiError> + Send + 'static,
+        decode: impl FnOnce(&Cancellation) -> Result<Vec<f32>, ApiError> + Send + 'static,
     ) -> Result<Part, ApiError> {
-        self.take(param, role, move |wanted| decode(wanted).map(Raw::Audio)).await
+        self.load(param, role, move |cancellation| decode(cancellation).map(Raw::Audio)).await
     }
 
-    async fn take(
+    async fn load(
         &mut self,
         param: &str,
         role: Role,
-        decode: impl FnOnce(&Wanted) -> Result<Raw, ApiError> + Send + 'static,
+        decode: impl FnOnce(&Cancellation) -> Result<Raw, ApiError> + Send + 'static,
     ) -> Result<Part, ApiError> {
         if role != Role::User {
             return Err(ApiError::invalid(param, "only the user's messages may have audio or images"));
         }
         let encoder = Arc::clone(self.stages.encoder()?);
         let limit = self.stages.processors().local_thinker().map_or(0, |thinker| thinker.limits().context);
-        let room = limit - self.rows;
-        let cut = self.decoders.run(move |wanted| {
-            let media = Media::new(decode(&wanted)?);
+        let free_rows = limit - self.rows;
+        let loading = self.decoders.run(move |cancellation| {
+            let media = Media::new(decode(&cancellation)?);
             // A model scales a large image down, but a long recording stays long.
-            if media.is_image() || media.rows() <= room {
+            if media.is_image() || media.rows() <= free_rows {
                 media.preprocess(&*encoder)?;
             }
-            if media.rows() <= room { Ok(media) } else { Err(ApiError::from(Failure::ContextFull { limit })) }
+            if media.rows() <= free_rows {
+                Ok(media)
+            } else {
+                Err(ApiError::from(Failure::ContextFull { limit }))
+            }
         });
-        let media = cut.await.map_err(|error| error.at(param))?;
+        let media = loading.await.map_err(|error| error.at(param))?;
         self.rows += media.rows();
         Ok(Part::Media(media))
     }
 }
 
-/// Also as the `base64` command wraps it, and as a data URL.
+/// Takes bare base64, base64 wrapped in lines, or a data URL.
 pub fn base64_file(data: &str) -> Result<Vec<u8>, base64::DecodeError> {
     let data =
         data.strip_prefix("data:").and_then(|url| url.split_once(";base64,")).map_or(data, |(_, data)| data);

@@ -60,21 +60,21 @@ impl Metrics {
 pub async fn report(state: web::Data<State>) -> Result<HttpResponse, ApiError> {
     let (now, engine) = (MetricRegistry::default(), state.engine().ok());
     now.gauge("ready", "1 while it takes new work.").set(state.check_ready().is_ok().into());
-    let pools = [
+    let limiters = [
         ("calls", "Calls in progress", &state.calls),
         ("requests", "REST requests in progress", &state.requests),
     ];
     let memory =
-        engine.map(|engine| ("held_bytes", "Bodies and decoded media of REST requests", &engine.held_bytes));
-    for (name, what, pool) in pools.into_iter().chain(memory) {
-        now.gauge(name, &format!("{what}.")).set(pool.taken() as i64);
-        now.gauge(&format!("{name}_limit"), &format!("{what}, at most.")).set(pool.limit() as i64);
+        engine.map(|_| ("held_bytes", "Bodies and decoded media of REST requests", &state.held_bytes));
+    for (name, what, limiter) in limiters.into_iter().chain(memory) {
+        now.gauge(name, &format!("{what}.")).set(limiter.reserved() as i64);
+        now.gauge(&format!("{name}_limit"), &format!("{what}, at most.")).set(limiter.limit() as i64);
     }
-    engine.into_iter().for_each(|engine| count_device(engine, &now));
+    engine.into_iter().for_each(|engine| report_device_stats(engine, &now));
 
-    let catalogues =
+    let registries =
         [&now, &state.metrics.registry].into_iter().chain(engine.map(|engine| engine.stages.metrics()));
-    let families: Vec<_> = catalogues.flat_map(|registry| registry.0.gather()).collect();
+    let families: Vec<_> = registries.flat_map(|registry| registry.0.gather()).collect();
     let mut text = TextEncoder::new().encode_to_string(&families).map_err(ApiError::internal)?;
     if let Some(bytes) = resident_bytes() {
         let name = "process_resident_memory_bytes";
@@ -83,7 +83,7 @@ pub async fn report(state: web::Data<State>) -> Result<HttpResponse, ApiError> {
     Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text))
 }
 
-fn count_device(Engine { stats, stages, .. }: &Engine, report: &MetricRegistry) {
+fn report_device_stats(Engine { stats, stages, .. }: &Engine, report: &MetricRegistry) {
     let counters = [
         ("graph_captures", "Forward passes recorded, all before readiness.", &stats.captures),
         ("graph_replays", "Recorded passes launched.", &stats.replays),

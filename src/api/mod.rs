@@ -3,19 +3,19 @@
 mod admission;
 mod body;
 mod chat;
+mod cors;
 mod encoder;
 mod error;
-mod gate;
 mod keys;
-mod listening;
 mod media;
 mod metrics;
+mod middleware;
 mod openapi;
-mod origins;
 mod page;
 mod realtime;
 mod request;
-mod serving;
+mod server;
+mod sockets;
 mod speech;
 mod sse;
 mod transcriptions;
@@ -31,17 +31,16 @@ use antiphon_protocol::{json, tools};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-pub use self::admission::Pool;
-use self::admission::Share;
+use self::admission::{Limiter, Reservation};
+use self::cors::Origins;
 use self::error::ApiError;
 use self::keys::Keys;
 use self::metrics::Metrics;
-use self::origins::Origins;
-pub use self::serving::{serve, start};
+pub use self::server::{serve, start};
 use crate::engine::Engine;
-use antiphon_config::Limits;
-use antiphon_config::{Config, NO_MODEL, RANDOM_WEIGHTS};
+use antiphon_config::{Config, Limits, NO_MODEL, RANDOM_WEIGHTS};
 
+/// What all handlers share.
 struct State {
     /// Empty until the models are ready.
     engine: OnceLock<Arc<Engine>>,
@@ -49,8 +48,11 @@ struct State {
     keys: Keys,
     origins: Origins,
     limits: Limits,
-    calls: Pool,
-    requests: Pool,
+    /// The concurrency limits on Realtime calls and on REST requests.
+    calls: Limiter,
+    requests: Limiter,
+    /// The memory limit on the bodies and the decoded media of REST requests.
+    held_bytes: Limiter,
     metrics: Metrics,
 }
 
@@ -58,22 +60,22 @@ enum Phase {
     Open,
     /// Work in progress may finish.
     Draining,
-    Cut(Cut),
+    Aborted(Abort),
 }
 
 /// Why work in progress must end now.
 #[derive(Clone)]
-enum Cut {
-    ShutDown,
+enum Abort {
+    Shutdown,
     /// With what happened to the device.
-    Lost(String),
+    DeviceLost(String),
 }
 
-impl From<Cut> for ApiError {
-    fn from(cut: Cut) -> Self {
-        match cut {
-            Cut::ShutDown => Refusal::Draining.into(),
-            Cut::Lost(reason) => Self::new(StatusCode::SERVICE_UNAVAILABLE, "device_lost", reason),
+impl From<Abort> for ApiError {
+    fn from(abort: Abort) -> Self {
+        match abort {
+            Abort::Shutdown => Refusal::Draining.into(),
+            Abort::DeviceLost(reason) => Self::new(StatusCode::SERVICE_UNAVAILABLE, "device_lost", reason),
         }
     }
 }
@@ -86,8 +88,13 @@ impl State {
             origins: Origins::new(&config.allowed_origins, keys.are_required())?,
             keys,
             limits: config.limits,
-            calls: Pool::new(config.max_sessions, "too_many_sessions", "calls (max_sessions)"),
-            requests: Pool::new(config.max_requests, "too_many_requests", "requests (max_requests)"),
+            calls: Limiter::new(config.max_sessions, "too_many_sessions", "calls (max_sessions)"),
+            requests: Limiter::new(config.max_requests, "too_many_requests", "requests (max_requests)"),
+            held_bytes: Limiter::new(
+                config.limits.held_bytes,
+                "too_many_bytes",
+                "bytes held (limits.held_bytes)",
+            ),
             metrics: Metrics::default(),
         })
     }
@@ -101,22 +108,23 @@ impl State {
     fn check_ready(&self) -> Result<(), ApiError> {
         match &*self.phase.borrow() {
             Phase::Open => self.engine().map(drop),
-            Phase::Draining => Err(Cut::ShutDown.into()),
-            Phase::Cut(cut) => Err(cut.clone().into()),
+            Phase::Draining => Err(Abort::Shutdown.into()),
+            Phase::Aborted(abort) => Err(abort.clone().into()),
         }
     }
 
-    /// The place comes first, so that a shutdown which this does not see will see the place.
-    fn admit(&self, pool: &Pool) -> Result<Share, ApiError> {
-        let place = pool.take(1);
-        self.check_ready().and(place)
+    /// Reserves before it checks the phase, so that a shutdown which this does not see will see the reservation.
+    fn admit(&self, limiter: &Limiter) -> Result<Reservation, ApiError> {
+        let reservation = limiter.reserve(1);
+        self.check_ready().and(reservation)
     }
 
-    async fn cut(&self) -> Cut {
+    /// Waits until work in progress must end.
+    async fn aborted(&self) -> Abort {
         let mut phase = self.phase.subscribe();
-        match phase.wait_for(|phase| matches!(phase, Phase::Cut(_))).await.as_deref() {
-            Ok(Phase::Cut(cut)) => cut.clone(),
-            _ => Cut::ShutDown,
+        match phase.wait_for(|phase| matches!(phase, Phase::Aborted(_))).await.as_deref() {
+            Ok(Phase::Aborted(abort)) => abort.clone(),
+            _ => Abort::Shutdown,
         }
     }
 }

@@ -149,7 +149,7 @@ pub async fn speak(state: web::Data<State>, body: body::Body) -> Result<HttpResp
         greedy: request.temperature == Some(0.0),
         seed: request.seed.map(i64::cast_unsigned),
     };
-    let directions = SpeechParams {
+    let params = SpeechParams {
         language: request.language.unwrap_or_default(),
         instructions: request.instructions.unwrap_or_default(),
         temperature: request.temperature,
@@ -157,7 +157,7 @@ pub async fn speak(state: web::Data<State>, body: body::Body) -> Result<HttpResp
 
     let (sink, sounds) = OutputSink::channel();
     let speech_stream = engine.stages.speak(voice, Priority::Upload, sink)?;
-    speech_stream.say_all(request.input, directions);
+    speech_stream.say_all(request.input, params);
     let encoder = Some(Encoder::new(container, WIRE_RATE).map_err(ApiError::internal)?);
     let pieces = Body { sounds, encoder, samples: 0, _mouth: speech_stream }.begin().await?;
     if as_events {

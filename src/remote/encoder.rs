@@ -1,4 +1,4 @@
-//! A replica's side of an encoder tier.
+//! The client by which a replica has its audio and images encoded on a disaggregated encoder.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use super::upstream::Upstream;
 use antiphon_config::EncoderConfig;
 use antiphon_models::Transport;
 
-/// Lets the tier schedule a piece as the replica would have.
+/// Lets the encoder schedule an item as the replica would have.
 pub const PRIORITY_HEADER: &str = "antiphon-priority";
 pub const PRIORITIES: [(&str, Priority); 3] =
     [("live", Priority::Live), ("guess", Priority::Speculative), ("upload", Priority::Upload)];
@@ -28,19 +28,21 @@ impl DisaggregatedEncoder {
         Ok(Self { upstream, transport })
     }
 
-    async fn rows(&self, piece: Arc<MultimodalItem>, priority: Priority) -> Result<Embedding, Failure> {
+    async fn rows(&self, item: Arc<MultimodalItem>, priority: Priority) -> Result<Embedding, Failure> {
         let (upstream, deadline) = (&self.upstream, self.upstream.deadline());
-        let (most_bytes, sent) = (self.transport.max_embedding_bytes(&piece), Arc::clone(&piece));
+        let (max_bytes, sent) = (self.transport.max_embedding_bytes(&item), Arc::clone(&item));
         let message = self.off_thread(move |transport| transport.pack_item(&sent)).await;
         let message = message.map_err(|error| Failure::Internal(error.to_string()))?;
         let name = PRIORITIES.iter().find(|(_, each)| *each == priority).map_or("", |(name, _)| name);
         let request = upstream.request(Method::POST, "encoder/rows").header(PRIORITY_HEADER, name);
         let request = request.header(CONTENT_TYPE, "application/octet-stream").body(message);
-        let response =
-            upstream.send(request, deadline).await?.map_err(|refusal| upstream.refused(&refusal))?;
-        let answer = upstream.read(response, most_bytes, deadline).await?;
-        let rows = self.off_thread(move |transport| transport.unpack_embedding(&piece, &answer)).await;
-        rows.map_err(|error| upstream.at_fault(format!("gave an answer that cannot be used: {error}")))
+        let response = upstream
+            .send(request, deadline)
+            .await?
+            .map_err(|error_response| upstream.refused(&error_response))?;
+        let answer = upstream.read(response, max_bytes, deadline).await?;
+        let rows = self.off_thread(move |transport| transport.unpack_embedding(&item, &answer)).await;
+        rows.map_err(|error| upstream.faulty(format!("gave an answer that cannot be used: {error}")))
     }
 
     /// A picture's rows are tens of megabytes, too much to convert on the stages' thread.
@@ -54,7 +56,7 @@ impl DisaggregatedEncoder {
 }
 
 impl RemoteEncoder for DisaggregatedEncoder {
-    fn encode(&self, piece: Arc<MultimodalItem>, priority: Priority) -> RemoteFuture<'_, Embedding> {
-        Box::pin(self.rows(piece, priority))
+    fn encode(&self, item: Arc<MultimodalItem>, priority: Priority) -> RemoteFuture<'_, Embedding> {
+        Box::pin(self.rows(item, priority))
     }
 }

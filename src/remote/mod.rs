@@ -1,4 +1,4 @@
-//! Stages that run on other servers: a thinker behind OpenAI's chat protocol, and an encoder tier.
+//! Stages that run on other servers: a remote thinker behind OpenAI's chat protocol, and a disaggregated encoder.
 
 mod chat;
 mod encoder;

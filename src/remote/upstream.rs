@@ -1,4 +1,4 @@
-//! HTTP to another server: its address and key, how long it is waited for, and what its failures mean here.
+//! HTTP to another server: its address and key, its timeout, and what its failures mean here.
 //!
 //! A [`Failure`] goes to callers, so it never holds the address or the key. The log has the address and the cause.
 
@@ -15,22 +15,22 @@ use tokio::time::{Instant, timeout_at};
 
 use antiphon_config::Key;
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
-const LONGEST_ERROR_BYTES: usize = 64 << 10;
-const LONGEST_QUOTE_BYTES: usize = 400;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_ERROR_BYTES: usize = 64 << 10;
+const MAX_QUOTE_BYTES: usize = 400;
 
 #[derive(Clone)]
 pub struct Upstream {
-    /// What messages call it.
+    /// How error messages name the server.
     name: &'static str,
     base: Url,
     key: Option<Key>,
-    patience: Duration,
+    timeout: Duration,
     http: Client,
 }
 
 /// An answer that is not a success, with what its body said.
-pub struct Refusal {
+pub struct ErrorResponse {
     pub status: StatusCode,
     pub error: Value,
 }
@@ -47,7 +47,7 @@ impl Upstream {
         let mut http = Client::builder()
             .user_agent(concat!("antiphon/", env!("CARGO_PKG_VERSION")))
             .default_headers(headers)
-            .connect_timeout(CONNECT_PATIENCE)
+            .connect_timeout(CONNECT_TIMEOUT)
             .redirect(redirect::Policy::none());
         let host = base.host_str().unwrap_or_default().trim_matches(['[', ']']);
         if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
@@ -57,8 +57,8 @@ impl Upstream {
         if base.scheme() == "http" {
             http = http.tls_certs_only([]);
         }
-        let (key, patience) = (key.cloned(), Duration::from_secs_f64(timeout_seconds));
-        Ok(Self { name, base, key, patience, http: http.build()? })
+        let (key, timeout) = (key.cloned(), Duration::from_secs_f64(timeout_seconds));
+        Ok(Self { name, base, key, timeout, http: http.build()? })
     }
 
     /// Without the query, which may hold a secret.
@@ -67,7 +67,7 @@ impl Upstream {
     }
 
     pub fn deadline(&self) -> Instant {
-        Instant::now() + self.patience
+        Instant::now() + self.timeout
     }
 
     pub fn request(&self, method: Method, route: &str) -> RequestBuilder {
@@ -82,7 +82,7 @@ impl Upstream {
         &self,
         request: RequestBuilder,
         deadline: Instant,
-    ) -> Result<Result<Response, Refusal>, Failure> {
+    ) -> Result<Result<Response, ErrorResponse>, Failure> {
         let attempts = async {
             match (request.try_clone(), request.send().await) {
                 (Some(again), Err(error)) if !error.is_timeout() => again.send().await,
@@ -94,8 +94,8 @@ impl Upstream {
         if status.is_success() {
             return Ok(Ok(response));
         }
-        let body = self.read(response, LONGEST_ERROR_BYTES, deadline).await.unwrap_or_default();
-        Ok(Err(Refusal { status, error: serde_json::from_slice(&body).unwrap_or_default() }))
+        let body = self.read(response, MAX_ERROR_BYTES, deadline).await.unwrap_or_default();
+        Ok(Err(ErrorResponse { status, error: serde_json::from_slice(&body).unwrap_or_default() }))
     }
 
     pub async fn chunk(
@@ -109,14 +109,14 @@ impl Upstream {
     pub async fn read(
         &self,
         mut response: Response,
-        most_bytes: usize,
+        max_bytes: usize,
         deadline: Instant,
     ) -> Result<Vec<u8>, Failure> {
         let mut body = Vec::new();
         while let Some(chunk) = self.chunk(&mut response, deadline).await? {
             body.extend(chunk);
-            if body.len() > most_bytes {
-                return Err(self.at_fault(format!("answered with more than {most_bytes} bytes")));
+            if body.len() > max_bytes {
+                return Err(self.faulty(format!("answered with more than {max_bytes} bytes")));
             }
         }
         Ok(body)
@@ -125,29 +125,29 @@ impl Upstream {
     async fn within<T>(
         &self,
         deadline: Instant,
-        mishap: &str,
+        on_error: &str,
         work: impl Future<Output = reqwest::Result<T>>,
     ) -> Result<T, Failure> {
-        let result = timeout_at(deadline, work).await.map_err(|_| self.silent())?;
+        let result = timeout_at(deadline, work).await.map_err(|_| self.timed_out())?;
         result.map_err(|error| {
             let (message, cause) =
-                (format!("{} {mishap}", self.name), anyhow::Error::from(error.without_url()));
+                (format!("{} {on_error}", self.name), anyhow::Error::from(error.without_url()));
             tracing::warn!(url = self.address(), cause = cause.root_cause().to_string(), "{message}");
             Failure::Unavailable(message)
         })
     }
 
-    pub fn silent(&self) -> Failure {
-        self.unavailable(format!("was silent for {} s", self.patience.as_secs_f64()))
+    pub fn timed_out(&self) -> Failure {
+        self.unavailable(format!("was silent for {} s", self.timeout.as_secs_f64()))
     }
 
-    /// For what may pass by itself.
+    /// For a transient failure.
     pub fn unavailable(&self, what: impl AsRef<str>) -> Failure {
         Failure::Unavailable(self.logged(what.as_ref()))
     }
 
-    /// For what an operator must mend.
-    pub fn at_fault(&self, what: impl AsRef<str>) -> Failure {
+    /// For a failure that an operator must fix.
+    pub fn faulty(&self, what: impl AsRef<str>) -> Failure {
         Failure::Internal(self.logged(what.as_ref()))
     }
 
@@ -157,24 +157,25 @@ impl Upstream {
         message
     }
 
-    /// As `unavailable`, with the server's own words for the caller. They stay out of the log, since they may quote a prompt.
-    pub fn unavailable_saying(&self, what: &str, error: &Value) -> Failure {
+    /// As `unavailable`, with the server's own message for the caller. That stays out of the log, since it may
+    /// quote a prompt.
+    pub fn unavailable_with_quote(&self, what: &str, error: &Value) -> Failure {
         Failure::Unavailable(self.logged(what) + &self.quote(error))
     }
 
     /// The message of an error in any of the shapes that servers give it, quoted.
     pub fn quote(&self, error: &Value) -> String {
-        let places = [&error["error"]["message"], &error["error"], &error["message"], &error["detail"]];
-        let Some(message) = places.into_iter().find_map(Value::as_str) else { return String::new() };
+        let candidates = [&error["error"]["message"], &error["error"], &error["message"], &error["detail"]];
+        let Some(message) = candidates.into_iter().find_map(Value::as_str) else { return String::new() };
         let message = self.key.as_ref().map_or(message.into(), |key| message.replace(key.secret(), "..."));
-        format!(": {:?}", &message[..message.floor_char_boundary(LONGEST_QUOTE_BYTES)])
+        format!(": {:?}", &message[..message.floor_char_boundary(MAX_QUOTE_BYTES)])
     }
 
-    pub fn refused(&self, Refusal { status, error }: &Refusal) -> Failure {
+    pub fn refused(&self, ErrorResponse { status, error }: &ErrorResponse) -> Failure {
         match status.as_u16() {
             // Its message may hold a part of the key.
-            401 | 403 => self.at_fault(format!("does not accept this server's key ({status})")),
-            408 | 429 | 500.. => self.unavailable_saying(&format!("answered {status}"), error),
+            401 | 403 => self.faulty(format!("does not accept this server's key ({status})")),
+            408 | 429 | 500.. => self.unavailable_with_quote(&format!("answered {status}"), error),
             _ => Failure::Internal(self.logged(&format!("answered {status}")) + &self.quote(error)),
         }
     }

@@ -5,7 +5,7 @@ use antiphon_actors::thinker::{FinishReason, Think, ThinkerEvent, ToolCallDelta,
 use antiphon_actors::{Delivery, OutputSink, Priority, RequestHandle, TurnId};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use crate::api::admission::Share;
+use crate::api::admission::Reservation;
 use crate::api::error::ApiError;
 use crate::engine::Engine;
 
@@ -23,28 +23,28 @@ pub struct End {
     pub usage: Usage,
 }
 
-enum News {
-    ThinkerEvent(ThinkerEvent),
-    TalkerEvent(TalkerEvent),
+enum StageEvent {
+    Thinker(ThinkerEvent),
+    Talker(TalkerEvent),
 }
 
 /// Dropping it stops the reply's compute in both stages.
 pub struct Completion {
-    /// Bounded by the credit that each delivery holds.
-    news: UnboundedReceiver<Delivery<News>>,
-    closed_calls: usize,
-    /// How the text ended, while its speech goes on.
+    /// Bounded by backpressure: each delivery holds a permit of the stage that sent it.
+    stage_events: UnboundedReceiver<Delivery<StageEvent>>,
+    closed_tool_calls: usize,
+    /// How the text ended, kept until its speech has ended too.
     end: Option<End>,
     speech_stream: Option<SpeechStream>,
-    _thinking: RequestHandle,
+    _thinker_handle: RequestHandle,
     /// For the prompt and its media.
-    _held: Share,
+    _held: Reservation,
 }
 
 fn sink<E: Send + 'static>(
     turn: TurnId,
-    sender: UnboundedSender<Delivery<News>>,
-    wrap: fn(E) -> News,
+    sender: UnboundedSender<Delivery<StageEvent>>,
+    wrap: fn(E) -> StageEvent,
 ) -> OutputSink<E> {
     OutputSink::new(turn, move |Delivery { turn, event, permit }| {
         sender.send(Delivery { turn, event: wrap(event), permit }).ok();
@@ -57,22 +57,29 @@ impl Completion {
         engine: &Engine,
         think: Think,
         voice: Option<VoiceSettings>,
-        _held: Share,
+        _held: Reservation,
     ) -> Result<Self, ApiError> {
-        let (turn, (sender, mut news)) = (TurnId::next(), unbounded_channel());
+        let (turn, (sender, mut stage_events)) = (TurnId::next(), unbounded_channel());
         let speak = |voice| {
-            engine.stages.speak(voice, Priority::Upload, sink(turn, sender.clone(), News::TalkerEvent))
+            engine.stages.speak(voice, Priority::Upload, sink(turn, sender.clone(), StageEvent::Talker))
         };
         let speech_stream = voice.map(speak).transpose()?;
         let think = Think { spoken: speech_stream.is_some(), ..think };
-        let _thinking =
-            engine.stages.think(think, Priority::Upload, sink(turn, sender, News::ThinkerEvent))?;
-        match news.recv().await.map(|first| first.event) {
+        let _thinker_handle =
+            engine.stages.think(think, Priority::Upload, sink(turn, sender, StageEvent::Thinker))?;
+        match stage_events.recv().await.map(|first| first.event) {
             Some(
-                News::ThinkerEvent(ThinkerEvent::Failed(failure))
-                | News::TalkerEvent(TalkerEvent::Failed(failure)),
+                StageEvent::Thinker(ThinkerEvent::Failed(failure))
+                | StageEvent::Talker(TalkerEvent::Failed(failure)),
             ) => Err(failure.into()),
-            _ => Ok(Self { news, closed_calls: 0, end: None, speech_stream, _thinking, _held }),
+            _ => Ok(Self {
+                stage_events,
+                closed_tool_calls: 0,
+                end: None,
+                speech_stream,
+                _thinker_handle,
+                _held,
+            }),
         }
     }
 
@@ -80,12 +87,12 @@ impl Completion {
     pub async fn next(&mut self) -> Result<Event, ApiError> {
         let stopped = || ApiError::internal("a stage stopped before the end of the reply");
         loop {
-            let event = match self.news.recv().await.ok_or_else(stopped)?.event {
-                News::ThinkerEvent(thought) => self.follow(thought)?,
-                News::TalkerEvent(TalkerEvent::Phrase { .. }) => None,
-                News::TalkerEvent(TalkerEvent::Audio(samples)) => Some(Event::Audio(samples)),
-                News::TalkerEvent(TalkerEvent::Ended) => Some(Event::Ended(self.end.ok_or_else(stopped)?)),
-                News::TalkerEvent(TalkerEvent::Failed(failure)) => return Err(failure.into()),
+            let event = match self.stage_events.recv().await.ok_or_else(stopped)?.event {
+                StageEvent::Thinker(event) => self.on_thinker_event(event)?,
+                StageEvent::Talker(TalkerEvent::Phrase { .. }) => None,
+                StageEvent::Talker(TalkerEvent::Audio(samples)) => Some(Event::Audio(samples)),
+                StageEvent::Talker(TalkerEvent::Ended) => Some(Event::Ended(self.end.ok_or_else(stopped)?)),
+                StageEvent::Talker(TalkerEvent::Failed(failure)) => return Err(failure.into()),
             };
             if let Some(event) = event {
                 return Ok(event);
@@ -93,12 +100,12 @@ impl Completion {
         }
     }
 
-    fn follow(&mut self, thought: ThinkerEvent) -> Result<Option<Event>, ApiError> {
-        let index = self.closed_calls;
-        Ok(match thought {
+    fn on_thinker_event(&mut self, event: ThinkerEvent) -> Result<Option<Event>, ApiError> {
+        let index = self.closed_tool_calls;
+        Ok(match event {
             ThinkerEvent::Started { .. } => None,
-            ThinkerEvent::FeedItem(line) => {
-                self.speech_stream.iter().for_each(|speech_stream| speech_stream.feed(line.clone()));
+            ThinkerEvent::FeedItem(item) => {
+                self.speech_stream.iter().for_each(|speech_stream| speech_stream.feed(item.clone()));
                 None
             }
             ThinkerEvent::Text { text, .. } => {
@@ -112,13 +119,13 @@ impl Completion {
                 Some(Event::Arguments { index, text })
             }
             ThinkerEvent::ToolCall { delta: ToolCallDelta::Closed, .. } => {
-                self.closed_calls += 1;
+                self.closed_tool_calls += 1;
                 None
             }
             ThinkerEvent::Ended { finish_reason, usage } => {
                 let finish_reason = match finish_reason {
                     FinishReason::Length => "length",
-                    FinishReason::Stop if self.closed_calls > 0 => "tool_calls",
+                    FinishReason::Stop if self.closed_tool_calls > 0 => "tool_calls",
                     FinishReason::Stop => "stop",
                 };
                 self.end = Some(End { finish_reason, usage });

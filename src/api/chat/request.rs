@@ -5,7 +5,7 @@ use antiphon_actors::thinker::{Sampling, Think, ToolChoice, Tools};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::Transcripts;
+use super::TranscriptCache;
 use super::messages::{Messages, WireMessage};
 use crate::api::error::ApiError;
 use crate::api::request::within;
@@ -13,8 +13,8 @@ use crate::api::{speech, tools, voices};
 use crate::engine::Engine;
 use antiphon_audio::Container;
 
-const MOST_STOPS: usize = 16;
-const LONGEST_STOP_BYTES: usize = 256;
+const MAX_STOPS: usize = 16;
+const MAX_STOP_BYTES: usize = 256;
 
 #[derive(Deserialize)]
 pub struct Request {
@@ -79,7 +79,7 @@ enum Stop {
 }
 
 /// A request that has been checked.
-pub struct Order {
+pub struct ValidatedRequest {
     pub messages: Messages,
     /// Without its messages, whose recordings are still to be heard.
     pub think: Think,
@@ -136,7 +136,11 @@ impl Request {
         Ok(Some((settings, speech::container("audio.format", format.as_deref().unwrap_or(usual))?)))
     }
 
-    pub fn into_order(mut self, engine: &Engine, transcripts: &Transcripts) -> Result<Order, ApiError> {
+    pub fn validate(
+        mut self,
+        engine: &Engine,
+        transcripts: &TranscriptCache,
+    ) -> Result<ValidatedRequest, ApiError> {
         self.refuse_unsupported()?;
         let (speech, default) = (self.speech(engine)?, engine.sampling);
         let limits = &engine.config.limits;
@@ -164,10 +168,10 @@ impl Request {
             Some(Stop::One(stop)) => vec![stop],
             Some(Stop::Several(stops)) => stops,
         };
-        if stop.len() > MOST_STOPS || stop.iter().any(|stop| stop.len() > LONGEST_STOP_BYTES) {
+        if stop.len() > MAX_STOPS || stop.iter().any(|stop| stop.len() > MAX_STOP_BYTES) {
             return Err(ApiError::invalid(
                 "stop",
-                format_args!("the limit is {MOST_STOPS} strings of {LONGEST_STOP_BYTES} bytes"),
+                format_args!("the limit is {MAX_STOPS} strings of {MAX_STOP_BYTES} bytes"),
             ));
         }
         let sampling = Sampling {
@@ -185,7 +189,7 @@ impl Request {
         let max_tokens = limit("max_completion_tokens", self.max_completion_tokens)?
             .or(limit("max_tokens", self.max_tokens)?);
         let ignore_eos = self.ignore_eos == Some(true);
-        Ok(Order {
+        Ok(ValidatedRequest {
             messages,
             think: Think { tools, schema, sampling, max_tokens, stop, ignore_eos, ..Think::default() },
             speech,

@@ -9,7 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::Transcripts;
+use super::TranscriptCache;
 use super::completion::{Completion, End, Event};
 use crate::api::error::ApiError;
 use crate::api::sse;
@@ -27,11 +27,11 @@ pub struct Envelope {
     model: String,
     /// Of the reply's audio, if it is spoken.
     format: Option<Container>,
-    transcripts: web::Data<Transcripts>,
+    transcripts: web::Data<TranscriptCache>,
 }
 
 impl Envelope {
-    pub fn new(model: &str, format: Option<Container>, transcripts: web::Data<Transcripts>) -> Self {
+    pub fn new(model: &str, format: Option<Container>, transcripts: web::Data<TranscriptCache>) -> Self {
         let (id, audio_id, created) =
             (fresh_id("chatcmpl"), fresh_id("audio"), jiff::Timestamp::now().as_second());
         Self { id, audio_id, created, model: model.into(), format, transcripts }
@@ -94,7 +94,7 @@ impl Envelope {
 
     /// Lets later requests cite this reply's audio, and returns until when.
     fn keep(&self, transcript: &str) -> i64 {
-        self.transcripts.keep(&self.audio_id, transcript, jiff::Timestamp::now().as_second())
+        self.transcripts.insert(&self.audio_id, transcript, jiff::Timestamp::now().as_second())
     }
 
     fn audio_delta(&self, key: &str, value: impl Into<Value>) -> String {

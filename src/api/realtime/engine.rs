@@ -11,7 +11,7 @@ use antiphon_config::Limits;
 use antiphon_protocol::engine::{Capabilities, EngineClient, ItemAudio, LoadMedia};
 use antiphon_protocol::{Error, Transcription};
 
-use crate::api::media::Intake;
+use crate::api::media::MediaLoader;
 use crate::api::transcriptions::spelling_hints;
 use crate::api::upload::FOR_CALLS;
 use crate::engine::Engine;
@@ -61,13 +61,13 @@ impl EngineClient for Engine {
     }
 
     fn media_loader(&self) -> impl LoadMedia {
-        EventMedia { engine: self, loader: Intake::new(self, &FOR_CALLS) }
+        EventMedia { engine: self, loader: MediaLoader::new(self, &FOR_CALLS) }
     }
 }
 
 struct EventMedia<'a> {
     engine: &'a Engine,
-    loader: Intake<'a>,
+    loader: MediaLoader<'a>,
 }
 
 impl LoadMedia for EventMedia<'_> {

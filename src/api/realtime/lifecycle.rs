@@ -13,7 +13,7 @@ use tracing::Span;
 
 use super::observer::MetricsAndLog;
 use crate::api::error::ApiError;
-use crate::api::{Cut, Phase, State};
+use crate::api::{Abort, Phase, State};
 use crate::engine::Engine;
 
 pub type Session = antiphon_protocol::Session<Engine, Call>;
@@ -49,9 +49,9 @@ impl Shutdown {
     pub async fn follow(self) -> Infallible {
         self.state.phase.subscribe().wait_for(|phase| !matches!(phase, Phase::Open)).await.ok();
         self.commands.send(Command::Drain).await.ok();
-        let outcome = match self.state.cut().await {
-            Cut::ShutDown => Outcome::ShutDown,
-            Cut::Lost(reason) => Outcome::Failed(Failure::Internal(reason)),
+        let outcome = match self.state.aborted().await {
+            Abort::Shutdown => Outcome::ShutDown,
+            Abort::DeviceLost(reason) => Outcome::Failed(Failure::Internal(reason)),
         };
         self.commands.send(Command::Cut(outcome)).await.ok();
         std::future::pending().await

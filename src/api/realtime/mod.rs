@@ -18,7 +18,7 @@ pub use self::secrets::mint;
 use self::websocket::Connection;
 use super::State;
 use super::error::ApiError;
-use super::keys::Pass;
+use super::keys::Credential;
 use crate::engine::Engine;
 
 pub const PATH: &str = "/v1/realtime";
@@ -27,7 +27,7 @@ pub const SECRETS_PATH: &str = "/v1/realtime/client_secrets";
 pub async fn connect(
     state: web::Data<State>,
     request: HttpRequest,
-    credential: web::ReqData<Pass>,
+    credential: web::ReqData<Credential>,
     payload: web::Payload,
 ) -> Result<HttpResponse, ApiError> {
     let (engine, max_bytes): (&Engine, _) = (state.engine()?, state.limits.message_bytes);
@@ -37,8 +37,8 @@ pub async fn connect(
         })?;
     let reservation = state.admit(&state.calls)?;
     let object = match credential.into_inner() {
-        Pass::Key(_) => session_of(&request, engine),
-        Pass::Secret(patch) => session_of(&request, engine).patched("session", patch.into(), engine)?,
+        Credential::Key(_) => session_of(&request, engine),
+        Credential::Secret(patch) => session_of(&request, engine).patched("session", patch.into(), engine)?,
     };
     let (session, shutdown) = lifecycle::open(&state, object)?;
     let messages =

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::api::State;
 use crate::api::body::Body;
 use crate::api::error::ApiError;
-use crate::api::keys::{self, Pass};
+use crate::api::keys::{self, Credential};
 use crate::engine::Engine;
 
 #[derive(Deserialize)]
@@ -33,11 +33,11 @@ struct ClientSecret {
 
 pub async fn mint(
     state: web::Data<State>,
-    credential: web::ReqData<Pass>,
+    credential: web::ReqData<Credential>,
     body: Body,
 ) -> Result<HttpResponse, ApiError> {
-    let Pass::Key(key) = &*credential else {
-        return Err(keys::refusal("a client secret cannot mint another"));
+    let Credential::Key(key) = &*credential else {
+        return Err(keys::unauthorized("a client secret cannot mint another"));
     };
     let engine: &Engine = state.engine()?;
     let (request, _held) = body.json::<Request>().await?;

@@ -16,9 +16,9 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::lifecycle::{Session, Shutdown};
-use crate::api::admission::Share;
+use crate::api::admission::Reservation;
 use crate::api::error::ApiError;
-use crate::api::{Cut, Phase, State};
+use crate::api::{Abort, Phase, State};
 use crate::logging::TRAFFIC;
 
 /// While a client's event is being carried out, nothing is read, and only a write can show that the client has gone.
@@ -78,7 +78,7 @@ impl Connection {
     }
 
     /// `reservation` is given up as soon as the session is over, whether or not the client lets its socket be closed.
-    pub async fn serve(mut self, shutdown: Shutdown, reservation: Share) {
+    pub async fn serve(mut self, shutdown: Shutdown, reservation: Reservation) {
         let began = Instant::now();
         let end = tokio::select! {
             end = self.run() => end,
@@ -93,10 +93,12 @@ impl Connection {
             }
             End::ProtocolError => ("protocol_error", Some(CloseCode::Protocol.into())),
             End::SessionEnded => match *state.phase.borrow() {
-                Phase::Draining | Phase::Cut(Cut::ShutDown) => {
+                Phase::Draining | Phase::Aborted(Abort::Shutdown) => {
                     ("shutdown", Some((CloseCode::Away, Refusal::Draining.to_string()).into()))
                 }
-                Phase::Open | Phase::Cut(Cut::Lost(_)) => ("fault", Some(CloseCode::Error.into())),
+                Phase::Open | Phase::Aborted(Abort::DeviceLost(_)) => {
+                    ("fault", Some(CloseCode::Error.into()))
+                }
             },
         };
         tracing::info!(target: TRAFFIC, cause, seconds = began.elapsed().as_secs(), "the call ended");

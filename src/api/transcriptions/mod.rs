@@ -14,7 +14,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use self::format::{Format, Shape};
 use super::body::Body;
 use super::error::ApiError;
-use super::upload::{Form, speech_of};
+use super::upload::{Form, decode_speech};
 use super::{State, sse};
 
 pub async fn transcribe(
@@ -46,7 +46,7 @@ async fn recognise(
     let shape = Shape::of(&form, task)?;
     let params = Arc::new(params(recogniser, &form, task, shape.detail())?);
 
-    let (speech, held) = speech_of(engine, file, "file").await?;
+    let (speech, held) = decode_speech(state, file, "file").await?;
     drop((form, upload));
     let (seconds, (sink, mut deliveries)) = (speech.seconds(), OutputSink::channel());
     let handle = engine.stages.transcribe_in_parts(Transcribe { speech, params }, Priority::Upload, sink)?;

@@ -1,8 +1,8 @@
-//! A thinker on any server that speaks OpenAI's chat protocol.
+//! The remote thinker: a client of any server that speaks OpenAI's chat protocol.
 
-mod events;
 mod reply;
 mod request;
+mod sse;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -15,15 +15,15 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
 use self::reply::Reply;
-use super::upstream::{Refusal, Upstream};
+use super::upstream::{ErrorResponse, Upstream};
 use antiphon_config::RemoteThinkerConfig;
 use antiphon_config::ThinkerConfig;
 
 /// How long start-up waits to learn whether the server is there.
-const START_PATIENCE: Duration = Duration::from_secs(5);
-const LONGEST_LIST_BYTES: usize = 8 << 20;
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_LIST_BYTES: usize = 8 << 20;
 /// How vLLM, llama.cpp, SGLang, OpenAI and Antiphon say that a prompt is too long.
-const OVERFLOW_WORDS: [&str; 5] =
+const CONTEXT_OVERFLOW_PHRASES: [&str; 5] =
     ["context length", "context_length", "context size", "context window", "maximum model length"];
 
 pub struct ChatServer {
@@ -35,8 +35,8 @@ pub struct ChatServer {
 }
 
 impl ChatServer {
-    /// A server that is down may yet come up. One that turns us away is a wrong setting, unless the model is
-    /// named, since then it need not list any.
+    /// A server that is down may yet come up. One that refuses to list its models is misconfigured, unless the
+    /// settings name the model.
     pub async fn of(thinker: &ThinkerConfig) -> Result<Option<Self>> {
         if !thinker.is_remote() {
             return Ok(None);
@@ -46,7 +46,7 @@ impl ChatServer {
             Upstream::new("the remote thinker", &thinker.model, config.key.as_ref(), config.timeout_seconds)?;
         let server = Self { upstream, config, context: thinker.context, listed: Mutex::default() };
         let address = server.upstream.address();
-        match timeout(START_PATIENCE, server.first_listed(server.upstream.deadline())).await {
+        match timeout(STARTUP_TIMEOUT, server.first_listed(server.upstream.deadline())).await {
             Err(_) | Ok(Err(Failure::Unavailable(_))) => {
                 tracing::warn!("replies will fail until {address} is up")
             }
@@ -75,10 +75,10 @@ impl ChatServer {
     async fn first_listed(&self, deadline: Instant) -> Result<String, Failure> {
         let upstream = &self.upstream;
         let response = upstream.send(upstream.request(Method::GET, "models"), deadline).await?;
-        let response = response.map_err(|refusal| upstream.refused(&refusal))?;
-        let list = upstream.read(response, LONGEST_LIST_BYTES, deadline).await?;
+        let response = response.map_err(|error_response| upstream.refused(&error_response))?;
+        let list = upstream.read(response, MAX_LIST_BYTES, deadline).await?;
         let list: Value = serde_json::from_slice(&list)
-            .map_err(|_| upstream.at_fault("lists its models in something other than JSON"))?;
+            .map_err(|_| upstream.faulty("lists its models in something other than JSON"))?;
         let name = list["data"][0]["id"].as_str().ok_or_else(|| upstream.unavailable("lists no model"))?;
         Ok(self.listed().insert(name.into()).clone())
     }
@@ -94,17 +94,20 @@ impl ChatServer {
             &model,
             &self.config.extra,
         )?);
-        let response = upstream.send(request, deadline).await?.map_err(|refusal| self.refused(&refusal))?;
+        let response = upstream
+            .send(request, deadline)
+            .await?
+            .map_err(|error_response| self.refused(&error_response))?;
         Ok(Reply::new(upstream.clone(), response, think.tools.clone()))
     }
 
-    fn refused(&self, refusal: &Refusal) -> Failure {
-        let Refusal { status, error } = refusal;
+    fn refused(&self, error_response: &ErrorResponse) -> Failure {
+        let ErrorResponse { status, error } = error_response;
         if ![400, 413, 422].contains(&status.as_u16()) {
-            return self.upstream.refused(refusal);
+            return self.upstream.refused(error_response);
         }
         let said = error.to_string().to_lowercase();
-        if OVERFLOW_WORDS.iter().any(|words| said.contains(words)) {
+        if CONTEXT_OVERFLOW_PHRASES.iter().any(|words| said.contains(words)) {
             let limit = error["error"]["n_ctx"].as_u64().map_or(self.context, |limit| limit as usize);
             return Failure::ContextFull { limit };
         }

@@ -9,10 +9,10 @@ use serde_json::{Map, Value, json};
 /// Whatever is at its default is left out, so that the server's own default holds and a strict one finds no
 /// field that it does not know.
 pub fn body(think: &Think, model: &str, extra: &Map<String, Value>) -> Result<Value, Failure> {
-    let (Think { sampling, tools, .. }, usual) = (think, Sampling::default());
+    let (Think { sampling, tools, .. }, default) = (think, Sampling::default());
     // By way of text, since 0.7 as an f32 is 0.699999988 as an f64.
     let number = |value: f32| value.to_string().parse::<Value>().unwrap_or_default();
-    let changed = |value: f32, usual: f32| (value != usual).then(|| number(value));
+    let changed = |value: f32, default: f32| (value != default).then(|| number(value));
     let offered = Some(tools.shown()).filter(|shown| !shown.is_empty());
     let format = |schema| json!({"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}});
     let fields = [
@@ -23,11 +23,11 @@ pub fn body(think: &Think, model: &str, extra: &Map<String, Value>) -> Result<Va
         ("max_tokens", think.max_tokens.map(Value::from)),
         ("stop", (!think.stop.is_empty()).then(|| json!(think.stop))),
         ("temperature", Some(number(sampling.temperature))),
-        ("top_k", (sampling.top_k != usual.top_k).then(|| sampling.top_k.into())),
-        ("top_p", changed(sampling.top_p, usual.top_p)),
-        ("repetition_penalty", changed(sampling.repetition_penalty, usual.repetition_penalty)),
-        ("frequency_penalty", changed(sampling.frequency_penalty, usual.frequency_penalty)),
-        ("presence_penalty", changed(sampling.presence_penalty, usual.presence_penalty)),
+        ("top_k", (sampling.top_k != default.top_k).then(|| sampling.top_k.into())),
+        ("top_p", changed(sampling.top_p, default.top_p)),
+        ("repetition_penalty", changed(sampling.repetition_penalty, default.repetition_penalty)),
+        ("frequency_penalty", changed(sampling.frequency_penalty, default.frequency_penalty)),
+        ("presence_penalty", changed(sampling.presence_penalty, default.presence_penalty)),
         ("seed", sampling.seed.map(|seed| seed.cast_signed().into())),
         ("ignore_eos", think.ignore_eos.then_some(true.into())),
         ("response_format", think.schema.as_deref().map(schema).transpose()?.map(format)),
@@ -53,12 +53,12 @@ fn definitions(offered: &[Tool], choice: &ToolChoice) -> Result<Value, Failure> 
     offered.iter().filter(is_choosable).map(definition).collect()
 }
 
-/// A call's history has an item for each tool call, and often two of the caller's in a row. There, neighbours of
-/// one role are joined, since results must follow one message with all their calls and some templates demand
-/// that roles alternate.
-fn messages(messages: &[Message], is_of_call: bool) -> Vec<Value> {
+/// A Realtime history has an item for each tool call, and often two user messages in a row. There, neighbours of
+/// one role are joined, since tool results must follow one message with all their tool calls, and some chat
+/// templates demand that roles alternate.
+fn messages(messages: &[Message], is_realtime: bool) -> Vec<Value> {
     let are_joined = |a: &Message, b: &Message| {
-        is_of_call && a.role == b.role && a.tool_results().chain(b.tool_results()).next().is_none()
+        is_realtime && a.role == b.role && a.tool_results().chain(b.tool_results()).next().is_none()
     };
     let mut wire = Vec::new();
     for turn in messages.chunk_by(are_joined) {

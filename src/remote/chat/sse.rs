@@ -1,14 +1,14 @@
-//! Reads server-sent events from bytes, however they are split.
+//! Parses server-sent events from bytes, however they are split.
 
 #[derive(Default)]
-pub struct Events {
+pub struct SseParser {
     line: Vec<u8>,
     /// The `data` lines of the event so far.
     data: Vec<u8>,
     after_return: bool,
 }
 
-impl Events {
+impl SseParser {
     /// The data of each event that `bytes` complete.
     pub fn push(&mut self, bytes: &[u8]) -> Vec<Vec<u8>> {
         let mut events = Vec::new();
@@ -22,7 +22,7 @@ impl Events {
         events
     }
 
-    pub fn held_bytes(&self) -> usize {
+    pub fn buffered_bytes(&self) -> usize {
         self.line.len() + self.data.len()
     }
 
@@ -43,7 +43,7 @@ mod tests {
     fn any_split_gives_the_events_of_the_whole() {
         let stream = "\u{feff}data: {\"a\": \"é\"}\n\n: ping\n\nevent: x\r\ndata:[1,\r\ndata: 2]\r\n\r\ndata: [DONE]\r\rdata: cut";
         for size in 1..=stream.len() {
-            let mut events = Events::default();
+            let mut events = SseParser::default();
             let found: Vec<_> = stream.as_bytes().chunks(size).flat_map(|bytes| events.push(bytes)).collect();
             assert_eq!(found, ["{\"a\": \"é\"}", "[1,2]", "[DONE]"].map(str::as_bytes), "{size}");
         }

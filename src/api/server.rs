@@ -1,4 +1,4 @@
-//! The server's life: it listens, loads, serves, and ends when it is told to or its device is lost.
+//! The server's lifecycle: it listens, loads the models and serves, until a signal drains it or its device is lost.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -11,76 +11,76 @@ use anyhow::{Context, Result, bail};
 use tokio::time::{sleep, timeout};
 
 use super::keys::Keys;
-use super::{Cut, Phase, State, chat, gate, listening, routes, unknown_route};
+use super::{Abort, Phase, State, chat, middleware, routes, sockets, unknown_route};
 use crate::engine::Engine;
 use antiphon_config::Config;
 
 /// The threads that serve sockets do little, and must leave the cores to the device.
 const CORES_PER_SOCKET_THREAD: usize = 8;
-const BETWEEN_CHECKS: Duration = Duration::from_millis(50);
-/// For replies that were cut to say so, and again for sockets to close.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// The time that aborted replies get to send their error, and then that sockets get to close.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub struct Serving {
+pub struct Server {
     pub address: SocketAddr,
     url: String,
     state: web::Data<State>,
-    server: ServerHandle,
+    handle: ServerHandle,
 }
 
 /// A server for this process's own use. Returns when it is ready, and serves for as long as the system runs.
-pub async fn start(config: Config) -> Result<Serving> {
+pub async fn start(config: Config) -> Result<Server> {
     let config = Config { tls_cert: None, tls_key: None, ..config };
-    let serving = Serving::listen(&config, Keys::default())?;
-    serving.load(config).await?;
-    Ok(serving)
+    let server = Server::listen(&config, Keys::default())?;
+    server.load(config).await?;
+    Ok(server)
 }
 
 /// Returns once it has shut down.
-pub async fn serve(config: Config, planted: &[faults::Fault]) -> Result<()> {
+pub async fn serve(config: Config, planted_faults: &[faults::Fault]) -> Result<()> {
     let (mut signals, grace) = (Signals::watch()?, Duration::from_secs(config.grace_seconds.into()));
-    let serving = Serving::listen(&config, Keys::from_environment()?)?;
+    let server = Server::listen(&config, Keys::from_environment()?)?;
     let engine = tokio::select! {
-        engine = serving.load(config) => engine?,
+        engine = server.load(config) => engine?,
         () = signals.next() => return Ok(()),
     };
-    faults::plant(planted);
+    faults::plant(planted_faults);
     let drain = async {
         signals.next().await;
         tracing::info!("shutting down, within {} s", grace.as_secs());
-        serving.state.phase.send_replace(Phase::Draining);
+        server.state.phase.send_replace(Phase::Draining);
         tokio::select! {
-            _ = timeout(grace, serving.until_empty()) => {}
+            _ = timeout(grace, server.until_idle()) => {}
             () = signals.next() => {}
         }
     };
     let cause = tokio::select! {
-        () = drain => Cut::ShutDown,
-        reason = until_lost(engine) => Cut::Lost(reason),
+        () = drain => Abort::Shutdown,
+        reason = until_device_lost(engine) => Abort::DeviceLost(reason),
     };
-    serving.state.phase.send_replace(Phase::Cut(cause.clone()));
-    timeout(LAST_WORDS, serving.until_empty()).await.ok();
-    serving.server.stop(true).await;
+    server.state.phase.send_replace(Phase::Aborted(cause.clone()));
+    timeout(CLOSE_TIMEOUT, server.until_idle()).await.ok();
+    server.handle.stop(true).await;
     match cause {
-        Cut::ShutDown => Ok(()),
-        Cut::Lost(reason) => bail!(reason),
+        Abort::Shutdown => Ok(()),
+        Abort::DeviceLost(reason) => bail!(reason),
     }
 }
 
-impl Serving {
+impl Server {
     fn listen(config: &Config, keys: Keys) -> Result<Self> {
-        let (tls, listeners) = (listening::tls(config)?, listening::bind(config, keys.are_required())?);
+        let (tls, listeners) = (sockets::tls(config)?, sockets::bind(config, keys.are_required())?);
         let address = listeners.first().context("the host has no address")?.local_addr()?;
         let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
         let state = web::Data::new(State::new(config, keys)?);
-        let (shared, transcripts) = (state.clone(), web::Data::new(chat::Transcripts::default()));
+        let (shared, transcripts) = (state.clone(), web::Data::new(chat::TranscriptCache::default()));
         let app = move || {
             App::new()
                 .app_data(shared.clone())
                 .app_data(transcripts.clone())
                 .configure(routes)
                 .default_service(web::to(unknown_route))
-                .wrap(from_fn(gate::pass))
+                .wrap(from_fn(middleware::handle))
         };
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let mut server = HttpServer::new(app)
@@ -88,7 +88,7 @@ impl Serving {
             .tcp_nodelay(true)
             // So that a client that hangs up takes its request's compute with it.
             .h1_allow_half_closed(false)
-            .shutdown_timeout(LAST_WORDS.as_secs())
+            .shutdown_timeout(CLOSE_TIMEOUT.as_secs())
             .disable_signals();
         for listener in listeners {
             server = match &tls {
@@ -97,10 +97,10 @@ impl Serving {
             }?;
         }
         let running = server.run();
-        let server = running.handle();
+        let handle = running.handle();
         actix::spawn(running);
         tracing::info!("listening on {url}");
-        Ok(Self { address, url, state, server })
+        Ok(Self { address, url, state, handle })
     }
 
     async fn load(&self, config: Config) -> Result<&Engine> {
@@ -110,18 +110,18 @@ impl Serving {
         Ok(engine)
     }
 
-    async fn until_empty(&self) {
-        while self.state.calls.taken() + self.state.requests.taken() > 0 {
-            sleep(BETWEEN_CHECKS).await;
+    async fn until_idle(&self) {
+        while self.state.calls.reserved() + self.state.requests.reserved() > 0 {
+            sleep(POLL_INTERVAL).await;
         }
     }
 }
 
-/// A GPU that has faulted fails every later call, and a step cannot be taken back. Only a new process helps.
-async fn until_lost(engine: &Engine) -> String {
+/// A GPU that has faulted fails every later launch, and a stuck step cannot be cancelled. Only a new process helps.
+async fn until_device_lost(engine: &Engine) -> String {
     let limit = engine.config.limits.step();
     loop {
-        sleep(BETWEEN_CHECKS).await;
+        sleep(POLL_INTERVAL).await;
         if let Some(reason) = engine.stats.lost.get() {
             return format!("the GPU is lost: {reason}");
         }

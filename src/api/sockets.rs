@@ -1,4 +1,4 @@
-//! The server's sockets: where they may be bound, and TLS.
+//! The server's listening sockets: the addresses that may be bound, their TCP options, and TLS.
 
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::Path;
@@ -11,19 +11,18 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
-use antiphon_config::Config;
-use antiphon_config::read_text;
+use antiphon_config::{Config, read_text};
 
 const BACKLOG: i32 = 2048;
-const BETWEEN_PROBES: Duration = Duration::from_secs(5);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 
 /// One for each address of the host that can be bound.
-pub fn bind(config: &Config, is_keyed: bool) -> Result<Vec<TcpListener>> {
+pub fn bind(config: &Config, requires_key: bool) -> Result<Vec<TcpListener>> {
     let (host, port) = (&*config.host, config.port);
     let cannot = || format!("cannot listen on {host}:{port}");
     let addresses: Vec<_> = (host, port).to_socket_addrs().with_context(cannot)?.collect();
     ensure!(
-        is_keyed
+        requires_key
             || config.allow_no_key
             || addresses.iter().all(|address| address.ip().to_canonical().is_loopback()),
         "anyone who can reach {host} could use this server: set ANTIPHON_API_KEYS, or to serve them all the same, \
@@ -39,17 +38,17 @@ pub fn bind(config: &Config, is_keyed: bool) -> Result<Vec<TcpListener>> {
     failure.filter(|_| listeners.is_empty()).map_or(Ok(listeners), Err).with_context(cannot)
 }
 
-/// Connections inherit these options, by which the kernel ends one whose peer has vanished without a word.
+/// Connections inherit these options, by which the kernel ends one whose peer has silently gone.
 fn listen(address: SocketAddr, stall: Duration) -> std::io::Result<TcpListener> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     #[cfg(unix)]
     socket.set_reuse_address(true)?;
     socket.set_tcp_keepalive(
-        &TcpKeepalive::new().with_time(2 * BETWEEN_PROBES).with_interval(BETWEEN_PROBES),
+        &TcpKeepalive::new().with_time(2 * KEEPALIVE_INTERVAL).with_interval(KEEPALIVE_INTERVAL),
     )?;
     // Later than our own limit, which can still tell a slow client why.
     #[cfg(target_os = "linux")]
-    socket.set_tcp_user_timeout(Some(stall + 2 * BETWEEN_PROBES))?;
+    socket.set_tcp_user_timeout(Some(stall + 2 * KEEPALIVE_INTERVAL))?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     Ok(socket.into())

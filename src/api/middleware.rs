@@ -1,5 +1,5 @@
-//! What every request passes through: its origin, its key and a place among those in progress, and on the way
-//! out its id, its line in the log and its count. A route is guarded unless it is named here.
+//! The middleware around every route. On the way in it checks the origin, the key and the concurrency limit. On the
+//! way out it adds the request's id, logs it and counts it. A route needs a key unless it is named here.
 
 use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
@@ -19,20 +19,20 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tracing::Instrument;
 
-use super::admission::Share;
+use super::admission::Reservation;
 use super::error::ApiError;
-use super::keys::{self, Pass};
-use super::{State, page, realtime, sse};
+use super::keys::{self, Credential};
+use super::{State, cors, page, realtime, sse};
 use crate::logging::TRAFFIC;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// For a proxy that tries another server after a 503, but not after a 429.
 const REFUSE_WITH: &str = "antiphon-refuse-with";
-const LONGEST_ID_BYTES: usize = 128;
+const MAX_ID_BYTES: usize = 128;
 /// Like the page, these need no key and are not logged.
 const PUBLIC_PATHS: [&str; 4] = ["/healthz", "/readyz", "/metrics", "/openapi.json"];
 
-pub async fn pass(
+pub async fn handle(
     state: web::Data<State>,
     request: ServiceRequest,
     next: Next<BoxBody>,
@@ -48,12 +48,12 @@ pub async fn pass(
         if is_public {
             return next.call(request).await;
         }
-        origin = allowed_origin(&state, &request)?;
+        origin = state.origins.check(request.headers())?;
         if origin.is_some() && request.method() == Method::OPTIONS {
-            let response = preflight(&request);
+            let response = cors::preflight(request.headers());
             return Ok(request.into_response(response));
         }
-        guarded(&state, request, next).await
+        authorize_and_admit(&state, request, next).await
     };
     let answer = AssertUnwindSafe(answer).catch_unwind().instrument(span.clone()).await;
     let answer =
@@ -70,12 +70,7 @@ pub async fn pass(
     let headers = response.headers_mut();
     headers.insert(REQUEST_ID, HeaderValue::try_from(id)?);
     if let Some(origin) = origin {
-        headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-        headers.insert(
-            header::ACCESS_CONTROL_EXPOSE_HEADERS,
-            HeaderValue::from_static("retry-after, x-request-id"),
-        );
-        headers.append(header::VARY, HeaderValue::from_static("origin"));
+        cors::allow(origin, headers);
     }
     if !is_public {
         let (status, ms) = (response.status(), began.elapsed().as_millis() as u64);
@@ -102,51 +97,39 @@ fn status_for_a_retrying_proxy(response: &HttpResponse) -> StatusCode {
     }
 }
 
-/// A proxy's own, if it is plain enough for a log.
+/// The id that a proxy gave the request, if it is safe to log, or else a new one.
 fn request_id(request: &ServiceRequest) -> String {
     let is_plain = |id: &&str| {
-        (1..=LONGEST_ID_BYTES).contains(&id.len())
+        (1..=MAX_ID_BYTES).contains(&id.len())
             && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte))
     };
     let given = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok());
     given.filter(is_plain).map_or_else(|| fresh_id("req"), str::to_owned)
 }
 
-fn allowed_origin(state: &State, request: &ServiceRequest) -> Result<Option<HeaderValue>, ApiError> {
-    let Some(origin) = request.headers().get(header::ORIGIN) else { return Ok(None) };
-    let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
-    state.origins.check(origin.to_str().unwrap_or_default(), host.unwrap_or_default())?;
-    Ok(Some(origin.clone()))
-}
-
-fn preflight(request: &ServiceRequest) -> HttpResponse {
-    let mut response = HttpResponse::NoContent();
-    if let Some(asked) = request.headers().get(header::ACCESS_CONTROL_REQUEST_HEADERS) {
-        response.insert_header((header::ACCESS_CONTROL_ALLOW_HEADERS, asked));
-    }
-    response.insert_header((header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST"));
-    response.insert_header((header::ACCESS_CONTROL_MAX_AGE, "600")).finish()
-}
-
-async fn guarded(
+/// Runs a request that has a valid key and fits the concurrency limit, until it ends or the server aborts it.
+async fn authorize_and_admit(
     state: &web::Data<State>,
     request: ServiceRequest,
     next: Next<BoxBody>,
 ) -> Result<ServiceResponse, Error> {
-    let pass = state.keys.check(request.headers(), jiff::Timestamp::now().as_second())?;
-    if matches!(pass, Pass::Secret(_)) && state.keys.are_required() && request.path() != realtime::PATH {
-        return Err(keys::refusal("a client secret can only open a call").into());
+    let credential = state.keys.check(request.headers(), jiff::Timestamp::now().as_second())?;
+    if matches!(credential, Credential::Secret(_))
+        && state.keys.are_required()
+        && request.path() != realtime::PATH
+    {
+        return Err(keys::unauthorized("a client secret can only open a call").into());
     }
-    request.extensions_mut().insert(pass);
-    // A call takes a place of another kind, and a flood of uploads must not keep callers from their secrets.
+    request.extensions_mut().insert(credential);
+    // Calls have a limit of their own, and a flood of uploads must not keep callers from minting secrets.
     if request.method() != Method::POST || request.path() == realtime::SECRETS_PATH {
         return next.call(request).await;
     }
-    let place = state.admit(&state.requests)?;
+    let reservation = state.admit(&state.requests)?;
     let response = tokio::select! {
         biased;
         response = next.call(request) => response?,
-        cause = state.cut() => return Err(ApiError::from(cause).into()),
+        cause = state.aborted() => return Err(ApiError::from(cause).into()),
     };
     Ok(response.map_body(|head, body| {
         if body.size() != BodySize::Stream {
@@ -154,25 +137,28 @@ async fn guarded(
         }
         let is_events = head.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == sse::MEDIA_TYPE);
         let (sender, mut receiver) = mpsc::channel(1);
-        actix::spawn(relay(state.clone(), body, is_events, sender, place).in_current_span());
+        actix::spawn(forward_stream(state.clone(), body, is_events, sender, reservation).in_current_span());
         BodyStream::new(stream::poll_fn(move |context| receiver.poll_recv(context))).boxed()
     }))
 }
 
 /// Drives a streamed response. actix stops polling a body whose client does not read, so only a task of its own
-/// can give up on that client, and free the place and the compute that the body holds.
-async fn relay(
+/// can give up on that client, and free the reservation and the compute that the body holds.
+async fn forward_stream(
     state: web::Data<State>,
     mut body: BoxBody,
     is_events: bool,
     client: mpsc::Sender<Result<web::Bytes, ApiError>>,
-    _place: Share,
+    _reservation: Reservation,
 ) {
-    let patience = state.limits.stall();
+    let stall_limit = state.limits.stall();
     let copy = async {
         while let Some(chunk) = poll_fn(|context| Pin::new(&mut body).poll_next(context)).await {
             let chunk = chunk.map_err(ApiError::internal)?;
-            timeout(patience, client.send(Ok(chunk))).await.map_err(|_| ApiError::unread(patience))?.ok();
+            timeout(stall_limit, client.send(Ok(chunk)))
+                .await
+                .map_err(|_| ApiError::unread(stall_limit))?
+                .ok();
         }
         Ok(())
     };
@@ -182,12 +168,12 @@ async fn relay(
             result.unwrap_or_else(|_| Err(ApiError::internal("the server crashed on this request")))
         }
         () = client.closed() => Ok(()),
-        cause = state.cut() => Err(cause.into()),
+        cause = state.aborted() => Err(cause.into()),
     };
     let Err(error) = result else { return };
     state.metrics.count_refusal(&error);
     tracing::info!(target: TRAFFIC, code = error.code(), "the response was cut short");
-    // Other streams have no way to say why, so their connection is broken off, lest they pass for whole.
+    // Other streams have no way to say why, so their connection is broken, or they would look complete.
     let last = if is_events { Ok(sse::line(Err(error)).into()) } else { Err(error) };
     actix::spawn(async move { client.send(last).await.ok() });
 }
