@@ -5,6 +5,7 @@ use std::fmt::Display;
 use antiphon_actors::Failure;
 use antiphon_actors::session::Refusal;
 use http::StatusCode;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 /// A message may quote the request, which may be huge.
@@ -20,7 +21,8 @@ pub struct Error {
 }
 
 /// What goes under the `error` key.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[schemars(inline)]
 pub struct ErrorObject {
     pub message: String,
     #[serde(rename = "type")]
@@ -30,8 +32,9 @@ pub struct ErrorObject {
     pub code: &'static str,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(inline)]
 pub enum ErrorType {
     InvalidRequestError,
     ServerError,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use antiphon_actors::thinker::{Tool, ToolChoice};
 use antiphon_config::Limits;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -13,11 +14,23 @@ use crate::json::typed;
 
 const MAX_NAME_BYTES: usize = 128;
 
-#[derive(Deserialize)]
-struct Function {
+#[derive(Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub struct Function {
     name: String,
     description: Option<String>,
+    /// A JSON schema, which the arguments will fit.
     parameters: Option<Map<String, Value>>,
+}
+
+/// A choice that names no tool.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(inline)]
+pub enum ChoiceMode {
+    Auto,
+    None,
+    Required,
 }
 
 /// A tool as a session echoes it, with its defaults filled in.
@@ -85,11 +98,11 @@ pub fn check_schemas(param: &str, bytes: usize, &Limits { schema_bytes, .. }: &L
 pub fn choice(param: &str, choice: Value) -> Result<ToolChoice, Error> {
     match choice {
         Value::Null => Ok(ToolChoice::Auto),
-        Value::String(mode) => match &*mode {
-            "auto" => Ok(ToolChoice::Auto),
-            "none" => Ok(ToolChoice::None),
-            "required" => Ok(ToolChoice::Required),
-            _ => Err(Error::invalid(param, format_args!("{mode:?} is not auto, none or required"))),
+        Value::String(ref mode) => match ChoiceMode::deserialize(&choice) {
+            Ok(ChoiceMode::Auto) => Ok(ToolChoice::Auto),
+            Ok(ChoiceMode::None) => Ok(ToolChoice::None),
+            Ok(ChoiceMode::Required) => Ok(ToolChoice::Required),
+            Err(_) => Err(Error::invalid(param, format_args!("{mode:?} is not auto, none or required"))),
         },
         named => Ok(ToolChoice::Named(function(param, named)?.1.name)),
     }

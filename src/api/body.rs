@@ -6,15 +6,15 @@ use std::time::Duration;
 use actix_web::dev::Payload;
 use actix_web::http::header::CONTENT_LENGTH;
 use actix_web::{FromRequest, HttpRequest, web};
+use antiphon_config::Limits;
+use antiphon_protocol::json::{self, typed};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
+use super::State;
 use super::admission::Reservation;
 use super::error::ApiError;
-use super::request::typed;
-use super::{State, json};
-use antiphon_config::Limits;
 
 /// A 32 kbit/s line. Without a minimum, a trickle would count against the concurrency limit for ever.
 const MIN_BYTES_PER_SECOND: f64 = 4000.0;

@@ -8,13 +8,15 @@ use actix_web::{HttpResponse, ResponseError};
 use antiphon_actors::Failure;
 use antiphon_actors::session::Refusal;
 use antiphon_protocol::{Error, ErrorObject};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct ApiError(#[from] pub Error);
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Error")]
 pub struct ErrorBody {
     pub error: ErrorObject,
 }

@@ -7,6 +7,8 @@ use antiphon_actors::thinker::{Part, Role};
 use antiphon_actors::{Failure, Stages};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::error::ApiError;
@@ -14,6 +16,13 @@ use super::upload::{Cancellation, DecoderPool};
 use crate::engine::Engine;
 
 const MAX_IMAGES: usize = 64;
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub struct ImageUrl {
+    /// A data URL of a PNG, JPEG or WebP file. It needs --omni.
+    url: String,
+}
 
 /// Loads the media of one request or event. Each is decoded and preprocessed, off the sockets' thread, before the
 /// next is begun, so what cannot fit the context is refused before it costs much.
@@ -47,7 +56,7 @@ impl<'a> MediaLoader<'a> {
         param: &str,
         kind: &str,
         role: Role,
-        mut source: Value,
+        source: Value,
     ) -> Result<Part, ApiError> {
         if self.stages.encoder().is_err() {
             return Err(ApiError::unsupported(
@@ -59,9 +68,12 @@ impl<'a> MediaLoader<'a> {
         if self.images > MAX_IMAGES {
             return Err(ApiError::invalid(param, format_args!("the limit is {MAX_IMAGES} images")));
         }
-        let Value::String(url) = source.get_mut("url").map(Value::take).unwrap_or(source) else {
-            return Err(ApiError::missing(&format!("{param}.image_url")));
+        let url = match source {
+            Value::String(url) => Some(url),
+            Value::Object(_) => ImageUrl::deserialize(source).ok().map(|image| image.url),
+            _ => None,
         };
+        let url = url.ok_or_else(|| ApiError::missing(&format!("{param}.image_url")))?;
         if !url.starts_with("data:") {
             return Err(ApiError::unsupported(param, "fetching images: send a base64 data URL"));
         }

@@ -174,6 +174,6 @@ async fn forward_stream(
     state.metrics.count_refusal(&error);
     tracing::info!(target: TRAFFIC, code = error.code(), "the response was cut short");
     // Other streams have no way to say why, so their connection is broken, or they would look complete.
-    let last = if is_events { Ok(sse::line(Err(error)).into()) } else { Err(error) };
+    let last = if is_events { Ok(sse::error_line(&error).into()) } else { Err(error) };
     actix::spawn(async move { client.send(last).await.ok() });
 }

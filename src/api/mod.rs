@@ -1,4 +1,4 @@
-//! The HTTP server. Wire types live here and nowhere else.
+//! The HTTP server: its routes, their wire types, and the state that they share. `routes.rs` lists them all.
 
 mod admission;
 mod body;
@@ -6,14 +6,17 @@ mod chat;
 mod cors;
 mod encoder;
 mod error;
+mod form;
+mod health;
 mod keys;
 mod media;
 mod metrics;
 mod middleware;
+mod models;
 mod openapi;
 mod page;
 mod realtime;
-mod request;
+mod routes;
 mod server;
 mod sockets;
 mod speech;
@@ -25,10 +28,7 @@ mod voices;
 use std::sync::{Arc, OnceLock};
 
 use actix_web::http::StatusCode;
-use actix_web::{HttpRequest, HttpResponse, Route, web};
 use antiphon_actors::session::Refusal;
-use antiphon_protocol::{json, tools};
-use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use self::admission::{Limiter, Reservation};
@@ -38,7 +38,7 @@ use self::keys::Keys;
 use self::metrics::Metrics;
 pub use self::server::{serve, start};
 use crate::engine::Engine;
-use antiphon_config::{Config, Limits, NO_MODEL, RANDOM_WEIGHTS};
+use antiphon_config::{Config, Limits};
 
 /// What all handlers share.
 struct State {
@@ -127,79 +127,4 @@ impl State {
             _ => Abort::Shutdown,
         }
     }
-}
-
-/// All but the page's. The methods of one path are next to each other.
-fn api_routes() -> Vec<(&'static str, Route)> {
-    vec![
-        ("/healthz", web::get().to(async || HttpResponse::Ok().json(json!({"status": "ok"})))),
-        ("/readyz", web::get().to(ready)),
-        ("/metrics", web::get().to(metrics::report)),
-        ("/openapi.json", web::get().to(openapi::describe)),
-        ("/v1/models", web::get().to(list_models)),
-        ("/v1/models/{id:.+}", web::get().to(get_model)),
-        (realtime::PATH, web::get().to(realtime::connect)),
-        (realtime::SECRETS_PATH, web::post().to(realtime::mint)),
-        ("/v1/realtime/calls{rest:.*}", web::post().to(realtime::refuse_webrtc)),
-        ("/v1/chat/completions", web::post().to(chat::complete)),
-        ("/v1/encoder/rows", web::post().to(encoder::encode)),
-        ("/v1/audio/speech", web::post().to(speech::speak)),
-        ("/v1/audio/voices", web::get().to(voices::list)),
-        ("/v1/audio/voices", web::post().to(voices::create)),
-        ("/v1/audio/voice_consents", web::post().to(voices::create)),
-        ("/v1/audio/transcriptions", web::post().to(transcriptions::transcribe)),
-        ("/v1/audio/translations", web::post().to(transcriptions::translate)),
-    ]
-}
-
-fn routes(config: &mut web::ServiceConfig) {
-    let mut routes = api_routes().into_iter().chain(page::routes()).peekable();
-    while let Some((path, route)) = routes.next() {
-        let mut resource = web::resource(path).route(route);
-        while let Some((_, other_method)) = routes.next_if(|(next, _)| *next == path) {
-            resource = resource.route(other_method);
-        }
-        config.service(resource.default_service(web::to(wrong_method)));
-    }
-}
-
-async fn unknown_route(request: HttpRequest) -> Result<HttpResponse, ApiError> {
-    Err(ApiError::new(
-        StatusCode::NOT_FOUND,
-        "unknown_url",
-        format!("there is no route {} {}", request.method(), request.path()),
-    ))
-}
-
-async fn wrong_method(request: HttpRequest) -> Result<HttpResponse, ApiError> {
-    let message = format!("{} does not take {}", request.path(), request.method());
-    Err(ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message))
-}
-
-async fn ready(state: web::Data<State>) -> Result<HttpResponse, ApiError> {
-    state.check_ready().map(|()| HttpResponse::Ok().json(json!({"status": "ready"})))
-}
-
-fn model(id: &str) -> Value {
-    json!({"id": id, "object": "model", "created": 0, "owned_by": "antiphon"})
-}
-
-async fn list_models(state: web::Data<State>) -> Result<HttpResponse, ApiError> {
-    let engine = state.engine()?;
-    let (Config { asr, thinker, talker, random_weights, .. }, thinker_name) =
-        (&engine.config, engine.thinker_name());
-    let label = if *random_weights { RANDOM_WEIGHTS } else { "" };
-    // Piper's shapes are only in its weights' file, so a voice is never made up.
-    let voice = (talker.model != thinker.model).then_some((&talker.model, ""));
-    let loaded = [(&thinker_name, label), (&asr.model, label)]
-        .into_iter()
-        .chain(voice)
-        .filter(|(id, _)| *id != NO_MODEL);
-    let listed: Value = loaded.map(|(id, label)| model(&format!("{id}{label}"))).collect();
-    Ok(HttpResponse::Ok().json(json!({"object": "list", "data": listed})))
-}
-
-/// Any name in a request means the loaded model, so every name exists.
-async fn get_model(id: web::Path<String>) -> HttpResponse {
-    HttpResponse::Ok().json(model(&id))
 }

@@ -7,13 +7,13 @@ use actix_web::dev::ServerHandle;
 use actix_web::middleware::from_fn;
 use actix_web::{App, HttpServer, web};
 use antiphon_actors::faults;
+use antiphon_config::Config;
 use anyhow::{Context, Result, bail};
 use tokio::time::{sleep, timeout};
 
 use super::keys::Keys;
-use super::{Abort, Phase, State, chat, middleware, routes, sockets, unknown_route};
+use super::{Abort, Phase, State, chat, middleware, routes, sockets};
 use crate::engine::Engine;
-use antiphon_config::Config;
 
 /// The threads that serve sockets do little, and must leave the cores to the device.
 const CORES_PER_SOCKET_THREAD: usize = 8;
@@ -78,8 +78,7 @@ impl Server {
             App::new()
                 .app_data(shared.clone())
                 .app_data(transcripts.clone())
-                .configure(routes)
-                .default_service(web::to(unknown_route))
+                .configure(routes::configure)
                 .wrap(from_fn(middleware::handle))
         };
         let cores = std::thread::available_parallelism().map_or(1, usize::from);

@@ -1,59 +1,133 @@
 //! `POST /v1/audio/speech`
 
+use std::ops::RangeInclusive;
+
 use actix_web::{HttpResponse, web};
 use antiphon_actors::talker::{SpeechParams, SpeechStream, TalkerEvent, VoiceSettings};
 use antiphon_actors::{Delivery, OutputSink, Priority, WIRE_RATE};
+use antiphon_audio::{Container, Encoder};
+use antiphon_protocol::json::within;
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::body;
+use super::body::Body;
 use super::error::ApiError;
-use super::request::within;
-use super::{State, sse, voices};
-use antiphon_audio::{Container, Encoder};
+use super::openapi::Content;
+use super::openapi::schema::{bounds, variant};
+use super::voices::{self, Voice};
+use super::{State, sse};
 
 /// Piper has no tokens. OpenAI counts one for each 50 ms of speech.
 const SAMPLES_PER_TOKEN: usize = WIRE_RATE as usize / 20;
+const SPEED: RangeInclusive<f32> = 0.25..=4.0;
+const DEFAULT_SPEED: f32 = 1.0;
 
-#[derive(Deserialize)]
-struct Request {
+#[derive(Deserialize, JsonSchema)]
+pub struct SpeechRequest {
+    /// Markup is not spoken.
+    #[schemars(length(min = 1, max = 4096))]
     input: String,
+    /// Any name means the loaded model.
+    #[serde(rename = "model")]
+    #[schemars(with = "Option<String>")]
+    _model: Option<IgnoredAny>,
     #[serde(default)]
+    #[schemars(with = "Voice")]
     voice: Value,
+    /// `pcm` is bare 16-bit little-endian samples.
+    #[schemars(with = "Option<AudioFormat>", extend("default" = AudioFormat::default()))]
     response_format: Option<String>,
+    #[schemars(with = "Option<StreamFormat>", extend("default" = StreamFormat::default()))]
     stream_format: Option<String>,
+    #[schemars(transform = bounds(SPEED), extend("default" = DEFAULT_SPEED))]
     speed: Option<f32>,
+    /// 0 switches off the voice's noise.
     temperature: Option<f32>,
+    /// Makes the result repeatable.
     seed: Option<i64>,
+    /// For Qwen3-TTS: a code or a name.
     language: Option<String>,
+    /// For Qwen3-TTS 1.7B: a style of speech.
     instructions: Option<String>,
-    /// vllm-omni's recording of a voice to copy.
-    ref_audio: Option<Value>,
+    // vllm-omni's recording of a voice to clone, which is refused.
+    #[schemars(skip)]
+    ref_audio: Option<IgnoredAny>,
+}
+
+// The chat route takes these too. OpenAI names raw samples `pcm` here and `pcm16` there.
+#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(inline)]
+pub enum AudioFormat {
+    #[default]
+    Mp3,
+    Opus,
+    Flac,
+    Wav,
+    Pcm,
+    Pcm16,
+}
+
+#[derive(Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(inline)]
+enum StreamFormat {
+    #[default]
+    Audio,
+    Sse,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(tag = "type")]
+enum SpeechEvent {
+    #[serde(rename = "speech.audio.delta")]
+    Delta {
+        /// The next bytes of the file.
+        #[schemars(extend("contentEncoding" = "base64"))]
+        audio: String,
+    },
+    #[serde(rename = "speech.audio.done")]
+    Done { usage: SpeechUsage },
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct SpeechUsage {
+    /// One for each character.
+    input_tokens: usize,
+    /// One for each 50 ms.
+    output_tokens: usize,
+    total_tokens: usize,
 }
 
 /// The audio of a response. Dropping it stops the speech.
-struct Body {
-    sounds: UnboundedReceiver<Delivery<TalkerEvent>>,
+struct AudioStream {
+    talker_events: UnboundedReceiver<Delivery<TalkerEvent>>,
     /// Absent after the last bytes.
     encoder: Option<Encoder>,
     samples: usize,
-    _mouth: SpeechStream,
+    _speech_stream: SpeechStream,
 }
 
-enum Piece {
+enum Chunk {
     Bytes(Vec<u8>),
     End { samples: usize },
 }
 
-impl Body {
-    async fn next(&mut self) -> Result<Piece, ApiError> {
+impl AudioStream {
+    async fn next(&mut self) -> Result<Chunk, ApiError> {
         while let Some(mut encoder) = self.encoder.take() {
-            let delivery =
-                self.sounds.recv().await.ok_or_else(|| ApiError::internal("the talker has stopped"))?;
+            let delivery = self
+                .talker_events
+                .recv()
+                .await
+                .ok_or_else(|| ApiError::internal("the talker has stopped"))?;
             if let TalkerEvent::Audio(samples) = &delivery.event {
                 self.samples += samples.len();
             }
@@ -69,83 +143,86 @@ impl Body {
             let bytes;
             (bytes, self.encoder) = encoded.await.map_err(ApiError::internal)??;
             if !bytes.is_empty() {
-                return Ok(Piece::Bytes(bytes));
+                return Ok(Chunk::Bytes(bytes));
             }
         }
-        Ok(Piece::End { samples: self.samples })
+        Ok(Chunk::End { samples: self.samples })
     }
 
-    /// Waits for the first piece, so that an early failure can still be the response's status.
-    async fn begin(mut self) -> Result<impl Stream<Item = Result<Piece, ApiError>>, ApiError> {
+    /// Waits for the first chunk, so that an early failure can still be the response's status.
+    async fn begin(mut self) -> Result<impl Stream<Item = Result<Chunk, ApiError>>, ApiError> {
         let first = self.next().await?;
-        let rest = stream::try_unfold((self, first.is_end()), async |(mut body, ended)| {
+        let rest = stream::try_unfold((self, first.is_end()), async |(mut audio, ended)| {
             if ended {
                 return Ok(None);
             }
-            let piece = body.next().await?;
-            let ended = piece.is_end();
-            Ok(Some((piece, (body, ended))))
+            let chunk = audio.next().await?;
+            let ended = chunk.is_end();
+            Ok(Some((chunk, (audio, ended))))
         });
         Ok(stream::iter([Ok(first)]).chain(rest))
     }
 }
 
-impl Piece {
+impl Chunk {
     fn is_end(&self) -> bool {
         matches!(self, Self::End { .. })
     }
 
-    fn into_event(self, input_tokens: usize) -> Value {
+    fn into_event(self, input_tokens: usize) -> SpeechEvent {
         match self {
-            Self::Bytes(bytes) => json!({"type": "speech.audio.delta", "audio": STANDARD.encode(bytes)}),
+            Self::Bytes(bytes) => SpeechEvent::Delta { audio: STANDARD.encode(bytes) },
             Self::End { samples } => {
                 let output_tokens = samples.div_ceil(SAMPLES_PER_TOKEN);
                 let total_tokens = input_tokens + output_tokens;
-                let usage = json!({"input_tokens": input_tokens, "output_tokens": output_tokens, "total_tokens": total_tokens});
-                json!({"type": "speech.audio.done", "usage": usage})
+                SpeechEvent::Done { usage: SpeechUsage { input_tokens, output_tokens, total_tokens } }
             }
         }
     }
 }
 
-/// An audio format by the name that this route or the chat route has for it.
-pub fn container(param: &str, name: &str) -> Result<Container, ApiError> {
-    match name {
-        "mp3" => Ok(Container::Mp3),
-        "opus" => Ok(Container::Opus),
-        "flac" => Ok(Container::Flac),
-        "wav" => Ok(Container::Wav),
-        "pcm" | "pcm16" => Ok(Container::Pcm),
-        _ => Err(ApiError::unsupported(
-            param,
-            format_args!("{name:?} output: use mp3, opus, flac, wav or pcm"),
-        )),
-    }
+/// The container for the format that `param` names, if it names one.
+pub fn container(param: &str, name: Option<&str>, default: AudioFormat) -> Result<Container, ApiError> {
+    let unknown =
+        |name| ApiError::unsupported(param, format_args!("{name:?} output: use mp3, opus, flac, wav or pcm"));
+    Ok(match name.map_or(Ok(default), |name| variant(name).ok_or_else(|| unknown(name)))? {
+        AudioFormat::Mp3 => Container::Mp3,
+        AudioFormat::Opus => Container::Opus,
+        AudioFormat::Flac => Container::Flac,
+        AudioFormat::Wav => Container::Wav,
+        AudioFormat::Pcm | AudioFormat::Pcm16 => Container::Pcm,
+    })
 }
 
-pub async fn speak(state: web::Data<State>, body: body::Body) -> Result<HttpResponse, ApiError> {
-    let (engine, (request, _held)) = (state.engine()?, body.json::<Request>().await?);
-    let (characters, most) = (request.input.chars().count(), state.limits.speech_characters);
-    if !(1..=most).contains(&characters) {
+/// What a response may be, for the OpenAPI description.
+pub fn contents() -> impl Iterator<Item = Content> {
+    let containers = [Container::Mp3, Container::Opus, Container::Flac, Container::Wav, Container::Pcm];
+    let files = containers.map(|container| Content::binary(container.content_type()));
+    files.into_iter().chain([Content::events::<SpeechEvent>()])
+}
+
+pub async fn speak(state: web::Data<State>, body: Body) -> Result<HttpResponse, ApiError> {
+    let (engine, (request, _held)) = (state.engine()?, body.json::<SpeechRequest>().await?);
+    let (characters, limit) = (request.input.chars().count(), state.limits.speech_characters);
+    if !(1..=limit).contains(&characters) {
         return Err(ApiError::invalid(
             "input",
-            format_args!("it must have from 1 to {most} characters (limits.speech_characters)"),
+            format_args!("it must have from 1 to {limit} characters (limits.speech_characters)"),
         ));
     }
     if request.ref_audio.is_some() {
         return Err(voices::cloning_refusal().at("ref_audio"));
     }
-    let container = container("response_format", request.response_format.as_deref().unwrap_or("mp3"))?;
-    let as_events = match request.stream_format.as_deref() {
-        None | Some("audio") => false,
-        Some("sse") => true,
-        Some(other) => {
-            return Err(ApiError::unsupported("stream_format", format_args!("{other:?}: use audio or sse")));
-        }
+    let container = container("response_format", request.response_format.as_deref(), AudioFormat::default())?;
+    let stream_format = match request.stream_format.as_deref() {
+        None => StreamFormat::default(),
+        Some(name) => variant(name).ok_or_else(|| {
+            ApiError::unsupported("stream_format", format_args!("{name:?}: use audio or sse"))
+        })?,
     };
     let voice = VoiceSettings {
         voice: voices::find(engine, "voice", &request.voice)?,
-        speed: within("speed", request.speed, 0.25..=4.0)?.unwrap_or(1.0),
+        speed: within("speed", request.speed, SPEED)?.unwrap_or(DEFAULT_SPEED),
         greedy: request.temperature == Some(0.0),
         seed: request.seed.map(i64::cast_unsigned),
     };
@@ -155,16 +232,17 @@ pub async fn speak(state: web::Data<State>, body: body::Body) -> Result<HttpResp
         temperature: request.temperature,
     };
 
-    let (sink, sounds) = OutputSink::channel();
+    let (sink, talker_events) = OutputSink::channel();
     let speech_stream = engine.stages.speak(voice, Priority::Upload, sink)?;
     speech_stream.say_all(request.input, params);
     let encoder = Some(Encoder::new(container, WIRE_RATE).map_err(ApiError::internal)?);
-    let pieces = Body { sounds, encoder, samples: 0, _mouth: speech_stream }.begin().await?;
-    if as_events {
-        return Ok(sse::respond(pieces.map_ok(move |piece| piece.into_event(characters))));
+    let chunks =
+        AudioStream { talker_events, encoder, samples: 0, _speech_stream: speech_stream }.begin().await?;
+    if stream_format == StreamFormat::Sse {
+        return Ok(sse::respond(chunks.map_ok(move |chunk| chunk.into_event(characters))));
     }
-    let bytes = pieces.try_filter_map(async |piece| {
-        Ok(if let Piece::Bytes(bytes) = piece { Some(web::Bytes::from(bytes)) } else { None })
+    let bytes = chunks.try_filter_map(async |chunk| {
+        Ok(if let Chunk::Bytes(bytes) = chunk { Some(web::Bytes::from(bytes)) } else { None })
     });
     Ok(HttpResponse::Ok().content_type(container.content_type()).streaming(bytes))
 }

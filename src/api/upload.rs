@@ -1,23 +1,17 @@
-//! What clients upload: multipart forms, and the audio files in them.
+//! Decodes the files that clients upload: a few at a time, off the sockets' thread, and only while they are wanted.
 
-use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
-use actix_multipart::Multipart;
-use actix_web::{HttpRequest, web};
+use actix_web::web;
 use antiphon_actors::ingest::{FRAME, Speech, VoiceDetector};
 use antiphon_actors::{SPEECH_RATE, faults};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use antiphon_audio::DecodeError;
 use tokio::sync::Semaphore;
 
 use super::State;
 use super::admission::Reservation;
-use super::body::Body;
 use super::error::ApiError;
-use antiphon_audio::DecodeError;
 
-const MAX_FIELDS: usize = 256;
-const CHUNK_BYTES: usize = 64 << 10;
 const CORES_PER_DECODER: usize = 4;
 
 /// A small file can take seconds and hundreds of megabytes to decode, so only a few are open at once.
@@ -29,54 +23,6 @@ pub static FOR_CALLS: DecoderPool = DecoderPool(LazyLock::new(permits_for_cores)
 
 fn permits_for_cores() -> Semaphore {
     Semaphore::new((std::thread::available_parallelism().map_or(1, usize::from) / CORES_PER_DECODER).max(2))
-}
-
-/// Names and values. They may come in any order, and of a repeated name the last counts.
-pub struct Form(Vec<(String, Vec<u8>)>);
-
-impl Form {
-    pub async fn read(
-        request: &HttpRequest,
-        body: Body,
-        limit: usize,
-    ) -> Result<(Self, Reservation), ApiError> {
-        let (bytes, held) = body.bytes(limit, Some("upload_bytes")).await?;
-        let malformed = |error| {
-            ApiError::bad_request("invalid_body", format!("expected a multipart/form-data body: {error}"))
-        };
-        // Parsed in chunks, with the thread's other work between them.
-        let chunks = stream::unfold(bytes, async |mut rest| {
-            tokio::task::yield_now().await;
-            (!rest.is_empty()).then(|| (Ok(rest.split_to(rest.len().min(CHUNK_BYTES))), rest))
-        });
-        let (mut form, mut fields) = (Multipart::new(request.headers(), chunks.fuse()), Vec::new());
-        for _ in 0..=MAX_FIELDS {
-            let Some(mut field) = form.try_next().await.map_err(malformed)? else {
-                return Ok((Self(fields), held));
-            };
-            let mut bytes = Vec::new();
-            while let Some(chunk) = field.try_next().await.map_err(malformed)? {
-                bytes.extend_from_slice(&chunk);
-            }
-            fields.push((field.name().unwrap_or_default().to_owned(), bytes));
-        }
-        Err(ApiError::bad_request("invalid_body", format!("the form has more than {MAX_FIELDS} fields")))
-    }
-
-    pub fn take(&mut self, name: &str) -> Option<Vec<u8>> {
-        let index = self.0.iter().rposition(|(field, _)| field == name)?;
-        Some(self.0.remove(index).1)
-    }
-
-    pub fn text(&self, name: &str) -> Option<Cow<'_, str>> {
-        self.list(name).pop()
-    }
-
-    /// The values of `name[]`, as OpenAI's clients write a list, or of a repeated `name`.
-    pub fn list(&self, name: &str) -> Vec<Cow<'_, str>> {
-        let named = self.0.iter().filter(|(field, _)| field.strip_suffix("[]").unwrap_or(field) == name);
-        named.map(|(_, bytes)| String::from_utf8_lossy(bytes)).collect()
-    }
 }
 
 /// Tells work on another thread that its request has been dropped.

@@ -1,17 +1,49 @@
 //! `GET /v1/audio/voices`, and the `voice` of other requests.
 
-use actix_web::{HttpResponse, web};
+use actix_web::HttpResponse;
+use actix_web::web::{Data, Json};
 use antiphon_actors::talker::VoiceId;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::State;
 use super::error::ApiError;
 use crate::engine::Engine;
 
-/// `voice` is a name or `{"id": name}`. Anything else means the default.
+/// A listed name or alias. With one voice loaded, any name means it.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Voice {
+    Name(String),
+    Object { id: String },
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Voices {
+    // The names alone, as vllm-omni lists them.
+    voices: Vec<String>,
+    /// Null on a server without a talker.
+    default: Option<String>,
+    data: Vec<VoiceDetails>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct VoiceDetails {
+    name: String,
+    /// A tag such as `en-US`.
+    language: String,
+    aliases: Vec<String>,
+}
+
+/// Anything that is not a [`Voice`] means the default.
 pub fn find(engine: &Engine, param: &str, voice: &Value) -> Result<VoiceId, ApiError> {
-    let name = voice.get("id").unwrap_or(voice).as_str().unwrap_or_default();
-    engine.voices.find(name).map_err(|unknown| ApiError::invalid(param, unknown))
+    let name = match Voice::deserialize(voice) {
+        Ok(Voice::Name(name) | Voice::Object { id: name }) => name,
+        Err(_) => String::new(),
+    };
+    engine.voices.find(&name).map_err(|unknown| ApiError::invalid(param, unknown))
 }
 
 pub fn cloning_refusal() -> ApiError {
@@ -23,15 +55,16 @@ pub async fn create() -> Result<HttpResponse, ApiError> {
     Err(cloning_refusal())
 }
 
-/// `voices` is as vllm-omni has it.
-pub async fn list(state: web::Data<State>) -> Result<HttpResponse, ApiError> {
+pub async fn list(state: Data<State>) -> Result<Json<Voices>, ApiError> {
     let voices = &state.engine()?.voices;
-    let details = voices
-        .list()
-        .map(|(voice, aliases)| json!({"name": voice.name, "language": voice.language, "aliases": aliases}));
-    Ok(HttpResponse::Ok().json(json!({
-        "voices": voices.list().map(|(voice, _)| &*voice.name).collect::<Value>(),
-        "default": voices.default_voice().map(|voice| &voice.name),
-        "data": details.collect::<Value>(),
-    })))
+    let details = voices.list().map(|(voice, aliases)| VoiceDetails {
+        name: voice.name.clone(),
+        language: voice.language.clone(),
+        aliases: aliases.into_iter().map(str::to_owned).collect(),
+    });
+    Ok(Json(Voices {
+        voices: voices.list().map(|(voice, _)| voice.name.clone()).collect(),
+        default: voices.default_voice().map(|voice| voice.name.clone()),
+        data: details.collect(),
+    }))
 }

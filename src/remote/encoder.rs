@@ -7,6 +7,9 @@ use antiphon_actors::{Failure, Priority, RemoteFuture};
 use anyhow::Result;
 use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::upstream::Upstream;
 use antiphon_config::EncoderConfig;
@@ -14,8 +17,37 @@ use antiphon_models::Transport;
 
 /// Lets the encoder schedule an item as the replica would have.
 pub const PRIORITY_HEADER: &str = "antiphon-priority";
-pub const PRIORITIES: [(&str, Priority); 3] =
-    [("live", Priority::Live), ("guess", Priority::Speculative), ("upload", Priority::Upload)];
+
+// The values of that header.
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(extend("default" = WirePriority::default()))]
+pub enum WirePriority {
+    Live,
+    Guess,
+    #[default]
+    Upload,
+}
+
+impl From<Priority> for WirePriority {
+    fn from(priority: Priority) -> Self {
+        match priority {
+            Priority::Live => Self::Live,
+            Priority::Speculative => Self::Guess,
+            Priority::Upload => Self::Upload,
+        }
+    }
+}
+
+impl From<WirePriority> for Priority {
+    fn from(priority: WirePriority) -> Self {
+        match priority {
+            WirePriority::Live => Self::Live,
+            WirePriority::Guess => Self::Speculative,
+            WirePriority::Upload => Self::Upload,
+        }
+    }
+}
 
 pub struct DisaggregatedEncoder {
     upstream: Upstream,
@@ -33,7 +65,8 @@ impl DisaggregatedEncoder {
         let (max_bytes, sent) = (self.transport.max_embedding_bytes(&item), Arc::clone(&item));
         let message = self.off_thread(move |transport| transport.pack_item(&sent)).await;
         let message = message.map_err(|error| Failure::Internal(error.to_string()))?;
-        let name = PRIORITIES.iter().find(|(_, each)| *each == priority).map_or("", |(name, _)| name);
+        let priority = json!(WirePriority::from(priority));
+        let name = priority.as_str().unwrap_or_default();
         let request = upstream.request(Method::POST, "encoder/rows").header(PRIORITY_HEADER, name);
         let request = request.header(CONTENT_TYPE, "application/octet-stream").body(message);
         let response = upstream

@@ -5,4 +5,4 @@ mod encoder;
 mod upstream;
 
 pub use self::chat::ChatServer;
-pub use self::encoder::{DisaggregatedEncoder, PRIORITIES, PRIORITY_HEADER};
+pub use self::encoder::{DisaggregatedEncoder, PRIORITY_HEADER, WirePriority};

@@ -5,6 +5,7 @@ use antiphon_actors::thinker::{FinishReason, Think, ThinkerEvent, ToolCallDelta,
 use antiphon_actors::{Delivery, OutputSink, Priority, RequestHandle, TurnId};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
+use super::wire::WireFinishReason;
 use crate::api::admission::Reservation;
 use crate::api::error::ApiError;
 use crate::engine::Engine;
@@ -12,14 +13,14 @@ use crate::engine::Engine;
 pub enum Event {
     Text(String),
     Audio(Vec<f32>),
-    CallOpened { index: usize, name: String },
+    ToolCallOpened { index: usize, name: String },
     Arguments { index: usize, text: String },
     Ended(End),
 }
 
 #[derive(Clone, Copy)]
 pub struct End {
-    pub finish_reason: &'static str,
+    pub finish_reason: WireFinishReason,
     pub usage: Usage,
 }
 
@@ -113,7 +114,7 @@ impl Completion {
                 Some(Event::Text(text))
             }
             ThinkerEvent::ToolCall { delta: ToolCallDelta::Opened { name }, .. } => {
-                Some(Event::CallOpened { index, name })
+                Some(Event::ToolCallOpened { index, name })
             }
             ThinkerEvent::ToolCall { delta: ToolCallDelta::Arguments(text), .. } => {
                 Some(Event::Arguments { index, text })
@@ -124,9 +125,9 @@ impl Completion {
             }
             ThinkerEvent::Ended { finish_reason, usage } => {
                 let finish_reason = match finish_reason {
-                    FinishReason::Length => "length",
-                    FinishReason::Stop if self.closed_tool_calls > 0 => "tool_calls",
-                    FinishReason::Stop => "stop",
+                    FinishReason::Length => WireFinishReason::Length,
+                    FinishReason::Stop if self.closed_tool_calls > 0 => WireFinishReason::ToolCalls,
+                    FinishReason::Stop => WireFinishReason::Stop,
                 };
                 self.end = Some(End { finish_reason, usage });
                 self.speech_stream.iter().for_each(SpeechStream::finish);

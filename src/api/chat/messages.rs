@@ -5,65 +5,92 @@ use std::sync::Arc;
 use antiphon_actors::asr::Transcribe;
 use antiphon_actors::thinker::{Message, Part, Role, ToolCall, ToolResult};
 use antiphon_actors::{OutputSink, Priority};
+use antiphon_protocol::content::content_text;
+use antiphon_protocol::json::typed;
+use schemars::{JsonSchema, Schema, json_schema};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::TranscriptCache;
+use super::wire::{WireCall, WireFunction};
 use crate::api::State;
 use crate::api::admission::Reservation;
 use crate::api::error::ApiError;
-use crate::api::media::{MediaLoader, base64_file};
-use crate::api::request::{content_text, role, typed};
+use crate::api::media::{ImageUrl, MediaLoader, base64_file};
+use crate::api::openapi::schema::{one_of, simplified, variant};
 use crate::api::upload::{FOR_REQUESTS, decode_speech, samples_of};
 use crate::engine::Engine;
 
 const MAX_RECORDINGS: usize = 64;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "ChatMessage")]
 pub struct WireMessage {
+    #[schemars(with = "WireRole")]
     role: String,
     #[serde(default)]
+    #[schemars(schema_with = "one_of::<Option<String>, Vec<WirePart>>")]
     content: Value,
     tool_calls: Option<Vec<WireCall>>,
     tool_call_id: Option<String>,
     audio: Option<EarlierAudio>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(inline)]
+enum WireRole {
+    System,
+    Developer,
+    User,
+    Assistant,
+    Tool,
+}
+
+// Not a tagged enum, since a part of any type counts as text if it has some.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "ChatPart", transform = one_shape_for_each_type)]
 struct WirePart {
     #[serde(rename = "type")]
+    #[schemars(skip)]
     kind: String,
     text: Option<String>,
     refusal: Option<String>,
-    /// A replayed spoken item has this in place of its audio.
+    // A replayed spoken item has this in place of its audio.
+    #[schemars(skip)]
     transcript: Option<String>,
     input_audio: Option<InputAudio>,
     #[serde(default)]
+    #[schemars(with = "ImageUrl")]
     image_url: Value,
 }
 
-/// Its `format` is not consulted: the bytes decide.
-#[derive(Deserialize)]
+/// Describes a part as having just one of its fields, which its `type` names.
+fn one_shape_for_each_type(schema: &mut Schema) {
+    let Some(Value::Object(fields)) = simplified(schema.clone()).remove("properties") else { return };
+    let shape = |(name, field): (String, Value)| {
+        let properties = json!({"type": {"type": "string", "const": name}, &name: field});
+        json!({"type": "object", "required": ["type", name], "properties": properties})
+    };
+    *schema = json_schema!({"oneOf": fields.into_iter().map(shape).collect::<Value>()});
+}
+
+// Its `format` is not consulted: the bytes decide.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(inline)]
 struct InputAudio {
+    /// A file of any format that can be transcribed.
+    #[schemars(extend("contentEncoding" = "base64"))]
     data: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(inline)]
 struct EarlierAudio {
+    /// Of an earlier spoken reply.
     id: String,
+    /// That reply's text, so that the server need not remember it.
     transcript: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct WireCall {
-    id: String,
-    function: WireFunction,
-}
-
-#[derive(Deserialize)]
-struct WireFunction {
-    name: String,
-    arguments: String,
 }
 
 /// A part as it was sent, which may need another stage before the thinker can take it.
@@ -165,15 +192,23 @@ impl Messages {
 }
 
 impl WireMessage {
-    fn read(self, place: &str, transcripts: &TranscriptCache) -> Result<(Role, Vec<PendingPart>), ApiError> {
-        let content = format!("{place}.content");
-        if self.role == "tool" {
-            let call_id =
-                self.tool_call_id.ok_or_else(|| ApiError::missing(&format!("{place}.tool_call_id")))?;
-            let result = ToolResult { call_id, output: content_text(&content, self.content)? };
-            return Ok((Role::User, vec![PendingPart::Ready(Part::ToolResult(result))]));
-        }
-        let role = role(&format!("{place}.role"), &self.role)?;
+    fn read(self, path: &str, transcripts: &TranscriptCache) -> Result<(Role, Vec<PendingPart>), ApiError> {
+        let content = format!("{path}.content");
+        let role = match variant(&self.role) {
+            Some(WireRole::System | WireRole::Developer) => Role::System,
+            Some(WireRole::User) => Role::User,
+            Some(WireRole::Assistant) => Role::Assistant,
+            Some(WireRole::Tool) => {
+                let call_id =
+                    self.tool_call_id.ok_or_else(|| ApiError::missing(&format!("{path}.tool_call_id")))?;
+                let result = ToolResult { call_id, output: content_text(&content, self.content)? };
+                return Ok((Role::User, vec![PendingPart::Ready(Part::ToolResult(result))]));
+            }
+            None => {
+                let what = format_args!("the role {:?}", self.role);
+                return Err(ApiError::unsupported(&format!("{path}.role"), what));
+            }
+        };
         let mut parts = match self.content {
             Value::Null => Vec::new(),
             Value::String(text) if text.is_empty() => Vec::new(),
@@ -186,10 +221,10 @@ impl WireMessage {
             if let Some(EarlierAudio { id, transcript }) = self.audio.filter(|_| parts.is_empty()) {
                 let words = transcript.or_else(|| transcripts.find(&id, jiff::Timestamp::now().as_second()));
                 let expired =
-                    || ApiError::invalid(&format!("{place}.audio.id"), "it is unknown or has expired");
+                    || ApiError::invalid(&format!("{path}.audio.id"), "it is unknown or has expired");
                 parts.push(PendingPart::Ready(Part::Text(words.ok_or_else(expired)?)));
             }
-            for WireCall { id, function: WireFunction { name, arguments } } in
+            for WireCall { id, function: WireFunction { name, arguments }, .. } in
                 self.tool_calls.unwrap_or_default()
             {
                 parts.push(PendingPart::Ready(Part::ToolCall(ToolCall { id, name, arguments })));
@@ -200,11 +235,11 @@ impl WireMessage {
 }
 
 impl WirePart {
-    fn read(self, place: &str) -> Result<PendingPart, ApiError> {
+    fn read(self, path: &str) -> Result<PendingPart, ApiError> {
         if let Some(text) = self.text.or(self.refusal).or(self.transcript) {
             return Ok(PendingPart::Ready(Part::Text(text)));
         }
-        let (kind, param) = (&*self.kind, format!("{place}.input_audio.data"));
+        let (kind, param) = (&*self.kind, format!("{path}.input_audio.data"));
         match kind {
             "input_audio" => {
                 let data = self.input_audio.ok_or_else(|| ApiError::missing(&param))?.data;
@@ -213,13 +248,13 @@ impl WirePart {
                 Ok(PendingPart::Recording { param, file })
             }
             "image_url" | "input_image" => {
-                Ok(PendingPart::Image { param: place.into(), kind: kind.into(), source: self.image_url })
+                Ok(PendingPart::Image { param: path.into(), kind: kind.into(), source: self.image_url })
             }
-            "text" => Err(ApiError::missing(&format!("{place}.text"))),
+            "text" => Err(ApiError::missing(&format!("{path}.text"))),
             "audio_url" => {
-                Err(ApiError::unsupported(place, "vllm-omni's \"audio_url\" parts: use input_audio"))
+                Err(ApiError::unsupported(path, "vllm-omni's \"audio_url\" parts: use input_audio"))
             }
-            _ => Err(ApiError::unsupported(place, format_args!("{kind:?} parts"))),
+            _ => Err(ApiError::unsupported(path, format_args!("{kind:?} parts"))),
         }
     }
 }

@@ -4,14 +4,17 @@ mod completion;
 mod messages;
 mod request;
 mod response;
+mod tool_schemas;
 mod transcripts;
+mod wire;
 
 use actix_web::{HttpResponse, web};
 
 use self::completion::Completion;
-use self::request::Request;
-use self::response::Envelope;
+pub use self::request::ChatRequest;
+use self::response::Responder;
 pub use self::transcripts::TranscriptCache;
+pub use self::wire::{ChatChunk, ChatCompletion};
 use super::State;
 use super::body::Body;
 use super::error::ApiError;
@@ -21,18 +24,19 @@ pub async fn complete(
     transcripts: web::Data<TranscriptCache>,
     body: Body,
 ) -> Result<HttpResponse, ApiError> {
-    let ((request, mut held), shared, known) =
-        (body.json::<Request>().await?, state.clone(), transcripts.clone());
-    let order = web::block(move || request.validate(shared.engine()?, &known));
-    let (engine, mut order) = (state.engine()?, order.await.map_err(ApiError::internal)??);
-    order.think.messages = order.messages.resolve(&state, &mut held).await?;
+    let ((request, mut held), shared, cache) =
+        (body.json::<ChatRequest>().await?, state.clone(), transcripts.clone());
+    let validation = web::block(move || request.validate(shared.engine()?, &cache));
+    let (engine, mut request) = (state.engine()?, validation.await.map_err(ApiError::internal)??);
+    request.think.messages = request.messages.resolve(&state, &mut held).await?;
 
     let completion =
-        Completion::start(engine, order.think, order.speech.map(|(voice, _)| voice), held).await?;
-    let envelope = Envelope::new(&engine.thinker_name(), order.speech.map(|(_, format)| format), transcripts);
-    if order.streamed {
-        envelope.stream(completion, order.include_usage)
+        Completion::start(engine, request.think, request.speech.map(|(voice, _)| voice), held).await?;
+    let responder =
+        Responder::new(engine.thinker_name(), request.speech.map(|(_, format)| format), transcripts);
+    if request.streamed {
+        responder.stream(completion, request.include_usage)
     } else {
-        envelope.whole(completion).await
+        responder.whole(completion).await
     }
 }

@@ -1,94 +1,146 @@
 //! A chat request, and what it asks of the stages.
 
+use std::ops::RangeInclusive;
+
 use antiphon_actors::talker::VoiceSettings;
 use antiphon_actors::thinker::{Sampling, Think, ToolChoice, Tools};
+use antiphon_audio::Container;
+use antiphon_protocol::json::within;
+use antiphon_protocol::tools;
+use schemars::JsonSchema;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
 use super::TranscriptCache;
 use super::messages::{Messages, WireMessage};
 use crate::api::error::ApiError;
-use crate::api::request::within;
-use crate::api::{speech, tools, voices};
+use crate::api::openapi::schema::{bounds, variant};
+use crate::api::speech::{self, AudioFormat};
+use crate::api::voices::{self, Voice};
 use crate::engine::Engine;
-use antiphon_audio::Container;
 
 const MAX_STOPS: usize = 16;
 const MAX_STOP_BYTES: usize = 256;
+const TEMPERATURE: RangeInclusive<f32> = 0.0..=2.0;
+const TOP_P: RangeInclusive<f32> = 0.0..=1.0;
+const PENALTY: RangeInclusive<f32> = -2.0..=2.0;
+const REPETITION_PENALTY: RangeInclusive<f32> = 0.1..=10.0;
 
-#[derive(Deserialize)]
-pub struct Request {
+// Serde's error messages quote the names of the types nested in this, so clients see those names.
+#[derive(Deserialize, JsonSchema)]
+pub struct ChatRequest {
+    #[schemars(length(min = 1))]
     messages: Vec<WireMessage>,
+    /// Any name means the loaded model.
+    #[serde(rename = "model")]
+    #[schemars(with = "Option<String>")]
+    _model: Option<IgnoredAny>,
+    #[schemars(extend("default" = false))]
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
-    max_tokens: Option<usize>,
+    /// Counts text only.
+    #[schemars(range(min = 1))]
     max_completion_tokens: Option<usize>,
+    /// The older name of `max_completion_tokens`.
+    #[schemars(range(min = 1))]
+    max_tokens: Option<usize>,
+    /// 0 is greedy, and switches off the voice's noise.
+    #[schemars(transform = bounds(TEMPERATURE))]
     temperature: Option<f32>,
+    #[schemars(transform = bounds(TOP_P))]
     top_p: Option<f32>,
+    #[schemars(transform = bounds(PENALTY))]
     frequency_penalty: Option<f32>,
+    #[schemars(transform = bounds(PENALTY))]
     presence_penalty: Option<f32>,
+    /// Makes the result repeatable.
     seed: Option<i64>,
+    #[schemars(description = format!("Of up to {MAX_STOP_BYTES} bytes each."))]
     stop: Option<Stop>,
     #[serde(default)]
+    #[schemars(schema_with = "super::tool_schemas::tools")]
     tools: Value,
     #[serde(default)]
+    #[schemars(schema_with = "super::tool_schemas::tool_choice")]
     tool_choice: Value,
+    #[schemars(extend("default" = true))]
     parallel_tool_calls: Option<bool>,
     response_format: Option<ResponseFormat>,
+    #[schemars(with = "Option<Vec<Modality>>", extend("default" = ["text"]))]
     modalities: Option<Vec<String>>,
     audio: Option<AudioOutput>,
     // These three are vLLM's additions.
+    /// 0 or less keeps every token.
     top_k: Option<i64>,
+    #[schemars(transform = bounds(REPETITION_PENALTY))]
     repetition_penalty: Option<f32>,
+    /// Go on to the token limit.
     ignore_eos: Option<bool>,
     #[serde(flatten)]
+    #[schemars(skip)]
     rest: Value,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[schemars(inline)]
 enum ResponseFormat {
     Text,
     JsonObject,
     JsonSchema { json_schema: NamedSchema },
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(inline)]
 struct NamedSchema {
     #[serde(default)]
     schema: Map<String, Value>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(inline)]
+enum Modality {
+    Text,
+    Audio,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(inline)]
 struct AudioOutput {
     #[serde(default)]
+    #[schemars(with = "Voice")]
     voice: Value,
+    /// By default `wav`, or `pcm16` in a stream.
+    #[schemars(with = "Option<AudioFormat>")]
     format: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(inline)]
 struct StreamOptions {
     include_usage: Option<bool>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a string or a list of strings")]
+#[schemars(inline)]
 enum Stop {
     One(String),
-    Several(Vec<String>),
+    Several(#[schemars(length(max = MAX_STOPS))] Vec<String>),
 }
 
-/// A request that has been checked.
 pub struct ValidatedRequest {
     pub messages: Messages,
-    /// Without its messages, whose recordings are still to be heard.
+    /// Without its messages, whose media are still to be loaded or transcribed.
     pub think: Think,
     pub speech: Option<(VoiceSettings, Container)>,
     pub streamed: bool,
     pub include_usage: bool,
 }
 
-impl Request {
+impl ChatRequest {
     /// Ignoring these would give an answer of the wrong kind.
     fn refuse_unsupported(&self) -> Result<(), ApiError> {
         let rest = &self.rest;
@@ -118,22 +170,23 @@ impl Request {
     }
 
     fn speech(&mut self, engine: &Engine) -> Result<Option<(VoiceSettings, Container)>, ApiError> {
-        let modalities = self.modalities.take().unwrap_or_default();
-        if let Some(other) = modalities.iter().find(|&kind| kind != "text" && kind != "audio") {
-            return Err(ApiError::unsupported("modalities", format_args!("{other:?} output")));
-        }
-        if modalities.iter().all(|kind| kind == "text") {
+        let modality = |name: &String| {
+            variant(name).ok_or_else(|| ApiError::unsupported("modalities", format_args!("{name:?} output")))
+        };
+        let modalities: Vec<Modality> =
+            self.modalities.iter().flatten().map(modality).collect::<Result<_, _>>()?;
+        if !modalities.contains(&Modality::Audio) {
             return Ok(None);
         }
         let AudioOutput { voice, format } = self.audio.take().unwrap_or_default();
-        let usual = if self.stream == Some(true) { "pcm16" } else { "wav" };
+        let default = if self.stream == Some(true) { AudioFormat::Pcm16 } else { AudioFormat::Wav };
         let settings = VoiceSettings {
             voice: voices::find(engine, "audio.voice", &voice)?,
             greedy: self.temperature == Some(0.0),
             seed: self.seed.map(i64::cast_unsigned),
             ..VoiceSettings::default()
         };
-        Ok(Some((settings, speech::container("audio.format", format.as_deref().unwrap_or(usual))?)))
+        Ok(Some((settings, speech::container("audio.format", format.as_deref(), default)?)))
     }
 
     pub fn validate(
@@ -175,14 +228,13 @@ impl Request {
             ));
         }
         let sampling = Sampling {
-            temperature: within("temperature", self.temperature, 0.0..=2.0)?.unwrap_or(default.temperature),
+            temperature: within("temperature", self.temperature, TEMPERATURE)?.unwrap_or(default.temperature),
             top_k: self.top_k.map_or(default.top_k, |k| k.try_into().unwrap_or(0)),
-            top_p: within("top_p", self.top_p, 0.0..=1.0)?.unwrap_or(default.top_p),
-            repetition_penalty: within("repetition_penalty", self.repetition_penalty, 0.1..=10.0)?
+            top_p: within("top_p", self.top_p, TOP_P)?.unwrap_or(default.top_p),
+            repetition_penalty: within("repetition_penalty", self.repetition_penalty, REPETITION_PENALTY)?
                 .unwrap_or(default.repetition_penalty),
-            frequency_penalty: within("frequency_penalty", self.frequency_penalty, -2.0..=2.0)?
-                .unwrap_or(0.0),
-            presence_penalty: within("presence_penalty", self.presence_penalty, -2.0..=2.0)?.unwrap_or(0.0),
+            frequency_penalty: within("frequency_penalty", self.frequency_penalty, PENALTY)?.unwrap_or(0.0),
+            presence_penalty: within("presence_penalty", self.presence_penalty, PENALTY)?.unwrap_or(0.0),
             seed: self.seed.map(i64::cast_unsigned),
         };
         let limit = |param, tokens| within(param, tokens, 1..=u32::MAX as usize);

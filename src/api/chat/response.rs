@@ -1,80 +1,80 @@
-//! A completion in OpenAI's shapes, whole or as a stream of chunks.
+//! Sends a completion, whole or as a stream of chunks.
 
 use actix_web::{HttpResponse, web};
 use antiphon_actors::WIRE_RATE;
 use antiphon_actors::session::fresh_id;
-use antiphon_actors::thinker::Usage;
+use antiphon_audio::{Container, Encoder, encode_file};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use futures_util::{StreamExt, stream};
-use serde_json::{Value, json};
 
 use super::TranscriptCache;
 use super::completion::{Completion, End, Event};
+use super::wire::{ChatAudio, ChatChunk, ChatCompletion, Delta, Header, WireCall, WireFinishReason};
 use crate::api::error::ApiError;
 use crate::api::sse;
-use antiphon_audio::{Container, Encoder, encode_file};
 
-/// Clients join a stream's base64 as text and stop at the first padding, or play each piece as 16-bit samples. So
-/// every piece but the last is a multiple of three bytes and of two.
-const AUDIO_PIECE_BYTES: usize = 6;
+/// Clients join a stream's base64 as text and stop at the first padding, or play each chunk as 16-bit samples. So
+/// every chunk but the last is a multiple of three bytes and of two.
+const AUDIO_ALIGNMENT_BYTES: usize = 6;
 
-/// What the objects of one completion share.
-pub struct Envelope {
-    id: String,
+/// Makes the response to one request.
+pub struct Responder {
+    header: Header,
     audio_id: String,
-    created: i64,
-    model: String,
     /// Of the reply's audio, if it is spoken.
     format: Option<Container>,
     transcripts: web::Data<TranscriptCache>,
 }
 
-impl Envelope {
-    pub fn new(model: &str, format: Option<Container>, transcripts: web::Data<TranscriptCache>) -> Self {
-        let (id, audio_id, created) =
-            (fresh_id("chatcmpl"), fresh_id("audio"), jiff::Timestamp::now().as_second());
-        Self { id, audio_id, created, model: model.into(), format, transcripts }
+impl Responder {
+    pub fn new(model: String, format: Option<Container>, transcripts: web::Data<TranscriptCache>) -> Self {
+        let header = Header { id: fresh_id("chatcmpl"), created: jiff::Timestamp::now().as_second(), model };
+        Self { header, audio_id: fresh_id("audio"), format, transcripts }
     }
 
     pub async fn whole(self, mut completion: Completion) -> Result<HttpResponse, ApiError> {
-        let (mut text, mut samples, mut calls) = (String::new(), Vec::new(), Vec::new());
+        let (mut text, mut samples, mut tool_calls) = (String::new(), Vec::new(), Vec::new());
         let End { finish_reason, usage } = loop {
             match completion.next().await? {
                 Event::Text(more) => text += &more,
                 Event::Audio(more) => samples.extend(more),
-                Event::CallOpened { name, .. } => calls.push((name, String::new())),
-                Event::Arguments { index, text } => calls[index].1 += &text,
+                Event::ToolCallOpened { name, .. } => tool_calls.push(WireCall::new(name)),
+                Event::Arguments { index, text } => tool_calls[index].function.arguments += &text,
                 Event::Ended(end) => break end,
             }
         };
         let finish = move || {
-            let mut message = json!({"role": "assistant", "content": null, "refusal": null});
-            match self.format {
-                _ if text.is_empty() && !calls.is_empty() => {}
-                None => message["content"] = text.into(),
+            let content = match self.format {
+                _ if text.is_empty() && !tool_calls.is_empty() => (None, None),
+                None => (Some(text), None),
                 Some(format) => {
-                    let data = STANDARD.encode(encode_file(format, &samples, WIRE_RATE)?);
-                    message["audio"] = json!({"id": self.audio_id, "data": data, "expires_at": self.keep(&text), "transcript": text});
+                    let audio = ChatAudio {
+                        id: Some(self.audio_id.clone()),
+                        data: Some(STANDARD.encode(encode_file(format, &samples, WIRE_RATE)?)),
+                        expires_at: Some(self.cache_transcript(&text)),
+                        transcript: Some(text),
+                    };
+                    (None, Some(audio))
                 }
-            }
-            if !calls.is_empty() {
-                message["tool_calls"] = calls.iter().map(|(name, arguments)| call(name, arguments)).collect();
-            }
-            let choice =
-                json!({"index": 0, "message": message, "logprobs": null, "finish_reason": finish_reason});
-            Ok(self.wrap("chat.completion", json!([choice]), Some(usage)).to_string())
+            };
+            Ok(serde_json::to_vec(&ChatCompletion::new(
+                self.header,
+                content,
+                tool_calls,
+                finish_reason,
+                usage,
+            ))?)
         };
         Ok(HttpResponse::Ok().content_type("application/json").body(off_thread(finish).await?))
     }
 
     pub fn stream(self, completion: Completion, include_usage: bool) -> Result<HttpResponse, ApiError> {
         let encoder = self.format.map(|format| Encoder::new(format, WIRE_RATE)).transpose();
-        let opening =
-            self.delta(json!({"role": "assistant", "content": self.format.is_none().then_some("")}), None);
+        let opening = self.line(Delta::opening(self.format.is_some()), None);
         let chunker = Chunker {
             encoder: encoder.map_err(ApiError::internal)?,
-            envelope: self,
+            responder: self,
             completion,
             include_usage,
             transcript: String::new(),
@@ -87,51 +87,30 @@ impl Envelope {
             }
             let lines = chunker.next().await;
             chunker.ended |= lines.is_err();
-            Some((lines.unwrap_or_else(|error| sse::line(Err(error))), chunker))
+            Some((lines.unwrap_or_else(|error| sse::error_line(&error)), chunker))
         });
         Ok(sse::respond_with_lines(stream::iter([opening]).chain(rest)))
     }
 
     /// Lets later requests cite this reply's audio, and returns until when.
-    fn keep(&self, transcript: &str) -> i64 {
+    fn cache_transcript(&self, transcript: &str) -> i64 {
         self.transcripts.insert(&self.audio_id, transcript, jiff::Timestamp::now().as_second())
     }
 
-    fn audio_delta(&self, key: &str, value: impl Into<Value>) -> String {
-        self.delta(json!({"audio": {key: value.into()}}), None)
-    }
-
-    fn delta(&self, delta: Value, finish_reason: Option<&str>) -> String {
-        self.chunk(json!([{"index": 0, "delta": delta, "finish_reason": finish_reason}]), None)
-    }
-
-    fn chunk(&self, choices: Value, usage: Option<Usage>) -> String {
-        sse::line(Ok(self.wrap("chat.completion.chunk", choices, usage)))
-    }
-
-    fn wrap(&self, object: &str, choices: Value, usage: Option<Usage>) -> Value {
-        let mut wrapped = json!({"id": self.id, "object": object, "created": self.created, "model": self.model, "choices": choices});
-        if let Some(Usage { prompt_tokens, cached_tokens, reply_tokens }) = usage {
-            wrapped["usage"] = json!({
-                "prompt_tokens": prompt_tokens,
-                "completion_tokens": reply_tokens,
-                "total_tokens": prompt_tokens + reply_tokens,
-                "prompt_tokens_details": {"cached_tokens": cached_tokens},
-            });
-        }
-        wrapped
+    fn line(&self, delta: Delta, finish_reason: Option<WireFinishReason>) -> String {
+        sse::line(&ChatChunk::of_delta(self.header.clone(), delta, finish_reason))
     }
 }
 
 /// Turns a completion's events into the lines of a stream.
 struct Chunker {
-    envelope: Envelope,
+    responder: Responder,
     completion: Completion,
     include_usage: bool,
     /// Present while a spoken reply goes on.
     encoder: Option<Encoder>,
     transcript: String,
-    /// Audio short of a whole piece.
+    /// Encoded audio that falls short of the alignment.
     unsent: Vec<u8>,
     ended: bool,
 }
@@ -141,43 +120,35 @@ impl Chunker {
         loop {
             let delta = match self.completion.next().await? {
                 Event::Text(text) if self.encoder.is_some() => {
-                    let mut audio = json!({"transcript": text});
                     // Once only, since OpenAI's Python client joins whatever strings come under one key.
-                    if self.transcript.is_empty() {
-                        audio["id"] = self.envelope.audio_id.clone().into();
-                    }
+                    let id = self.transcript.is_empty().then(|| self.responder.audio_id.clone());
                     self.transcript += &text;
-                    json!({"audio": audio})
+                    Delta::audio(ChatAudio { id, transcript: Some(text), ..ChatAudio::default() })
                 }
-                Event::Text(text) => json!({"content": text}),
+                Event::Text(text) => Delta::text(text),
                 Event::Audio(samples) => match self.encode(samples).await? {
-                    Some(line) => return Ok(line),
+                    Some(delta) => delta,
                     None => continue,
                 },
-                Event::CallOpened { index, name } => {
-                    let mut call = call(&name, "");
-                    call["index"] = index.into();
-                    json!({"tool_calls": [call]})
-                }
-                Event::Arguments { index, text } => {
-                    json!({"tool_calls": [{"index": index, "function": {"arguments": text}}]})
-                }
+                Event::ToolCallOpened { index, name } => Delta::tool_call(index, WireCall::new(name)),
+                Event::Arguments { index, text } => Delta::arguments(index, text),
                 Event::Ended(end) => return self.last_lines(end).await,
             };
-            return Ok(self.envelope.delta(delta, None));
+            return Ok(self.responder.line(delta, None));
         }
     }
 
-    async fn encode(&mut self, samples: Vec<f32>) -> Result<Option<String>, ApiError> {
+    async fn encode(&mut self, samples: Vec<f32>) -> Result<Option<Delta>, ApiError> {
         let Some(mut encoder) = self.encoder.take() else { return Ok(None) };
         let (bytes, encoder) = off_thread(move || Ok((encoder.push(&samples)?, encoder))).await?;
         self.encoder = Some(encoder);
         self.unsent.extend(bytes);
-        Ok(self.send_audio(self.unsent.len() / AUDIO_PIECE_BYTES * AUDIO_PIECE_BYTES))
+        Ok(self.take_audio(self.unsent.len() / AUDIO_ALIGNMENT_BYTES * AUDIO_ALIGNMENT_BYTES))
     }
 
-    fn send_audio(&mut self, bytes: usize) -> Option<String> {
-        (bytes > 0).then(|| self.envelope.audio_delta("data", STANDARD.encode(self.unsent.drain(..bytes))))
+    fn take_audio(&mut self, bytes: usize) -> Option<Delta> {
+        let data = (bytes > 0).then(|| STANDARD.encode(self.unsent.drain(..bytes)))?;
+        Some(Delta::audio(ChatAudio { data: Some(data), ..ChatAudio::default() }))
     }
 
     async fn last_lines(&mut self, End { finish_reason, usage }: End) -> Result<String, ApiError> {
@@ -185,17 +156,17 @@ impl Chunker {
         let mut lines = String::new();
         if let Some(encoder) = self.encoder.take().filter(|_| !self.transcript.is_empty()) {
             self.unsent.extend(off_thread(|| encoder.finish()).await?);
-            lines.extend(self.send_audio(self.unsent.len()));
-            lines += &self.envelope.audio_delta("expires_at", self.envelope.keep(&self.transcript));
+            lines.extend(self.take_audio(self.unsent.len()).map(|delta| self.responder.line(delta, None)));
+            let expires_at = Some(self.responder.cache_transcript(&self.transcript));
+            lines +=
+                &self.responder.line(Delta::audio(ChatAudio { expires_at, ..ChatAudio::default() }), None);
         }
-        lines += &self.envelope.delta(json!({}), Some(finish_reason));
-        lines.extend(self.include_usage.then(|| self.envelope.chunk(json!([]), Some(usage))));
+        lines += &self.responder.line(Delta::default(), Some(finish_reason));
+        if self.include_usage {
+            lines += &sse::line(&ChatChunk::of_usage(self.responder.header.clone(), usage));
+        }
         Ok(lines + "data: [DONE]\n\n")
     }
-}
-
-fn call(name: &str, arguments: &str) -> Value {
-    json!({"id": fresh_id("call"), "type": "function", "function": {"name": name, "arguments": arguments}})
 }
 
 /// Compressing takes long enough to delay the calls on this thread.

@@ -1,62 +1,90 @@
-//! `GET /openapi.json`. The description is written in a part for each subject, beside this file.
+//! `GET /openapi.json`: an OpenAPI 3.1 description, made from the route table and the types of its bodies.
+//!
+//! A doc comment on such a type or field is published as its description, so notes for developers use `//` there.
+//! A type is a named component unless it is marked `inline`. Generated clients depend on those names.
+
+mod operation;
+pub mod schema;
 
 use actix_web::HttpResponse;
 use serde_json::{Value, json};
 
-use super::error::ApiError;
+pub use self::operation::{Content, Operation};
+use self::schema::Schemas;
+use super::error::ErrorBody;
+use super::routes;
 
-const PARTS: [&str; 5] = [
-    include_str!("server.json"),
-    include_str!("speech.json"),
-    include_str!("transcriptions.json"),
-    include_str!("chat.json"),
-    include_str!("encoder.json"),
-];
-
-pub async fn describe() -> Result<HttpResponse, ApiError> {
-    Ok(HttpResponse::Ok().json(description().map_err(ApiError::internal)?))
+pub async fn describe() -> HttpResponse {
+    HttpResponse::Ok().json(description())
 }
 
-fn description() -> serde_json::Result<Value> {
-    let mut whole = json!({});
-    for part in PARTS {
-        merge(&mut whole, part.parse()?);
+fn description() -> Value {
+    let (mut schemas, mut paths) = (Schemas::default(), json!({}));
+    for operation in routes::operations() {
+        let (path, method) = (operation.path(), operation.method.as_str().to_lowercase());
+        paths[path][method] = operation.describe(&mut schemas);
     }
-    whole["info"]["version"] = env!("CARGO_PKG_VERSION").into();
-    Ok(whole)
+    let error = json!({
+        "description": "4xx if the request is at fault; 429 and 503 come with Retry-After.",
+        "content": {"application/json": {"schema": schemas.responses.subschema_for::<ErrorBody>()}},
+    });
+    let key = json!({"type": "http", "scheme": "bearer", "description": "Needed under /v1 if the server has keys."});
+    json!({
+        "openapi": "3.1.0",
+        "info": {
+            "title": "Antiphon",
+            "summary": concat!(env!("CARGO_PKG_DESCRIPTION"), "."),
+            "description": "Unknown fields are ignored. For an event stream, the schema is that of each `data:` \
+                line; one that fails sends an `Error` there.",
+            "license": {"name": env!("CARGO_PKG_LICENSE"), "identifier": env!("CARGO_PKG_LICENSE")},
+            "version": env!("CARGO_PKG_VERSION"),
+        },
+        "security": [{"key": []}, {}],
+        "paths": paths,
+        "components": {
+            "securitySchemes": {"key": key},
+            "responses": {"Error": error},
+            "schemas": schemas.into_components(),
+        },
+    })
 }
 
-fn merge(whole: &mut Value, part: Value) {
-    match part {
-        Value::Object(fields) if whole.is_object() => {
-            fields.into_iter().for_each(|(key, value)| merge(&mut whole[key], value));
-        }
-        part => *whole = part,
-    }
-}
-
+/// tests/clients/test_openapi.py holds a running server to the description.
 #[cfg(test)]
 mod tests {
-    use regex::Regex;
+    use antiphon_config::Config;
 
     use super::*;
 
-    /// tests/clients/test_openapi.py holds the methods, fields and responses to the description.
+    fn sorted<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
+        let mut names: Vec<_> = names.into_iter().collect();
+        names.sort_unstable();
+        names
+    }
+
     #[test]
-    fn every_route_is_described_and_nothing_else() {
-        let description = description().unwrap();
-        let paths = description["paths"].as_object().unwrap().iter();
-        let mut described: Vec<_> = paths
-            .flat_map(|(path, methods)| methods.as_object().unwrap().keys().map(move |_| path.clone()))
-            .collect();
-        // A parameter's pattern, and a tail that takes anything.
-        let patterns = Regex::new(r":\.\+|\{\w+:\.\*\}").unwrap();
-        let mut routed: Vec<_> = crate::api::api_routes()
-            .into_iter()
-            .map(|(path, _)| patterns.replace(path, "").into_owned())
-            .collect();
-        described.sort();
-        routed.sort();
-        assert_eq!(described, routed);
+    fn the_names_that_generated_clients_use_are_kept() {
+        let description = description();
+        let components = description["components"]["schemas"].as_object().unwrap().keys();
+        let released = "ChatAudio ChatChunk ChatCompletion ChatMessage ChatPart ChatRequest ChatUsage Error Model \
+            Segment SpeechEvent SpeechRequest TokenProbabilities ToolCall Transcription TranscriptionEvent \
+            TranscriptionRequest Voice Voices";
+        assert_eq!(sorted(components.map(String::as_str)), sorted(released.split(' ')));
+
+        let paths = description["paths"].as_object().unwrap().values();
+        let ids = paths.flat_map(|path| path.as_object().unwrap().values()).map(|each| &each["operationId"]);
+        let released = "createCall createChatCompletion createClientSecret createSpeech createTranscription \
+            createTranslation createVoice createVoiceConsent encodePiece getDescription getHealth getMetrics \
+            getModel getReadiness listModels listVoices openRealtimeSession";
+        assert_eq!(sorted(ids.map(|id| id.as_str().unwrap())), sorted(released.split(' ')));
+    }
+
+    #[test]
+    fn the_described_limits_are_the_default_settings() {
+        let (description, limits) = (description(), Config::layered("cpu", "").unwrap().limits);
+        let field =
+            |schema: &str, name: &str| &description["components"]["schemas"][schema]["properties"][name];
+        assert_eq!(field("SpeechRequest", "input")["maxLength"], limits.speech_characters);
+        assert_eq!(field("ChatRequest", "tools")["maxItems"], limits.tools);
     }
 }

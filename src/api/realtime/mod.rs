@@ -14,7 +14,7 @@ use antiphon_protocol::{Dialect, SessionObject};
 use serde_json::json;
 use tracing::Instrument;
 
-pub use self::secrets::mint;
+pub use self::secrets::{ClientSecret, SecretRequest, mint};
 use self::websocket::Connection;
 use super::State;
 use super::error::ApiError;

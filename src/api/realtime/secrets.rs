@@ -1,33 +1,48 @@
 //! `POST /v1/realtime/client_secrets`
 
+use std::ops::RangeInclusive;
+
 use actix_web::{HttpResponse, web};
 use antiphon_protocol::SessionObject;
 use antiphon_protocol::json::within;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::api::State;
 use crate::api::body::Body;
 use crate::api::error::ApiError;
 use crate::api::keys::{self, Credential};
+use crate::api::openapi::schema::bounds;
 use crate::engine::Engine;
 
-#[derive(Deserialize)]
-struct Request {
+const TTL_SECONDS: RangeInclusive<i64> = 10..=7200;
+const DEFAULT_TTL_SECONDS: i64 = 600;
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub struct SecretRequest {
     expires_after: Option<Expiry>,
+    /// The settings that its calls start with.
+    #[schemars(with = "Option<Map<String, Value>>")]
     session: Option<Value>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(inline)]
 struct Expiry {
+    #[schemars(transform = bounds(TTL_SECONDS), extend("default" = DEFAULT_TTL_SECONDS))]
     seconds: Option<i64>,
 }
 
-#[derive(Serialize)]
-struct ClientSecret {
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+pub struct ClientSecret {
+    #[schemars(pattern("^ek_"))]
     value: String,
     /// In Unix seconds.
     expires_at: i64,
+    #[schemars(with = "Map<String, Value>")]
     session: SessionObject,
 }
 
@@ -40,9 +55,9 @@ pub async fn mint(
         return Err(keys::unauthorized("a client secret cannot mint another"));
     };
     let engine: &Engine = state.engine()?;
-    let (request, _held) = body.json::<Request>().await?;
+    let (request, _held) = body.json::<SecretRequest>().await?;
     let seconds = request.expires_after.and_then(|expiry| expiry.seconds);
-    let seconds = within("expires_after.seconds", seconds, 10..=7200)?.unwrap_or(600);
+    let seconds = within("expires_after.seconds", seconds, TTL_SECONDS)?.unwrap_or(DEFAULT_TTL_SECONDS);
     let patch = request.session.unwrap_or_else(|| json!({}));
     let session = SessionObject::new(engine).patched("session", patch.clone().into(), engine)?;
     session.checked_settings(engine).await?;

@@ -1,20 +1,24 @@
 //! `POST /v1/audio/transcriptions` and `POST /v1/audio/translations`
 
-mod format;
+mod request;
+mod response;
 mod subtitles;
 
 use std::borrow::Borrow;
 use std::sync::Arc;
 
 use actix_web::{HttpRequest, HttpResponse, web};
-use antiphon_actors::asr::{AsrEvent, AsrParams, AsrProcessor, Detail, Task, Transcribe};
+use antiphon_actors::asr::{AsrEvent, AsrParams, AsrProcessor, Task, Transcribe};
 use antiphon_actors::{Failure, OutputSink, Priority};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use self::format::{Format, Shape};
+use self::request::OutputOptions;
+pub use self::request::TranscriptionRequest;
+pub use self::response::contents;
 use super::body::Body;
 use super::error::ApiError;
-use super::upload::{Form, decode_speech};
+use super::form::Form;
+use super::upload::decode_speech;
 use super::{State, sse};
 
 pub async fn transcribe(
@@ -40,29 +44,30 @@ async fn recognise(
     body: Body,
 ) -> Result<HttpResponse, ApiError> {
     let engine = state.engine()?;
-    let (mut form, upload) = Form::read(request, body, state.limits.upload_bytes).await?;
+    let (form, upload) = Form::read(request, body, state.limits.upload_bytes).await?;
     let recogniser = engine.stages.recogniser()?;
-    let file = form.take("file").ok_or_else(|| ApiError::missing("file"))?;
-    let shape = Shape::of(&form, task)?;
-    let params = Arc::new(params(recogniser, &form, task, shape.detail())?);
+    let mut request = TranscriptionRequest::from_form(form)?;
+    let (options, file) = (request.output_options(task)?, std::mem::take(&mut request.file));
+    let params = Arc::new(params(recogniser, request, &options)?);
 
     let (speech, held) = decode_speech(state, file, "file").await?;
-    drop((form, upload));
+    drop(upload);
     let (seconds, (sink, mut deliveries)) = (speech.seconds(), OutputSink::channel());
     let handle = engine.stages.transcribe_in_parts(Transcribe { speech, params }, Priority::Upload, sink)?;
-    let mut heard = stream::poll_fn(move |context| {
+    let mut results = stream::poll_fn(move |context| {
         let _cancels_when_dropped = (&handle, &held);
         deliveries.poll_recv(context)
     })
     .map(|delivery| delivery.event.map_err(ApiError::from));
 
-    if shape.format == Format::Events {
-        let events = heard.try_filter_map(move |heard| std::future::ready(Ok(shape.event(&heard))));
+    if options.streamed {
+        let events =
+            results.try_filter_map(move |result| std::future::ready(Ok(response::event(&options, result))));
         return Ok(sse::respond(events));
     }
-    while let Some(heard) = heard.try_next().await? {
-        if let AsrEvent::Done(transcript) = heard {
-            return Ok(shape.response(&transcript, seconds));
+    while let Some(result) = results.try_next().await? {
+        if let AsrEvent::Done(transcript) = result {
+            return Ok(response::whole(&options, &transcript, seconds));
         }
     }
     Err(ApiError::internal("the recogniser has stopped"))
@@ -70,11 +75,10 @@ async fn recognise(
 
 fn params(
     recogniser: &dyn AsrProcessor,
-    form: &Form,
-    task: Task,
-    detail: Detail,
+    request: TranscriptionRequest,
+    options: &OutputOptions,
 ) -> Result<AsrParams, ApiError> {
-    let limits = recogniser.limits();
+    let (limits, task, detail) = (recogniser.limits(), options.task, options.detail());
     if task == Task::Translate && !limits.translates {
         return Err(ApiError::unsupported(
             "model",
@@ -87,9 +91,9 @@ fn params(
             "these times with the loaded recogniser",
         ));
     }
-    let (prompt, keywords) = (form.text("prompt").unwrap_or_default(), form.list("keywords"));
+    let prompt = request.prompt.unwrap_or_default();
     let params =
-        spelling_hints(recogniser, (form.text("language"), form.list("languages")), (&prompt, &keywords));
+        spelling_hints(recogniser, (request.language, request.languages), (&prompt, &request.keywords));
     Ok(AsrParams { task, detail, ..params.map_err(|failure| ApiError::from(failure).at("language"))? })
 }
 

@@ -1,0 +1,131 @@
+//! The route table, from which both the router and the OpenAPI description are made. Only the page is not in it.
+
+use actix_web::http::{Method, StatusCode};
+use actix_web::{HttpRequest, HttpResponse, web};
+use serde_json::{Map, Value};
+
+use super::error::ApiError;
+use super::openapi::schema::literal;
+use super::openapi::{self, Content, Operation};
+use super::{chat, encoder, health, metrics, models, page, realtime, speech, transcriptions, voices};
+use crate::remote::{PRIORITY_HEADER, WirePriority};
+
+const NO_CLONING: &str = "Refused: voice cloning is not supported";
+
+literal!(TranscriptionIntent = "transcription");
+
+/// The methods of one path must be next to each other.
+pub fn operations() -> Vec<Operation> {
+    vec![
+        Operation::new(Method::GET, "/healthz", health::health)
+            .named("getHealth", "Server", "Answer as soon as the server listens")
+            .response("It is alive.", [Content::json::<health::Health>()]),
+        Operation::new(Method::GET, "/readyz", health::readiness)
+            .named(
+                "getReadiness",
+                "Server",
+                "Answer 503 until the models are loaded and warm, and from the start of a shutdown",
+            )
+            .response("It can take requests.", [Content::json::<health::Readiness>()]),
+        Operation::new(Method::GET, "/metrics", metrics::report)
+            .named("getMetrics", "Server", "Read the metrics")
+            .response("In Prometheus's text format.", [Content::of::<String>("text/plain")]),
+        Operation::new(Method::GET, "/openapi.json", openapi::describe)
+            .named("getDescription", "Server", "Read this description")
+            .response("OpenAPI 3.1.", [Content::json::<Map<String, Value>>()]),
+        Operation::new(Method::GET, "/v1/models", models::list)
+            .named("listModels", "Models", "List the loaded models")
+            .response("One for each stage.", [Content::json::<models::ModelList>()]),
+        Operation::new(Method::GET, "/v1/models/{id:.+}", models::get)
+            .named("getModel", "Models", "Look a model up")
+            .parameter::<String>("path", "id", "It may hold slashes.")
+            .response("Every name exists, and means the loaded model.", [Content::json::<models::Model>()]),
+        Operation::new(Method::GET, realtime::PATH, realtime::connect)
+            .named("openRealtimeSession", "Realtime", "Hold a call over a WebSocket")
+            .description("OpenAI's Realtime protocol, current or beta. docs/realtime.md has the events.")
+            .parameter::<TranscriptionIntent>("query", "intent", "Transcribe only, and never reply.")
+            .status(StatusCode::SWITCHING_PROTOCOLS, "The socket is open."),
+        Operation::new(Method::POST, realtime::SECRETS_PATH, realtime::mint)
+            .named("createClientSecret", "Realtime", "Mint a short-lived secret that can only open calls")
+            .optional_request(Content::json::<realtime::SecretRequest>())
+            .response(
+                "Any server with the same key accepts it.",
+                [Content::json::<realtime::ClientSecret>()],
+            ),
+        Operation::new(Method::POST, "/v1/realtime/calls{rest:.*}", realtime::refuse_webrtc).named(
+            "createCall",
+            "Realtime",
+            "Refused: WebRTC is not supported",
+        ),
+        Operation::new(Method::POST, "/v1/audio/speech", speech::speak)
+            .named("createSpeech", "Speech", "Speak a text")
+            .request(Content::json::<speech::SpeechRequest>())
+            .response("Mono at 24 kHz, sent as it is made.", speech::contents()),
+        Operation::new(Method::GET, "/v1/audio/voices", voices::list)
+            .named("listVoices", "Speech", "List the loaded voices")
+            .response("In the order of the configuration.", [Content::json::<voices::Voices>()]),
+        Operation::new(Method::POST, "/v1/audio/voices", voices::create).named(
+            "createVoice",
+            "Speech",
+            NO_CLONING,
+        ),
+        Operation::new(Method::POST, "/v1/audio/voice_consents", voices::create).named(
+            "createVoiceConsent",
+            "Speech",
+            NO_CLONING,
+        ),
+        Operation::new(Method::POST, "/v1/audio/transcriptions", transcriptions::transcribe)
+            .named("createTranscription", "Transcription", "Write down what a recording says")
+            .request(Content::of::<transcriptions::TranscriptionRequest>("multipart/form-data"))
+            .response("As `response_format` and `stream` say.", transcriptions::contents()),
+        Operation::new(Method::POST, "/v1/audio/translations", transcriptions::translate)
+            .named("createTranslation", "Transcription", "Write down in English what a recording says")
+            .request(Content::of::<transcriptions::TranscriptionRequest>("multipart/form-data"))
+            .response("As `response_format` and `stream` say.", transcriptions::contents()),
+        Operation::new(Method::POST, "/v1/chat/completions", chat::complete)
+            .named("createChatCompletion", "Chat", "Reply to messages, in text, speech or tool calls")
+            .request(Content::json::<chat::ChatRequest>())
+            .response(
+                "A stream ends with `data: [DONE]`.",
+                [Content::json::<chat::ChatCompletion>(), Content::events::<chat::ChatChunk>()],
+            ),
+        Operation::new(Method::POST, "/v1/encoder/rows", encoder::encode)
+            .named(
+                "encodePiece",
+                "Server",
+                "Encode a window of audio or a picture for a replica; only with --encoder-only",
+            )
+            .parameter::<WirePriority>("header", PRIORITY_HEADER, "How the replica would have scheduled it.")
+            .request(Content::binary("application/octet-stream"))
+            .request_description(
+                "A safetensors file with `mel` or `patches`, and the model's `fingerprint` in its metadata.",
+            )
+            .response(
+                "A safetensors file with the unpadded `values` and `deepstack`, and the same `fingerprint`.",
+                [Content::binary("application/octet-stream")],
+            ),
+    ]
+}
+
+pub fn configure(config: &mut web::ServiceConfig) {
+    let operations = operations().into_iter().map(|operation| (operation.pattern, operation.route));
+    let mut routes = operations.chain(page::routes()).peekable();
+    while let Some((path, route)) = routes.next() {
+        let mut resource = web::resource(path).route(route);
+        while let Some((_, other_method)) = routes.next_if(|(next, _)| *next == path) {
+            resource = resource.route(other_method);
+        }
+        config.service(resource.default_service(web::to(wrong_method)));
+    }
+    config.default_service(web::to(unknown_route));
+}
+
+async fn unknown_route(request: HttpRequest) -> Result<HttpResponse, ApiError> {
+    let message = format!("there is no route {} {}", request.method(), request.path());
+    Err(ApiError::new(StatusCode::NOT_FOUND, "unknown_url", message))
+}
+
+async fn wrong_method(request: HttpRequest) -> Result<HttpResponse, ApiError> {
+    let message = format!("{} does not take {}", request.path(), request.method());
+    Err(ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message))
+}
