@@ -15,7 +15,7 @@ use crate::loading::source::{Source, read_json};
 use crate::tokenizer::vocabulary::Vocabulary;
 
 const NAME: &str = "chat template";
-/// For random weights that come with no template.
+/// The template for random weights that come with none.
 const CHAT_ML: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n\
                        {% endfor %}<|im_start|>assistant{{ '\n' }}";
 

@@ -49,7 +49,7 @@ impl Language {
         (0..).zip(ALL).map(|(number, (code, name))| Self { number, code, name })
     }
 
-    /// By its code or its name, in any case. A region makes no difference: "en-US" is "en".
+    /// Finds a language by its code or its name, in any case. A region makes no difference: "en-US" is "en".
     pub fn find(tag: &str) -> Option<Self> {
         let bare = tag.trim().split(['-', '_']).next()?;
         let bare = if bare.eq_ignore_ascii_case("fil") { "tl" } else { bare };

@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::schema;
 use crate::registry::families::llm::tool_format::{BEFORE_NAME, ToolFormat};
 
-/// For a request's tools together, and for the schema of its text.
+/// The limit for a request's tools together, and again for the schema of its text.
 const LARGEST_SCHEMA_BYTES: usize = 128 << 10;
 /// The compiler recurses along `$ref`s, and this holds any chain that fits the limit above. Only what is
 /// used is ever mapped.

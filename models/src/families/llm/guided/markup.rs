@@ -3,7 +3,7 @@
 use crate::registry::families::llm::tool_format::{BEFORE_NAME, ToolFormat};
 
 struct Marker {
-    /// With no white space. The text may have some anywhere.
+    /// The text to look for, with no white space. The model's text may have some anywhere within it.
     pattern: String,
     /// The same start of a call as the grammar spells it. A marker without one is just left out.
     start: Option<String>,

@@ -8,7 +8,7 @@ use super::expansion;
 
 /// The grammar has a rule for each item or property that is counted.
 const MAX_COUNTED: u64 = 1024;
-/// Each that may come next is a branch, and the parser follows only so many.
+/// Each property that may come next is a branch, and the parser follows only so many.
 const MAX_PROPERTIES: usize = 400;
 /// Any other format is a mere annotation, as the standard allows.
 const FORMATS: [&str; 10] =

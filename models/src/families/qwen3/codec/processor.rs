@@ -51,9 +51,9 @@ pub struct TalkerSpec {
 pub struct Languages {
     /// The code that says that a language follows.
     pub language_follows: u32,
-    /// By ISO 639-1 code.
+    /// The codec id of each language, by its ISO 639-1 code.
     pub codes: BTreeMap<&'static str, u32>,
-    /// By voice.
+    /// The codec id of the dialect of each voice that has one.
     pub dialects: BTreeMap<String, u32>,
     /// The language of a request that names none.
     pub default_language: String,

@@ -47,7 +47,7 @@ pub struct Chunk<'a> {
 
 /// What Qwen3-TTS has around the transformer.
 struct Bottleneck<B: Backend> {
-    /// Of a frame's embedding, and of its convolution.
+    /// The widths of a frame's embedding, and of the convolution's output.
     widths: [usize; 2],
     convolution: Convolutions<B>,
     narrow: Linear<B>,
@@ -83,7 +83,7 @@ pub struct Vocoder<B: Backend> {
     /// Every group's codebook.
     embedding: B::Weight,
     codebook_size: usize,
-    /// One for each group.
+    /// The staged codes of each codebook.
     codes: Vec<RowIndex<B>>,
     bottleneck: Option<Bottleneck<B>>,
     blocks: Vec<Block<B>>,

@@ -26,7 +26,7 @@ pub struct EncoderSpec {
     /// Absent for a vision-only model.
     pub audio: Option<AudioConfig>,
     pub vision: VisionConfig,
-    /// From Qwen3-Omni's names to this checkpoint's.
+    /// Maps Qwen3-Omni's tensor names to this checkpoint's.
     renames: Renames,
     pub image_processor: ImageProcessor,
     max_batch: usize,
@@ -72,8 +72,8 @@ impl EncoderSpec {
         })
     }
 
-    /// Loads one side of a disaggregated encoder. Both sides get the transport, and only the side that serves it gets
-    /// the encoders.
+    /// Loads one side of a disaggregated encoder. Both sides get the transport, and only the side that serves
+    /// it gets the encoders.
     pub fn load_disaggregated<B: Backend>(
         &self,
         request: &LoadRequest<B>,

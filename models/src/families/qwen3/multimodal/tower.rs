@@ -14,7 +14,7 @@ pub struct Tower<B: Backend> {
     /// One layer's keys and values: each block overwrites the last one's.
     kv: KvCache<B>,
     pages: Vec<u32>,
-    /// Of the staged spans together.
+    /// The rows of all the staged spans together.
     pub rows: usize,
 }
 

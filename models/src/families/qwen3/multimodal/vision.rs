@@ -80,7 +80,8 @@ pub struct VisionEncoder<B: Backend> {
     /// A square grid of learned positions, which is interpolated over each frame.
     positions: Vec<f32>,
     tower: Tower<B>,
-    /// Each follows this many blocks: the deepstack's, and last the output's.
+    /// Each merger with the number of blocks that it follows: those of the deepstack, and last that of the
+    /// output.
     mergers: Vec<(usize, Merger<B>)>,
     /// A row holds all the mergers' outputs.
     out: B::Buffer,

@@ -62,7 +62,7 @@ struct TalkerConfig {
     text_vocab_size: usize,
     text_hidden_size: usize,
     codec_think_id: u32,
-    /// By name, with the dialects.
+    /// The codec id of each language and dialect, by name.
     codec_language_id: BTreeMap<String, u32>,
     /// For each voice, a dialect's name or false.
     #[serde(default)]
