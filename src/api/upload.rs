@@ -1,4 +1,4 @@
-//! Decodes the files that clients upload: a few at a time, off the sockets' thread, and only while they are wanted.
+//! Decodes the files that clients upload: a few at a time, off the sockets' thread, and only while their request lasts.
 
 use std::sync::{Arc, LazyLock};
 

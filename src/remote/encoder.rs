@@ -24,7 +24,8 @@ pub const PRIORITY_HEADER: &str = "antiphon-priority";
 #[schemars(extend("default" = WirePriority::default()))]
 pub enum WirePriority {
     Live,
-    Guess,
+    #[serde(rename = "guess")]
+    Speculative,
     #[default]
     Upload,
 }
@@ -33,7 +34,7 @@ impl From<Priority> for WirePriority {
     fn from(priority: Priority) -> Self {
         match priority {
             Priority::Live => Self::Live,
-            Priority::Speculative => Self::Guess,
+            Priority::Speculative => Self::Speculative,
             Priority::Upload => Self::Upload,
         }
     }
@@ -43,7 +44,7 @@ impl From<WirePriority> for Priority {
     fn from(priority: WirePriority) -> Self {
         match priority {
             WirePriority::Live => Self::Live,
-            WirePriority::Guess => Self::Speculative,
+            WirePriority::Speculative => Self::Speculative,
             WirePriority::Upload => Self::Upload,
         }
     }

@@ -122,7 +122,7 @@ impl Messages {
 
     /// Loads the images, and the recordings too if the thinker takes audio.
     async fn load_media(&mut self, engine: &Engine, held: &mut Reservation) -> Result<(), ApiError> {
-        let (mut loader, longest) =
+        let (mut loader, max_seconds) =
             (MediaLoader::new(engine, &FOR_REQUESTS), engine.config.limits.audio_seconds);
         for (role, parts) in &mut self.0 {
             for part in parts {
@@ -133,7 +133,9 @@ impl Messages {
                     PendingPart::Recording { param, file } if loader.takes_audio() => {
                         let file = std::mem::take(file);
                         loader
-                            .audio(param, *role, move |cancellation| samples_of(file, longest, cancellation))
+                            .audio(param, *role, move |cancellation| {
+                                samples_of(file, max_seconds, cancellation)
+                            })
                             .await?
                     }
                     _ => continue,
@@ -152,15 +154,16 @@ impl Messages {
         let engine = state.engine()?;
         self.load_media(engine, held).await?;
         let (mut requests, mut reservations, mut seconds) = (Vec::new(), Vec::new(), 0.0);
-        let longest = engine.config.limits.audio_seconds;
+        let max_seconds = engine.config.limits.audio_seconds;
         for part in self.0.iter_mut().flat_map(|(_, parts)| parts) {
             let PendingPart::Recording { param, file } = part else { continue };
             let params = Arc::new(engine.stages.recogniser()?.params(None, "")?);
             let (speech, held) = decode_speech(state, std::mem::take(file), param).await?;
             reservations.push(held);
             seconds += speech.seconds();
-            if seconds > longest.into() {
-                let limit = format_args!("the limit is {longest} s of audio in all (limits.audio_seconds)");
+            if seconds > max_seconds.into() {
+                let limit =
+                    format_args!("the limit is {max_seconds} s of audio in all (limits.audio_seconds)");
                 return Err(ApiError::invalid(param, limit));
             }
             requests.push(Transcribe { speech, params });

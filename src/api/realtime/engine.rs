@@ -12,7 +12,7 @@ use antiphon_protocol::engine::{Capabilities, EngineClient, ItemAudio, LoadMedia
 use antiphon_protocol::{Error, Transcription};
 
 use crate::api::media::MediaLoader;
-use crate::api::transcriptions::spelling_hints;
+use crate::api::transcriptions::asr_params;
 use crate::api::upload::FOR_CALLS;
 use crate::engine::Engine;
 
@@ -57,7 +57,7 @@ impl EngineClient for Engine {
     fn asr_params(&self, transcription: &Transcription) -> Result<AsrParams, Failure> {
         let Some(asr) = &self.stages.processors().asr else { return Ok(AsrParams::default()) };
         let Transcription { language, languages, prompt, keywords, .. } = transcription;
-        spelling_hints(&**asr, (language.clone(), languages.clone()), (prompt, keywords))
+        asr_params(&**asr, (language.clone(), languages.clone()), (prompt, keywords))
     }
 
     fn media_loader(&self) -> impl LoadMedia {

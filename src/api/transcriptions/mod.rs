@@ -4,7 +4,6 @@ mod request;
 mod response;
 mod subtitles;
 
-use std::borrow::Borrow;
 use std::sync::Arc;
 
 use actix_web::{HttpRequest, HttpResponse, web};
@@ -48,7 +47,7 @@ async fn recognise(
     let recogniser = engine.stages.recogniser()?;
     let mut request = TranscriptionRequest::from_form(form)?;
     let (options, file) = (request.output_options(task)?, std::mem::take(&mut request.file));
-    let params = Arc::new(params(recogniser, request, &options)?);
+    let params = Arc::new(checked_params(recogniser, request, &options)?);
 
     let (speech, held) = decode_speech(state, file, "file").await?;
     drop(upload);
@@ -73,7 +72,7 @@ async fn recognise(
     Err(ApiError::internal("the recogniser has stopped"))
 }
 
-fn params(
+fn checked_params(
     recogniser: &dyn AsrProcessor,
     request: TranscriptionRequest,
     options: &OutputOptions,
@@ -92,23 +91,19 @@ fn params(
         ));
     }
     let prompt = request.prompt.unwrap_or_default();
-    let params =
-        spelling_hints(recogniser, (request.language, request.languages), (&prompt, &request.keywords));
+    let params = asr_params(recogniser, (request.language, request.languages), (&prompt, &request.keywords));
     Ok(AsrParams { task, detail, ..params.map_err(|failure| ApiError::from(failure).at("language"))? })
 }
 
-/// From the fields that uploads and calls share, each in its older and its newer form.
-pub fn spelling_hints<S: Borrow<str>>(
+/// The language and the prompt, from the fields that uploads and calls share, each in its older and its newer form.
+pub fn asr_params(
     recogniser: &dyn AsrProcessor,
-    (language, languages): (Option<S>, Vec<S>),
-    (prompt, keywords): (&str, &[S]),
+    (language, languages): (Option<String>, Vec<String>),
+    (prompt, keywords): (&str, &[String]),
 ) -> Result<AsrParams, Failure> {
     // Several `languages` leave it to detection, and so does one that the recogniser lacks.
     let only_language = <[_; 1]>::try_from(languages).ok().map(|[only]| only);
-    let only_language = only_language.filter(|only| recogniser.params(Some(only.borrow()), "").is_ok());
+    let only_language = only_language.filter(|only| recogniser.params(Some(only), "").is_ok());
     // Whisper spells a word as the text before it did.
-    recogniser.params(
-        language.or(only_language).as_ref().map(S::borrow),
-        &format!("{prompt} {}", keywords.join(", ")),
-    )
+    recogniser.params(language.or(only_language).as_deref(), &format!("{prompt} {}", keywords.join(", ")))
 }

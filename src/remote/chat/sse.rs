@@ -1,5 +1,7 @@
 //! Parses server-sent events from bytes, however they are split.
 
+use encoding_rs::{Encoding, UTF_8};
+
 #[derive(Default)]
 pub struct SseParser {
     line: Vec<u8>,
@@ -28,7 +30,9 @@ impl SseParser {
 
     fn end_line(&mut self) -> Option<Vec<u8>> {
         let line = std::mem::take(&mut self.line);
-        if let Some(data) = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&line).strip_prefix(b"data:") {
+        // The line is not decoded, since that would hide invalid UTF-8 from the JSON parser.
+        let bom = Encoding::for_bom(&line).filter(|&(encoding, _)| encoding == UTF_8);
+        if let Some(data) = line[bom.map_or(0, |(_, length)| length)..].strip_prefix(b"data:") {
             self.data.extend(data.trim_ascii());
         }
         (line.is_empty() && !self.data.is_empty()).then(|| std::mem::take(&mut self.data))
