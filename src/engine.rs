@@ -51,11 +51,8 @@ impl Engine {
             processors.thinker = Some(ThinkerPlacement::Remote(Arc::clone(server) as _));
         }
         if let Some((url, transport)) = config.encoder.url.as_ref().zip(transport.clone()) {
-            processors.disaggregate_encoder(Arc::new(DisaggregatedEncoder::new(
-                url,
-                &config.encoder,
-                transport,
-            )?));
+            let encoder = DisaggregatedEncoder::new(url, &config.encoder, transport)?;
+            processors.disaggregate_encoder(Arc::new(encoder));
         }
         let engine = Self {
             served_encoder: transport.filter(|_| config.encoder.only),

@@ -1,11 +1,12 @@
 //! How much work goes into one step on the device, and how much runs at once on the host.
 //!
-//! A step cannot be preempted, so its length is the delay that one caller can cause another. Steps are sized to
-//! take some tens of milliseconds. The sizes were measured on two CPU threads, and grow in proportion with more.
+//! A step cannot be preempted, so its length is the delay that one caller can cause another. Steps are sized
+//! to take some tens of milliseconds. The sizes are tuned for two CPU threads, and grow in proportion with
+//! more. A GPU takes larger prefill chunks, and the base size of every other step.
 
-/// The CPU threads on which the base sizes were measured.
+/// The CPU threads that the base sizes are tuned for.
 const BASE_THREADS: usize = 2;
-/// Memory bandwidth, which bounds a large CPU, does not keep pace with its threads.
+/// Speed does not keep pace with threads on a large CPU, where steps that went on growing would get longer.
 const MAX_SCALE: usize = 4;
 const MAX_PHRASES_IN_PREPARATION: usize = 8;
 const MAX_INGEST_THREADS: usize = 4;

@@ -125,7 +125,7 @@ pub enum StepResult {
     Decoded(Vec<Decoded>),
 }
 
-/// A clip in the order of service.
+/// A clip with its rank, for planning.
 struct Entry<'a> {
     rank: Rank,
     id: (TurnId, usize),

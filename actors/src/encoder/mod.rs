@@ -108,7 +108,7 @@ impl Encoder {
         }
     }
 
-    /// Rows cost as much in company as alone, so a step has those of one class only.
+    /// A row costs as much in a batch as alone, so a step has the rows of one priority class only.
     fn plan(&self, now: Instant) -> Option<(Urgency, Plan)> {
         let jobs = self.by_urgency(now);
         let lead = jobs.first()?.0;
@@ -144,8 +144,7 @@ impl Encoder {
             }
             true
         });
-        // Even if its speculative turn was dropped meanwhile, since the next one starts with the same
-        // windows.
+        // Cached even if a speculative turn was dropped meanwhile: the next one starts with the same windows.
         for (item, embedding) in plan.0.iter().zip(result.unwrap_or_default()) {
             self.cache.insert(item.fingerprint, embedding);
         }

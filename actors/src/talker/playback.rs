@@ -33,8 +33,7 @@ pub struct Playback {
     backpressure: Backpressure,
     resampler: Resampler,
     player: Player,
-    /// Whether the last audio reached the limit of backpressure, so that a gap after it is the client's own
-    /// doing.
+    /// Whether the last audio hit backpressure, so that a gap after it is the client's own doing.
     was_unread: bool,
     metrics: Arc<Metrics>,
 }

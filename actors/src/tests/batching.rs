@@ -100,7 +100,7 @@ fn a_long_prompt_goes_in_by_chunks_beside_a_running_reply() {
 }
 
 #[test]
-fn a_seed_repeats_a_sampled_reply_alone_or_in_company() {
+fn a_seed_repeats_a_sampled_reply_alone_or_in_a_batch() {
     simulate(async {
         let server = Server::start(LIMITS);
         let sample = |seed| {

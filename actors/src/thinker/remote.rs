@@ -29,8 +29,7 @@ pub(crate) struct RemoteThinkerActor {
 
 struct Task {
     handle: JoinHandle<()>,
-    /// Holds back a speculative turn that the remote thinker does not take. Dropping it lets the turn
-    /// through.
+    /// Holds back a speculative turn that the remote thinker does not take, until this is dropped.
     gate: Option<oneshot::Sender<()>>,
 }
 

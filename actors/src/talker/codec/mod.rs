@@ -116,7 +116,7 @@ impl Codec {
         (assigned, waiting)
     }
 
-    /// Rows cost as much in company as alone, so a step has those of one class only.
+    /// A row costs as much in a batch as alone, so a step has the rows of one priority class only.
     fn prefills(&self, candidates: &[Candidate], now: Instant) -> Plan {
         let class = |candidate: &Candidate| candidate.urgency().rank(now).class;
         let (mut turns, mut prefills, mut token_budget) = (Vec::new(), Vec::new(), self.limits.prefill_chunk);
@@ -137,8 +137,8 @@ impl Codec {
         Plan { turns, work: Work::Prefill(prefills) }
     }
 
-    /// A frame in company is nearly free, so any stream may join. But frames come one after another, so none
-    /// has more of them than the first, which waits for the whole step.
+    /// One more stream in a batch is nearly free, so any may join. But frames come one after another, so no
+    /// stream has more of them than the first, which waits for the whole step.
     fn chunks(&self, candidates: &[Candidate]) -> Plan {
         let CodecLimits { max_batch, step_frames, .. } = self.limits;
         let batch = &candidates[..candidates.len().min(max_batch).min(step_frames)];

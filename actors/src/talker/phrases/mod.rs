@@ -107,7 +107,7 @@ impl Strategy for Phrases {
         None
     }
 
-    /// Every frame costs the same in company as alone, so only streams of the most urgent class share a step.
+    /// A frame costs as much in a batch as alone, so only streams of the most urgent class share a step.
     fn plan(&self, streams: &Streams<Self>, now: Instant) -> Option<(Urgency, Plan)> {
         let rank = |stream: &PhraseStream| stream.playback.urgency().rank(now);
         let mut due: Vec<_> =
