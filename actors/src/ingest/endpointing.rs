@@ -1,4 +1,5 @@
-//! Endpointing: where speech starts, pauses and stops, decided frame by frame from the voice detector's scores.
+//! Endpointing: where speech starts, pauses and stops, decided frame by frame from the voice detector's
+//! scores.
 //!
 //! Time is counted in frames and never read from a clock, so the same audio always gives the same turns.
 
@@ -13,8 +14,8 @@ use crate::turn_taking::Completeness;
 /// The silence that starts a speculative turn. A turn's audio ends here too, so the speculative turn and the
 /// confirmed one have the same samples.
 const PAUSE: usize = frames_in(128);
-/// A longer turn gets no speculative turn and no interim transcript. Each of those transcribes the whole turn so far,
-/// which in a monologue would be quadratic work.
+/// A longer turn gets no speculative turn and no interim transcript. Each of those transcribes the whole turn
+/// so far, which in a monologue would be quadratic work.
 const LONGEST_SPECULATION: usize = frames_in(30_000);
 /// The voiced audio that the first interim transcript needs, to hold a word or two.
 const FIRST_INTERIM: usize = frames_in(512);
@@ -40,7 +41,8 @@ pub(crate) enum SpeechEvent {
     Interim(Speech),
     /// It has gone on too long to be a cough or a backchannel.
     Sustained,
-    /// The caller may have finished, `silence` ago. A prediction must follow, as the endpointer may wait for it.
+    /// The caller may have finished, `silence` ago. A prediction must follow, as the endpointer may wait for
+    /// it.
     Paused {
         pause: PauseId,
         silence: Duration,
@@ -117,8 +119,8 @@ impl Endpointer {
         self.rules.is_none() && self.buffer.voicing.len() >= self.longest
     }
 
-    /// Whether the next frame could end the turn, depending on a prediction that has not come. No frame may be
-    /// pushed until it has, so that where a turn ends does not depend on how fast the machine is.
+    /// Whether the next frame could end the turn, depending on a prediction that has not come. No frame may
+    /// be pushed until it has, so that where a turn ends does not depend on how fast the machine is.
     pub fn awaits_prediction(&self) -> bool {
         let Phase::Paused { silent, prediction: None, .. } = self.phase else { return false };
         self.rules.and_then(TurnRules::shortest_wait).is_some_and(|shortest| silent + 1 >= shortest)
@@ -234,8 +236,8 @@ impl Endpointer {
         })
     }
 
-    /// Ends the turn for a commit or a clear. `tail` is its last audio, which has no score and takes that of the frame
-    /// before it.
+    /// Ends the turn for a commit or a clear. `tail` is its last audio, which has no score and takes that of
+    /// the frame before it.
     pub fn take(&mut self, tail: &[f32]) -> Speech {
         let Buffer { mut samples, mut voicing } = self.split_off_turn(0);
         samples.extend(tail);

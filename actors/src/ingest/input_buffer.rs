@@ -1,4 +1,5 @@
-//! A caller's input audio buffer: it decodes and resamples what is appended, and feeds it to the endpointer by frames.
+//! A caller's input audio buffer: it decodes and resamples what is appended, and feeds it to the endpointer
+//! by frames.
 
 use super::endpointing::{Endpointer, SpeechEvent};
 use super::{FRAME, Input, InputSettings, SHORTEST_COMMIT_MS, Speech, VoiceDetector};

@@ -1,7 +1,7 @@
 //! The Ingest actor: one caller's input, from bytes on the wire to the speech events that drive turn-taking.
 //!
 //! It answers each message with a [`Report`] of what that message caused, and a client's command is done only
-//! when its Session has dealt with the report. So a call has one piece of input in flight, and a commit can never
+//! when its Session has dealt with the report. So a call has one input in flight, and a commit can never
 //! overtake the audio before it.
 
 mod endpointing;

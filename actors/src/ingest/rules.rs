@@ -8,7 +8,8 @@ pub struct TurnRules {
     pub threshold: f32,
     pub prefix_padding_ms: u32,
     pub silence_ms: u32,
-    /// With it, as under `semantic_vad`, the turn detector sets the wait. `silence_ms` is then for when it cannot tell.
+    /// With it, as under `semantic_vad`, the turn detector sets the wait. `silence_ms` is then for when it
+    /// cannot tell.
     pub eagerness: Option<Eagerness>,
 }
 

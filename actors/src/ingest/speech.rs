@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::{FRAME, VoiceDetector, frames_in};
 
-/// Frames in a row that must be voiced to count as speech, so that a click does not. Mains buzz can pass for three.
+/// Frames in a row that must be voiced to count as speech, so that a click does not. Mains buzz can pass for
+/// three.
 pub(super) const ONSET_FRAMES: usize = 4;
 /// What is kept around speech: the detector is late at onsets, and deaf to soft endings.
 const MARGIN: usize = frames_in(480);
@@ -46,7 +47,8 @@ impl Speech {
         self.samples.len() as f64 / f64::from(crate::SPEECH_RATE)
     }
 
-    /// The stretches that hold speech, in order, cut at pauses to at most `longest` samples. Each comes with its start.
+    /// The stretches that hold speech, in order, cut at pauses to at most `longest` samples. Each comes with
+    /// its start.
     pub(crate) fn clips(&self, longest: usize) -> impl Iterator<Item = (usize, &[f32])> {
         let frames = self.stretches().into_iter().flat_map(move |stretch| self.cut(stretch, longest / FRAME));
         let samples = frames.map(|frames| frames.start * FRAME..self.samples.len().min(frames.end * FRAME));

@@ -50,8 +50,9 @@ impl Call {
         Commands(self.session.clone())
     }
 
-    /// Keep the permit until the event is written, which is how a slow client applies backpressure to its reply.
-    /// The events end once the call has drained, or if it crashes, when a reply may be left without its end.
+    /// Keep the permit until the event is written, which is how a slow client applies backpressure to its
+    /// reply. The events end once the call has drained, or if it crashes, when a reply may be left without
+    /// its end.
     pub async fn next_event(&mut self) -> Option<(Event, Permit)> {
         self.events.recv().await
     }

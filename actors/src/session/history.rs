@@ -114,7 +114,8 @@ impl History {
         self.insert_at(self.entries.len(), entry)
     }
 
-    /// Puts a reply's item behind the last one that the reply knew of, and returns the id of the item before it.
+    /// Puts a reply's item behind the last one that the reply knew of, and returns the id of the item before
+    /// it.
     pub fn insert_output(&mut self, item: Item, behind: Option<&str>) -> Option<String> {
         let index = behind.map_or(0, |id| self.position(id).map_or(self.entries.len(), |index| index + 1));
         // What follows a tool call queues behind the words that led up to it.

@@ -1,7 +1,8 @@
 //! The Session actor: one conversation.
 //!
-//! It owns the history and the replies in progress, and drives the [`turn_taking`] state machine. Commands are carried
-//! out one at a time and in order. Everything a stage sends names its request, and is dropped if that request is over.
+//! It owns the history and the replies in progress, and drives the [`turn_taking`] state machine. Commands
+//! are carried out one at a time and in order. Everything a stage sends names its request, and is dropped if
+//! that request is over.
 
 mod call;
 mod history;
@@ -127,7 +128,8 @@ impl Session {
                 self.emit(Event::ItemDeleted(id));
             }
             Command::TruncateItem { id, played } => {
-                // Clients truncate whatever last sent audio, even an out-of-band item, and an error is fatal to Pipecat.
+                // Clients truncate whatever last sent audio, even out of band, and an error is fatal to
+                // Pipecat.
                 self.history.get(&id).into_iter().for_each(|entry| entry.timeline.cut = Some(played));
                 self.dispatch(turn_taking::Event::PromptChanged);
                 self.writer_of(&id).into_iter().for_each(|reply| self.end_reply(reply, Outcome::Cancelled));

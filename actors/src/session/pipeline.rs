@@ -45,7 +45,8 @@ pub struct Pipeline {
     pub first_token: Option<Instant>,
     /// What the Session has yet to take, in the order for the client. Its permits are what bound it.
     pub ready: VecDeque<(StageEvent, Permit)>,
-    /// The thinker's tool calls and its end, which wait for the speech before them. Absent once there is none to come.
+    /// The thinker's tool calls and its end, which wait for the speech before them. Absent once there is none
+    /// to come.
     behind_speech: Option<Vec<(StageEvent, Permit)>>,
     thinker_request: RequestHandle,
     speech_stream: Option<SpeechStream>,

@@ -85,7 +85,8 @@ pub enum Place {
 pub struct ReplyRequest {
     pub id: String,
     pub settings: ReplySettings,
-    /// An out-of-band response runs beside the conversation's own reply. It leaves nothing in the history and is not interrupted.
+    /// An out-of-band response runs beside the conversation's own reply. It leaves nothing in the history and
+    /// is not interrupted.
     pub out_of_band: bool,
     /// What the model sees in place of the history.
     pub context: Option<Vec<ContextItem>>,

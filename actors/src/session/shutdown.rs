@@ -22,8 +22,8 @@ impl Shutdown {
 }
 
 impl Session {
-    /// When the call will be over, once only its player is left to wait for. Some clients drop their audio when the
-    /// socket closes.
+    /// When the call will be over, once only its player is left to wait for. Some clients drop their audio
+    /// when the socket closes.
     pub(super) fn closes_at(&self) -> Option<Instant> {
         match self.shutdown.filter(|_| self.replies.is_empty() && self.turn_taking.ended_turns() == 0)? {
             Shutdown::Draining(since) => Some(self.history.player().free_at(since)),

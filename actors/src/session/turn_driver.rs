@@ -1,7 +1,8 @@
-//! Drives [`turn_taking`](crate::turn_taking): it feeds events to the state machine, and carries out the actions.
+//! Drives [`turn_taking`](crate::turn_taking): it feeds events to the state machine, and carries out the
+//! actions.
 //!
-//! No turn-taking decision is made here. This side has what the machine may not: the clock, the request handles, the
-//! history and the client.
+//! No turn-taking decision is made here. This side has what the machine may not: the clock, the request
+//! handles, the history and the client.
 
 use std::sync::Arc;
 use std::time::Duration;

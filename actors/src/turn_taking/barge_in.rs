@@ -1,8 +1,9 @@
 //! Barge-in: when speech over a reply interrupts it, and when it is only a backchannel.
 //!
-//! A client throws its audio away when it is told that speech has started, and that cannot be undone. So speech over
-//! a reply is a *pending interruption*, which the client is not told of until it has real words or has gone on too
-//! long to be anything else. Without ASR there are no words to wait for, and any speech interrupts.
+//! A client throws its audio away when it is told that speech has started, and that cannot be undone. So
+//! speech over a reply is a *pending interruption*, which the client is not told of until it has real words
+//! or has gone on too long to be anything else. Without ASR there are no words to wait for, and any speech
+//! interrupts.
 
 use std::time::Duration;
 
@@ -29,7 +30,8 @@ pub(super) struct Onset {
 }
 
 impl TurnTaking {
-    /// Until when a reply that has not begun must wait, so as not to begin over speech whose words are unknown.
+    /// Until when a reply that has not begun must wait, so as not to begin over speech whose words are
+    /// unknown.
     pub fn holds_reply_until(&self, now: Instant) -> Option<Instant> {
         let is_transcribed = self.state()?.pause().is_some_and(|pause| pause.transcript.is_some());
         Some(self.pending_interruption()?.detected + LONGEST_HOLD)
@@ -38,7 +40,8 @@ impl TurnTaking {
 }
 
 impl ActiveReply {
-    /// If it is interrupted as it begins, its question still stands, since the interruption may be only a long noise.
+    /// If it is interrupted as it begins, its question still stands, since the interruption may be only a
+    /// long noise.
     fn into_false_start(self) -> Option<Unanswered> {
         let has_barely_begun = self.played.map_or(!self.has_begun, |played| played < FALSE_START);
         has_barely_begun.then_some(Unanswered { trigger: self.retry?, false_start: self.item })
@@ -66,7 +69,8 @@ impl Transition<'_> {
             Intent::Noise => false,
             Intent::Backchannel => !self.would_cut_reply(),
             Intent::Acknowledgement => {
-                // Before a reply has begun there is nothing to acknowledge, so it is the rest of the caller's turn.
+                // Before a reply has begun there is nothing to acknowledge, so it is the rest of the caller's
+                // turn.
                 let is_before_reply = self.assistant.reply.as_ref().is_some_and(|reply| !reply.has_begun);
                 !self.would_cut_reply() || is_before_reply || self.assistant.is_asking
             }
@@ -84,8 +88,8 @@ impl Transition<'_> {
         }
     }
 
-    /// Commits the pending interruptions among the first `count` ended turns without waiting for their transcripts, so
-    /// that turns stay in order.
+    /// Commits the pending interruptions among the first `count` ended turns without waiting for their
+    /// transcripts, so that turns stay in order.
     pub(super) fn confirm_ended_interruptions(&mut self, count: usize) {
         for index in 0..count {
             let turn = &mut self.turns.ended[index];

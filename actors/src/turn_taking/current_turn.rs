@@ -7,8 +7,8 @@
 //!       Speaking    ⇄    Paused
 //! ```
 //!
-//! The turn may end, be committed or be cleared in any of them. Each state names the work that runs for it, and
-//! leaving the state cancels that work.
+//! The turn may end, be committed or be cleared in any of them. Each state names the work that runs for it,
+//! and leaving the state cancels that work.
 
 use std::mem;
 
@@ -96,7 +96,8 @@ impl TurnTaking {
         self.state()?.pending()
     }
 
-    /// Takes the current turn. With push-to-talk no event starts a turn, so there may be none yet and one is made.
+    /// Takes the current turn. With push-to-talk no event starts a turn, so there may be none yet and one is
+    /// made.
     pub(super) fn take_current(&mut self) -> CurrentTurn {
         self.current.take().unwrap_or_else(|| CurrentTurn {
             item: (self.new_item_id)(),
@@ -120,7 +121,8 @@ impl Transition<'_> {
         }
     }
 
-    /// For a transcription before the turn ends. A reply that is being talked over cannot wait for spare capacity.
+    /// For a transcription before the turn ends. A reply that is being talked over cannot wait for spare
+    /// capacity.
     pub(super) fn early_priority(&self) -> Priority {
         if self.turns.pending_interruption().is_some() { Priority::Live } else { Priority::Speculative }
     }

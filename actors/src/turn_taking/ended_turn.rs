@@ -126,8 +126,8 @@ impl Transition<'_> {
         self.actions.push(Action::Commit { item, audio });
     }
 
-    /// The committed audio goes beyond that of any pause, so speculative work is dropped. A pending interruption is
-    /// committed like any turn, and interrupts nothing.
+    /// The committed audio goes beyond that of any pause, so speculative work is dropped. A pending
+    /// interruption is committed like any turn, and interrupts nothing.
     pub(super) fn on_manual_commit(&mut self, speech: Speech) {
         let CurrentTurn { item, words, state } = self.turns.take_current();
         self.actions.extend(state.cancel());

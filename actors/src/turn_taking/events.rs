@@ -27,7 +27,8 @@ pub(crate) enum Event {
     Predicted(PauseId, Completeness),
     /// The client added an item to the history.
     ItemAdded,
-    /// The client did something else that changes the next prompt, such as deleting an item or asking for a reply.
+    /// The client did something else that changes the next prompt, such as deleting an item or asking for a
+    /// reply.
     PromptChanged,
     /// An item that the client added has audio to transcribe.
     ItemAudio { item: String, speech: Speech },
@@ -71,7 +72,8 @@ pub(crate) enum Action {
     /// Tell the endpointer how finished the turn seems, which sets how long this pause may last.
     SetEndOfTurnWait(PauseId, Completeness),
 
-    /// Start the reply that would follow if the turn ended here, and hold its output back. There is at most one.
+    /// Start the reply that would follow if the turn ended here, and hold its output back. There is at most
+    /// one.
     StartSpeculativeReply {
         item: String,
         content: Part,

@@ -1,7 +1,8 @@
 //! Turn-taking: whose turn it is, when a turn is over, and when it is answered.
 //!
-//! `TurnTaking` is a pure state machine. It takes an `Event` with a `Snapshot` of the rest of the call, and returns
-//! the `Action`s that the Session must carry out, in order. It reads no clock and holds no actor, handle or channel.
+//! `TurnTaking` is a pure state machine. It takes an `Event` with a `Snapshot` of the rest of the call, and
+//! returns the `Action`s that the Session must carry out, in order. It reads no clock and holds no actor,
+//! handle or channel.
 //!
 //! A turn is a `CurrentTurn` while it is spoken, and an `EndedTurn` until its final transcript arrives. Its
 //! transitions are grouped by subject:
@@ -14,8 +15,8 @@
 //! | `ended_turn` | How a turn is committed, and what its final transcript changes |
 //! | `response_trigger` | When a reply starts without the client asking, including the idle timeout |
 //!
-//! What the audio and the words mean is left to a [`TurnDetector`]. Counting the silence is left to the endpointer
-//! in [`ingest`](crate::ingest), whose events drive this machine.
+//! What the audio and the words mean is left to a [`TurnDetector`]. Counting the silence is left to the
+//! endpointer in [`ingest`](crate::ingest), whose events drive this machine.
 
 mod barge_in;
 mod current_turn;
@@ -79,8 +80,8 @@ impl TurnTaking {
         transition.actions
     }
 
-    /// When time alone will next change something. Call it after each batch of events, as it also starts and stops
-    /// the idle timer.
+    /// When time alone will next change something. Call it after each batch of events, as it also starts and
+    /// stops the idle timer.
     pub fn next_deadline(&mut self, Snapshot { now, config, assistant, .. }: &Snapshot) -> Option<Instant> {
         [self.holds_reply_until(*now), self.idle_deadline(*now, config, assistant)]
             .into_iter()
@@ -153,7 +154,8 @@ impl Transition<'_> {
         }
     }
 
-    /// `decides_turn` says that the transcript will settle whether this is a turn, or whether the turn is over.
+    /// `decides_turn` says that the transcript will settle whether this is a turn, or whether the turn is
+    /// over.
     fn transcribe(&mut self, speech: Speech, priority: Priority, decides_turn: bool) -> TranscriptionId {
         self.turns.transcriptions_started += 1;
         let id = TranscriptionId(self.turns.transcriptions_started);

@@ -1,4 +1,5 @@
-//! When the server starts a reply without being asked: after a detected turn, a false start or an idle timeout.
+//! When the server starts a reply without being asked: after a detected turn, a false start or an idle
+//! timeout.
 
 use std::time::Duration;
 
@@ -32,7 +33,8 @@ pub(super) struct Unanswered {
 }
 
 impl TurnTaking {
-    /// When the silence will count as a turn, if nothing breaks it. A client that is running a tool is not idle.
+    /// When the silence will count as a turn, if nothing breaks it. A client that is running a tool is not
+    /// idle.
     pub(super) fn idle_deadline(
         &mut self,
         now: Instant,

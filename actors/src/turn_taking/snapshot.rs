@@ -1,5 +1,5 @@
-//! What the state machine may know of the rest of the call. The Session takes a snapshot for each event, so the
-//! machine keeps no copy that could go stale.
+//! What the state machine may know of the rest of the call. The Session takes a snapshot for each event, so
+//! the machine keeps no copy that could go stale.
 
 use std::sync::Arc;
 use std::time::Duration;

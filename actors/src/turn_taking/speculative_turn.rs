@@ -1,7 +1,8 @@
 //! Speculative turns: the work that starts in a pause, in case the turn ends there.
 //!
-//! The turn so far is transcribed, the turn detector is asked how long to wait, and the reply is started. Neither the
-//! reply nor the turn reaches the client or the history until the turn ends. If the caller goes on, it is all dropped.
+//! The turn so far is transcribed, the turn detector is asked how long to wait, and the reply is started.
+//! Neither the reply nor the turn reaches the client or the history until the turn ends. If the caller goes
+//! on, it is all dropped.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -111,7 +112,8 @@ impl Transition<'_> {
         }
     }
 
-    /// Once audio is held back the caller may be waiting for an answer, so the transcription is no longer speculative.
+    /// Once audio is held back the caller may be waiting for an answer, so the transcription is no longer
+    /// speculative.
     pub(super) fn confirm_pause_transcription(&mut self) {
         self.actions.extend(self.turns.pause_transcription().map(Action::ConfirmTranscription));
     }
@@ -151,7 +153,8 @@ impl Transition<'_> {
         }
     }
 
-    /// Starts the reply from the turn's audio, or else from `text`, provided that the history before it is settled.
+    /// Starts the reply from the turn's audio, or else from `text`, provided that the history before it is
+    /// settled.
     fn start_speculative_reply(&mut self, text: Option<String>) {
         let is_settled =
             self.assistant.reply.is_none() && !self.turns.awaits_transcript(self.config.takes_audio);

@@ -1,4 +1,5 @@
-//! Turns interim transcripts into deltas. A delta cannot be taken back, so only words that have settled are sent.
+//! Turns interim transcripts into deltas. A delta cannot be taken back, so only words that have settled are
+//! sent.
 
 use super::words::{normalize, words_of};
 

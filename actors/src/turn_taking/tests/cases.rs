@@ -326,7 +326,7 @@ const MANUAL_TURNS: &[Case] = &[
         ],
     },
     Case {
-        name: "push-to-talk's transcript deltas belong to the item that is committed, and add up to its transcript",
+        name: "push-to-talk's deltas belong to the committed item, and add up to its transcript",
         setup: |call| call.config.interim_transcripts = true,
         rows: &[
             (Interim, &["transcribe #1 Speculative"]),

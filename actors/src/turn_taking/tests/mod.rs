@@ -1,7 +1,7 @@
 //! Turn-taking as a table of events. Each row of a case is an input and the actions that it must cause.
 //!
-//! In the actions, turns are named `A`, `B`, and so on, and transcriptions `#1`, `#2`, in the order that they start.
-//! Time moves only with [`Input::Wait`].
+//! In the actions, turns are named `A`, `B`, and so on, and transcriptions `#1`, `#2`, in the order that they
+//! start. Time moves only with [`Input::Wait`].
 
 mod cases;
 
@@ -204,7 +204,8 @@ impl Call {
         }
     }
 
-    /// Applies an action to the assistant, and describes it. A barge-in that finds nothing to stop is left out.
+    /// Applies an action to the assistant, and describes it. A barge-in that finds nothing to stop is left
+    /// out.
     fn perform(&mut self, action: Action) -> Option<String> {
         Some(match action {
             Action::StartTranscription { id, priority, is_caption, .. } => {

@@ -8,8 +8,8 @@ use crate::turn_taking::words::{normalize, words_of};
 const NOISES: &str = "uh um uhm er erm eh euh äh ähm ahem ehem ugh pf pft";
 // A bare "cough" may be a noise that was written down, or the answer to a question about symptoms.
 const BACKCHANNELS: &str = "cough coughs coughing sigh sighs m hm mh mhm hmh mhum hum huh uhuh uhum umhm ah aha oh o ha hah haha wow 嗯 嗯嗯 うん";
-const ACKNOWLEDGEMENTS: &str = "yes yeah yea yep yup ok okay right alright sure true exactly cool nice great good fine thanks \
-    interesting ja genau oui ouais d'accord sí si vale claro sim certo はい ええ 对 好";
+const ACKNOWLEDGEMENTS: &str = "yes yeah yea yep yup ok okay right alright sure true exactly cool nice great \
+    good fine thanks interesting ja genau oui ouais d'accord sí si vale claro sim certo はい ええ 对 好";
 const ACKNOWLEDGING_PHRASES: [[&str; 2]; 9] = [
     ["i", "see"],
     ["got", "it"],
@@ -26,7 +26,8 @@ pub fn intent(transcript: &str) -> Intent {
     intent_of_words(&spoken_words(transcript))
 }
 
-/// The last word of speech that is still going on may be half a sound that was misheard, so it cannot raise the result.
+/// The last word of speech that is still going on may be half a sound that was misheard, so it cannot raise
+/// the result.
 pub fn interim_intent(transcript: &str) -> Intent {
     let words = spoken_words(transcript);
     words.split_last().map_or(Intent::Noise, |(_, whole)| intent_of_words(whole).min(intent_of_words(&words)))
