@@ -13,5 +13,6 @@ mod operations;
 mod page;
 mod qwen3;
 mod realtime;
+mod released;
 mod remote_thinker;
 mod rest;
