@@ -11,12 +11,12 @@ struct Routing {
     // Per visit.
     float *weights;
     // Per row: its positions and cache slot.
-    const uint4 *places;
-    int room, routed, chosen, shared, rescaled;
+    const uint4 *positions;
+    int capacity, routed, chosen, shared, rescaled;
 
     DEVICE int per_row() const { return chosen + shared; }
     // A bucket's padding writes to the spare page. It visits nobody, and so reads no weights.
-    DEVICE bool is_real(int row) const { return places[row].w >= 16; }
+    DEVICE bool is_real(int row) const { return positions[row].w >= 16; }
 };
 
 // A warp for each row, and a lane for each of its turns.
@@ -50,7 +50,7 @@ extern "C" __global__ void route(Matrix scores, Routing routing) {
             is_chosen ? static_cast<unsigned>(own) : routing.routed + lane() - routing.chosen;
         const unsigned visit = row * routing.per_row() + lane();
         routing.weights[visit] = is_chosen ? weight / total : sigmoid(score(routing.routed));
-        routing.visits[expert * routing.room + atomicAdd(routing.counts + expert, 1u)] = visit;
+        routing.visits[expert * routing.capacity + atomicAdd(routing.counts + expert, 1u)] = visit;
     }
 }
 
@@ -80,7 +80,7 @@ DEVICE void multiply(const Matrix &x, int sharing, const Matrix &weights, const 
     if (expert < 0) {
         return;
     }
-    const Visitors visitors{x, routing.visits + expert * routing.room + tile * ROWS,
+    const Visitors visitors{x, routing.visits + expert * routing.capacity + tile * ROWS,
                             int(routing.counts[expert]) - tile * ROWS, sharing};
     const Matrix weight{weights.at(weights.rows / experts * expert, 0), out.width, weights.width,
                         weights.stride};

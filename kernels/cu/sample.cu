@@ -162,7 +162,7 @@ DEVICE float bound_top_k(float own_peak, int k) {
 }
 
 template <typename T>
-DEVICE int draw_from_best(const Logits<T> &logits, const SamplingParams &draw, int top_k, Masses mass, float own_peak,
+DEVICE int draw_from_best(const Logits<T> &logits, const SamplingParams &params, int top_k, Masses mass, float own_peak,
                           u64 *ranks) {
     __shared__ int count;
     if (threadIdx.x == 0) {
@@ -173,7 +173,7 @@ DEVICE int draw_from_best(const Logits<T> &logits, const SamplingParams &draw, i
     if (top_k == 0) {
         // Tokens this light weigh under `1 - top_p` all together.
         const float weight = logits.total_weight(mass.peak, mass.per_logit);
-        bound = mass.peak + logf((1 - draw.top_p) * weight / (2.0f * logits.vocabulary)) * draw.temperature;
+        bound = mass.peak + logf((1 - params.top_p) * weight / (2.0f * logits.vocabulary)) * params.temperature;
         total = double(weight) * WHOLE;
     } else if (top_k <= BOUNDED_TOP_K) {
         bound = bound_top_k(own_peak, top_k);
@@ -192,35 +192,35 @@ DEVICE int draw_from_best(const Logits<T> &logits, const SamplingParams &draw, i
         last = list.passing(top_k - 1, [](float) { return u64(1); });
         total = double(list.through(last, mass));
     }
-    if (draw.top_p < 1) {
-        const u64 wanted = u64(total * draw.top_p);
+    if (params.top_p < 1) {
+        const u64 wanted = u64(total * params.top_p);
         last = Least{}(last, list.passing(wanted > 0 ? wanted - 1 : 0, mass));
         total = double(list.through(last, mass));
     }
-    return static_cast<unsigned>(list.passing(u64(total * draw.uniform), mass));
+    return static_cast<unsigned>(list.passing(u64(total * params.uniform), mass));
 }
 
-template <typename T> DEVICE Sampled choose(const Logits<T> &logits, const SamplingParams &draw, u64 *ranks) {
+template <typename T> DEVICE Sampled choose(const Logits<T> &logits, const SamplingParams &params, u64 *ranks) {
     const u64 own_best = logits.own_best(), best = across_block(own_best, Least{}, ~u64(0));
     const float peak = score_of(best), total = logits.total_weight(peak, LOG2_E);
     int token = static_cast<unsigned>(best);
     // Logits that are not numbers make the total NaN, and the host sees that in the log-probability.
-    if (draw.temperature >= COLDEST && total >= 1) {
-        const Masses mass{peak, LOG2_E / draw.temperature};
-        const int top_k = draw.top_k < static_cast<unsigned>(logits.vocabulary) ? draw.top_k : 0;
-        token = top_k == 0 && draw.top_p >= 1
-                    ? draw_from_all(logits, mass, draw.uniform)
-                    : draw_from_best(logits, draw, top_k, mass, score_of(own_best), ranks);
+    if (params.temperature >= COLDEST && total >= 1) {
+        const Masses mass{peak, LOG2_E / params.temperature};
+        const int top_k = params.top_k < static_cast<unsigned>(logits.vocabulary) ? params.top_k : 0;
+        token = top_k == 0 && params.top_p >= 1
+                    ? draw_from_all(logits, mass, params.uniform)
+                    : draw_from_best(logits, params, top_k, mass, score_of(own_best), ranks);
     }
     return {static_cast<unsigned>(token), widen(logits.values[token]) - peak - logf(total), 0};
 }
 
 // Copies the logits to f32 with the row's mask and adjustments applied.
-DEVICE void adjust(const Logits<Real> &raw, const SamplingParams &draw, const unsigned *mask, int mask_words,
+DEVICE void adjust(const Logits<Real> &raw, const SamplingParams &params, const unsigned *mask, int mask_words,
                    float *adjusted) {
     for (int first = threadIdx.x * CHUNK; first < raw.vocabulary; first += THREADS * CHUNK) {
         Chunk chunk = load(raw.values + first, raw.vocabulary - first);
-        const unsigned allowed = draw.masked ? mask[first / 32] >> first % 32 : ~0u;
+        const unsigned allowed = params.masked ? mask[first / 32] >> first % 32 : ~0u;
 #pragma unroll
         for (int i = 0; i < CHUNK; i++) {
             chunk.at[i] = allowed >> i & 1 ? chunk.at[i] : minus_infinity();
@@ -229,10 +229,10 @@ DEVICE void adjust(const Logits<Real> &raw, const SamplingParams &draw, const un
     }
     __syncthreads();
     const Adjustment *adjustments = reinterpret_cast<const Adjustment *>(mask + mask_words);
-    for (unsigned index = threadIdx.x; index < draw.adjustments; index += THREADS) {
+    for (unsigned index = threadIdx.x; index < params.adjustments; index += THREADS) {
         const auto [token, add] = adjustments[index];
         if (token < static_cast<unsigned>(raw.vocabulary)) {
-            const float logit = adjusted[token], penalty = draw.repetition_penalty;
+            const float logit = adjusted[token], penalty = params.repetition_penalty;
             adjusted[token] = (logit > 0 ? logit / penalty : logit * penalty) + add;
         }
     }
@@ -252,27 +252,27 @@ struct Sampler {
 extern "C" __global__ void __launch_bounds__(THREADS) sample(Matrix logits, Sampler sampler, float *scratch) {
     const u64 entry = blockIdx.x * sampler.passes;
     const unsigned *const settings = sampler.settings + entry * sampler.entry_words;
-    const SamplingParams &draw = *reinterpret_cast<const SamplingParams *>(settings);
-    if (!draw.active) {
+    const SamplingParams &params = *reinterpret_cast<const SamplingParams *>(settings);
+    if (!params.active) {
         sampler.chosen[blockIdx.x] = ~0u;
         return;
     }
-    const u64 room = divide_up(logits.width, CHUNK) * CHUNK;
-    float *const adjusted = scratch + blockIdx.x * 3 * room;
-    u64 *const ranks = reinterpret_cast<u64 *>(adjusted + room);
+    const u64 stride = divide_up(logits.width, CHUNK) * CHUNK;
+    float *const adjusted = scratch + blockIdx.x * 3 * stride;
+    u64 *const ranks = reinterpret_cast<u64 *>(adjusted + stride);
     const Logits<Real> raw{logits.at(blockIdx.x, 0), logits.width};
 
     Sampled sampled;
-    if (draw.masked || draw.adjustments > 0) {
-        adjust(raw, draw, settings + sizeof(SamplingParams) / 4, sampler.mask_words, adjusted);
-        sampled = choose(Logits<float>{adjusted, raw.vocabulary}, draw, ranks);
+    if (params.masked || params.adjustments > 0) {
+        adjust(raw, params, settings + sizeof(SamplingParams) / 4, sampler.mask_words, adjusted);
+        sampled = choose(Logits<float>{adjusted, raw.vocabulary}, params, ranks);
     } else {
-        sampled = choose(raw, draw, ranks);
+        sampled = choose(raw, params, ranks);
     }
-    if (draw.probe < static_cast<unsigned>(raw.vocabulary)) {
+    if (params.probe < static_cast<unsigned>(raw.vocabulary)) {
         const float peak = score_of(across_block(raw.own_best(), Least{}, ~u64(0)));
         sampled.probe_probability =
-            expf(widen(raw.values[draw.probe]) - peak) / raw.total_weight(peak, LOG2_E);
+            expf(widen(raw.values[params.probe]) - peak) / raw.total_weight(peak, LOG2_E);
     }
     if (threadIdx.x == 0) {
         sampler.results[entry] = sampled;

@@ -1,8 +1,8 @@
-// Deals a step's inputs, which arrive in one copy, out to their tables and buffers.
+// Scatters a step's inputs, which arrive in one copy, to their tables and buffers.
 
 #include "values.cuh"
 
-struct Parcel {
+struct Transfer {
     void *target;
     // Where it lies in the journal, in words.
     unsigned first, count;
@@ -10,17 +10,17 @@ struct Parcel {
     unsigned narrow, unused;
 };
 
-// A block for each parcel.
-extern "C" __global__ void deliver(const float *journal, const Parcel *parcels) {
-    const Parcel parcel = parcels[blockIdx.x];
-    for (unsigned index = threadIdx.x * CHUNK; index < parcel.count; index += blockDim.x * CHUNK) {
+// A block for each transfer.
+extern "C" __global__ void scatter(const float *journal, const Transfer *transfers) {
+    const Transfer transfer = transfers[blockIdx.x];
+    for (unsigned index = threadIdx.x * CHUNK; index < transfer.count; index += blockDim.x * CHUNK) {
         // Loads and stores keep every bit, so a table's words may travel as floats.
-        const int count = parcel.count - index;
-        const Chunk words = load(journal + parcel.first + index, count);
-        if (parcel.narrow) {
-            store(static_cast<Bf16 *>(parcel.target) + index, count, words);
+        const int count = transfer.count - index;
+        const Chunk words = load(journal + transfer.first + index, count);
+        if (transfer.narrow) {
+            store(static_cast<Bf16 *>(transfer.target) + index, count, words);
         } else {
-            store(static_cast<float *>(parcel.target) + index, count, words);
+            store(static_cast<float *>(transfer.target) + index, count, words);
         }
     }
 }

@@ -39,8 +39,8 @@ impl Ladder {
         Self::up_to(limit, [16, 32].into_iter().chain((64..).step_by(64)))
     }
 
-    fn up_to(limit: usize, rungs: impl Iterator<Item = usize>) -> Self {
-        Self(rungs.take_while(|&rung| rung < limit).chain([limit]).map(BucketRows).collect())
+    fn up_to(limit: usize, sizes: impl Iterator<Item = usize>) -> Self {
+        Self(sizes.take_while(|&rung| rung < limit).chain([limit]).map(BucketRows).collect())
     }
 
     pub fn buckets(&self) -> &[BucketRows] {

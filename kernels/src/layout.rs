@@ -88,8 +88,8 @@ impl<B: Backend> Layout<B> {
         let [rows, headers, pages] = &mut self.staged;
         let slot = |page: u32, index: usize| page * PAGE_TOKENS as u32 + (index % PAGE_TOKENS) as u32;
         for span in spans {
-            let room = self.limits.keys_per_span.min(span.pages.len() * PAGE_TOKENS);
-            Error::check_capacity("keys", span.keys, room)?;
+            let capacity = self.limits.keys_per_span.min(span.pages.len() * PAGE_TOKENS);
+            Error::check_capacity("keys", span.keys, capacity)?;
             // Cross-attention may have more rows than keys, but every row needs one to look at.
             if self.mask != Mask::Full || span.keys == 0 {
                 Error::check_capacity("rows of a span", span.rows, span.keys)?;

@@ -59,11 +59,11 @@ mod tests {
     fn the_cache_takes_what_is_free_up_to_what_is_wanted() {
         // A page is 1.5 MiB, and the headroom 1,868 MB.
         let shape = CacheShape { layers: 48, pages: 0, heads: 4, head_size: 128 };
-        let room = |free| MemoryInfo { free, total: 80_000_000_000, value_bytes: 2 };
-        assert_eq!(room(10_000_000_000).pages(shape, 256..=100_000).unwrap(), 5169);
-        assert_eq!(room(10_000_000_000).pages(shape, 256..=1000).unwrap(), 1000);
+        let memory = |free| MemoryInfo { free, total: 80_000_000_000, value_bytes: 2 };
+        assert_eq!(memory(10_000_000_000).pages(shape, 256..=100_000).unwrap(), 5169);
+        assert_eq!(memory(10_000_000_000).pages(shape, 256..=1000).unwrap(), 1000);
         assert_eq!(
-            room(2_000_000_000).pages(shape, 256..=1000).unwrap_err().to_string(),
+            memory(2_000_000_000).pages(shape, 256..=1000).unwrap_err().to_string(),
             "the GPU has 2.00 GB free of 80.00 GB, and 2.27 GB are needed for a KV cache of 4096 tokens and \
              1.87 GB of headroom"
         );

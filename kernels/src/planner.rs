@@ -40,7 +40,7 @@ impl Planner {
     }
 
     fn allocate(&self, bytes: usize) -> Result<usize> {
-        self.memory_info()?.map_or(Ok(()), |room| room.require("a buffer", bytes))?;
+        self.memory_info()?.map_or(Ok(()), |memory| memory.require("a buffer", bytes))?;
         self.used.set(self.used.get() + bytes);
         Ok(bytes)
     }

@@ -124,39 +124,39 @@ impl<B: Backend> Sampler<B> {
     pub fn stage<'a>(
         &mut self,
         backend: &B,
-        draws: impl IntoIterator<Item = SamplingParams<'a>>,
+        row_params: impl IntoIterator<Item = SamplingParams<'a>>,
         bucket: BucketRows,
     ) -> Result<()> {
         Error::check_capacity("bucket rows", bucket.get(), self.capacity)?;
-        let mut draws = draws.into_iter();
+        let mut row_params = row_params.into_iter();
         for entry in 0..bucket.get() * self.passes {
             let start = entry * row_words(self.vocabulary);
-            let Some(draw) = draws.next() else {
+            let Some(params) = row_params.next() else {
                 backend.write_table(&mut self.settings, start + field::ACTIVE, &[0]);
                 continue;
             };
-            Error::check_capacity("adjusted tokens", draw.adjustments.len(), MAX_ADJUSTMENTS)?;
+            Error::check_capacity("adjusted tokens", params.adjustments.len(), MAX_ADJUSTMENTS)?;
             let mut header = [0; field::COUNT];
             header[field::ACTIVE] = 1;
-            header[field::PROBE] = draw.probe.unwrap_or(u32::MAX);
-            header[field::REPETITION_PENALTY] = draw.repetition_penalty.to_bits();
-            header[field::ADJUSTMENTS] = draw.adjustments.len() as u32;
-            header[field::MASKED] = draw.allowed.is_some().into();
-            header[field::TEMPERATURE] = draw.temperature.to_bits();
-            header[field::TOP_K] = draw.top_k;
-            header[field::TOP_P] = draw.top_p.to_bits();
-            header[field::UNIFORM] = draw.uniform.to_bits();
+            header[field::PROBE] = params.probe.unwrap_or(u32::MAX);
+            header[field::REPETITION_PENALTY] = params.repetition_penalty.to_bits();
+            header[field::ADJUSTMENTS] = params.adjustments.len() as u32;
+            header[field::MASKED] = params.allowed.is_some().into();
+            header[field::TEMPERATURE] = params.temperature.to_bits();
+            header[field::TOP_K] = params.top_k;
+            header[field::TOP_P] = params.top_p.to_bits();
+            header[field::UNIFORM] = params.uniform.to_bits();
             backend.write_table(&mut self.settings, start, &header);
-            if let Some(mask) = draw.allowed {
+            if let Some(mask) = params.allowed {
                 assert_eq!(mask.0.len(), self.vocabulary.div_ceil(32), "mask of another vocabulary");
                 backend.write_table(&mut self.settings, start + field::COUNT, &mask.0);
             }
             self.words.clear();
-            self.words.extend(draw.adjustments.iter().flat_map(|&(token, add)| [token, add.to_bits()]));
+            self.words.extend(params.adjustments.iter().flat_map(|&(token, add)| [token, add.to_bits()]));
             let offset = start + field::COUNT + self.vocabulary.div_ceil(32);
             backend.write_table(&mut self.settings, offset, &self.words);
         }
-        Error::check_capacity("rows", bucket.get() + draws.count().div_ceil(self.passes), bucket.get())
+        Error::check_capacity("rows", bucket.get() + row_params.count().div_ceil(self.passes), bucket.get())
     }
 
     /// Waits for the step, and returns the real rows' tokens. One whose logits are not numbers has none, which

@@ -49,15 +49,15 @@ def cluster(binary: Path, *flags: list[str]) -> Iterator[tuple[str, list[Replica
             )
             replicas.append(Replica(process, url.split("/")[2]))
         # HAProxy takes over a socket that already listens, so no port is guessed.
-        door = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         addresses = {f"REPLICA_{n}": each.address for n, each in enumerate(replicas, 1)}
-        addresses["BALANCER_ADDRESS"] = f"fd@{door.fileno()}"
+        addresses["BALANCER_ADDRESS"] = f"fd@{listener.fileno()}"
         balancer = stack.enter_context(
             subprocess.Popen(
                 ["haproxy", "-f", ROOT / "deploy/haproxy.cfg"],
                 env=os.environ | addresses | {"BALANCER_CONNECTIONS": "100"},
-                pass_fds=[door.fileno()],
+                pass_fds=[listener.fileno()],
             )
         )
         stack.callback(balancer.kill)
-        yield f"127.0.0.1:{door.getsockname()[1]}", replicas
+        yield f"127.0.0.1:{listener.getsockname()[1]}", replicas

@@ -34,16 +34,16 @@ impl<'a> Watch<'a> {
     pub async fn follow(&mut self) -> Infallible {
         loop {
             sleep(PERIOD).await;
-            self.look().await;
+            self.sample().await;
         }
     }
 
     pub async fn finish(mut self) -> Option<Metrics> {
-        self.look().await;
+        self.sample().await;
         self.span.map(Span::gains)
     }
 
-    async fn look(&mut self) {
+    async fn sample(&mut self) {
         if self.span.is_some()
             && let Some(samples) = scrape(self.endpoint).await
         {

@@ -41,7 +41,7 @@ impl Timing {
 }
 
 pub fn bench(cuda: &Cuda, report: impl FnMut(Timing)) -> Result<()> {
-    let value_bytes = cuda.memory_info()?.map_or(4, |room| room.value_bytes);
+    let value_bytes = cuda.memory_info()?.map_or(4, |memory| memory.value_bytes);
     let mut bench = Bench {
         data: Data::new(cuda),
         report,
@@ -208,8 +208,8 @@ impl<R: FnMut(Timing)> Bench<'_, R> {
             ("top-k", 1.0, 50, 0.8),
             ("top-p", 1.0, 0, 0.8),
         ] {
-            let draw = SamplingParams { temperature, top_k, top_p, uniform: 0.5, ..SamplingParams::GREEDY };
-            sampler.stage(b, vec![draw; rows.get()], rows)?;
+            let params = SamplingParams { temperature, top_k, top_p, uniform: 0.5, ..SamplingParams::GREEDY };
+            sampler.stage(b, vec![params; rows.get()], rows)?;
             let work = self.bytes(rows.get() * VOCABULARY);
             self.time(format!("sample, {name}"), work, |b| b.sample(logits.input(), &mut sampler, 0))?;
         }

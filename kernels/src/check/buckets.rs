@@ -18,26 +18,26 @@ const WIDTH: usize = 2 * HEAD_SIZE;
 const LONGEST_HISTORY: usize = 300;
 
 #[derive(Clone, Copy)]
-pub struct Rung {
+pub struct BucketCase {
     bucket: BucketRows,
     /// The fewest that take this bucket, which leaves the most padding.
     rows: usize,
     decoding: bool,
 }
 
-impl fmt::Debug for Rung {
+impl fmt::Debug for BucketCase {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} rows in bucket {}", self.rows, self.bucket.get())
     }
 }
 
-pub fn rungs(ladder: &Ladder, decoding: bool) -> Vec<Rung> {
+pub fn bucket_cases(ladder: &Ladder, decoding: bool) -> Vec<BucketCase> {
     let below = [0].into_iter().chain(ladder.buckets().iter().map(|bucket| bucket.get()));
     ladder
         .buckets()
         .iter()
         .zip(below)
-        .map(|(&bucket, below)| Rung { bucket, rows: below + 1, decoding })
+        .map(|(&bucket, below)| BucketCase { bucket, rows: below + 1, decoding })
         .collect()
 }
 
@@ -79,7 +79,7 @@ impl<B: Backend> Layer<B> {
     }
 }
 
-impl Case for Rung {
+impl Case for BucketCase {
     fn run<B: Backend>(&self, data: &mut Data<B>) -> Result<Outcome> {
         let (Self { bucket, rows, decoding }, b) = (*self, data.backend);
         let spans = if decoding { bucket.get() } else { 2 };
@@ -107,13 +107,13 @@ impl Case for Rung {
 
         layer.tokens.stage(b, (0..rows).map(|_| data.random.random_range(0..VOCABULARY as u32)), bucket)?;
         layer.layout.stage(b, paging.spans(), bucket)?;
-        let draw = |_| SamplingParams {
+        let params = |_| SamplingParams {
             temperature: 1.0,
             top_k: 20,
             uniform: data.random.random(),
             ..SamplingParams::GREEDY
         };
-        layer.sampler.stage(b, (0..rows).map(draw), bucket)?;
+        layer.sampler.stage(b, (0..rows).map(params), bucket)?;
         let is_stable = b.replay(&graph, || layer.forward(b))?;
         let replayed = layer.read(b, rows)?;
         layer.forward(b);

@@ -76,15 +76,15 @@ pub fn check<B: Backend>(
     report(sides.compare("rotate_and_store", attention::rotations(), 2.0 * tolerance));
     report(sides.compare("attend", attention::batches(false), tolerance));
     report(sides.compare("attention_weights", attention::batches(true), tolerance));
-    report(sides.compare("sample", sampling::draws(sides.reference, false)?, 1e-4));
+    report(sides.compare("sample", sampling::cases(sides.reference, false)?, 1e-4));
     // A whole layer rounds a dozen times.
-    report(sides.compare("decode buckets", buckets::rungs(&sequences, true), 4.0 * tolerance));
-    report(sides.compare("prefill buckets", buckets::rungs(&tokens, false), 4.0 * tolerance));
+    report(sides.compare("decode buckets", buckets::bucket_cases(&sequences, true), 4.0 * tolerance));
+    report(sides.compare("prefill buckets", buckets::bucket_cases(&tokens, false), 4.0 * tolerance));
     if large {
         report(sides.compare("large linear", products::large_linears(), tolerance));
         report(sides.compare("large experts", experts::large_mixtures(), 4.0 * tolerance));
         report(sides.compare("large attend", attention::large_batches(), tolerance));
-        report(sides.compare("large sample", sampling::draws(sides.reference, true)?, 1e-4));
+        report(sides.compare("large sample", sampling::cases(sides.reference, true)?, 1e-4));
     }
     Ok(())
 }

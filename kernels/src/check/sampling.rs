@@ -13,21 +13,21 @@ use crate::{Backend, RealRows, Result, Sampler, SamplingParams, TokenMask};
 const BORDER: f32 = 1e-4;
 
 #[derive(Clone)]
-pub struct SamplingTable {
+pub struct SamplingCase {
     vocabulary: usize,
     /// With a mask, penalties and a probe.
     steered: bool,
-    draws: Vec<SamplingParams<'static>>,
+    row_params: Vec<SamplingParams<'static>>,
 }
 
-impl fmt::Debug for SamplingTable {
+impl fmt::Debug for SamplingCase {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} tokens, steered: {}", self.vocabulary, self.steered)
     }
 }
 
 /// The large case has more rows than one launch has scratch for.
-pub fn draws(reference: &Cpu, large: bool) -> Result<Vec<SamplingTable>> {
+pub fn cases(reference: &Cpu, large: bool) -> Result<Vec<SamplingCase>> {
     let settings = [
         (0.0, 0, 1.0),
         (1.0, 0, 1.0),
@@ -44,7 +44,7 @@ pub fn draws(reference: &Cpu, large: bool) -> Result<Vec<SamplingTable>> {
         false => &[(1, &[0.5]), (77, &[0.13, 0.9]), (3072, &[0.41, 0.83]), (151_939, &[0.62])],
     };
     for &(vocabulary, uniforms) in sizes {
-        let draw = |&(temperature, top_k, top_p): &_| {
+        let params = |&(temperature, top_k, top_p): &_| {
             uniforms.iter().map(move |&uniform| SamplingParams {
                 temperature,
                 top_k,
@@ -55,7 +55,7 @@ pub fn draws(reference: &Cpu, large: bool) -> Result<Vec<SamplingTable>> {
         };
         for steered in [false, true] {
             let mut case =
-                SamplingTable { vocabulary, steered, draws: settings.iter().flat_map(draw).collect() };
+                SamplingCase { vocabulary, steered, row_params: settings.iter().flat_map(params).collect() };
             case.avoid_borders(reference)?;
             cases.push(case);
         }
@@ -63,33 +63,34 @@ pub fn draws(reference: &Cpu, large: bool) -> Result<Vec<SamplingTable>> {
     Ok(cases)
 }
 
-impl SamplingTable {
+impl SamplingCase {
     /// Moves each random number on until the reference gives one token on both sides of it.
     fn avoid_borders(&mut self, reference: &Cpu) -> Result<()> {
         loop {
             let shifted = |by: f32| {
-                let draws = self
-                    .draws
+                let row_params = self
+                    .row_params
                     .iter()
-                    .map(|&draw| SamplingParams { uniform: draw.uniform + by, ..draw })
+                    .map(|&params| SamplingParams { uniform: params.uniform + by, ..params })
                     .collect();
-                Self { draws, ..*self }.run(&mut Data::new(reference)).map(|outcome| outcome.tokens)
+                Self { row_params, ..*self }.run(&mut Data::new(reference)).map(|outcome| outcome.tokens)
             };
             let (below, above) = (shifted(-BORDER)?, shifted(BORDER)?);
             if below == above {
                 return Ok(());
             }
-            for (draw, _) in self.draws.iter_mut().zip(below.iter().zip(above)).filter(|(_, (a, b))| *a != b)
+            for (params, _) in
+                self.row_params.iter_mut().zip(below.iter().zip(above)).filter(|(_, (a, b))| *a != b)
             {
-                draw.uniform = (draw.uniform + 0.618) % 0.98 + 0.01;
+                params.uniform = (params.uniform + 0.618) % 0.98 + 0.01;
             }
         }
     }
 }
 
-impl Case for SamplingTable {
+impl Case for SamplingCase {
     fn run<B: Backend>(&self, data: &mut Data<B>) -> Result<Outcome> {
-        let (b, vocabulary, rows) = (data.backend, self.vocabulary, self.draws.len());
+        let (b, vocabulary, rows) = (data.backend, self.vocabulary, self.row_params.len());
         // A few likely tokens and a long tail, as in text. In bf16 many of them are tied.
         let mut logit =
             || exact_in_bf16(9.0 - 2.0 * data.random.random_range(3.0..vocabulary as f32 + 3.0).ln());
@@ -97,21 +98,21 @@ impl Case for SamplingTable {
         let logits = data.holding(&values, vocabulary, 0)?;
         let mask = TokenMask::new(vocabulary, |token| token % 3 != 1);
         let adjustments: Vec<_> = (0..1000).map(|index| (7 * index, (index % 5) as f32 - 2.0)).collect();
-        let steer = |draw| match self.steered {
+        let steer = |params| match self.steered {
             true => SamplingParams {
                 probe: Some(0),
                 repetition_penalty: 1.25,
                 adjustments: &adjustments,
                 allowed: Some(&mask),
-                ..draw
+                ..params
             },
-            false => draw,
+            false => params,
         };
         // The last row is padding.
         let mut sampler = Sampler::with_passes(b, eager(rows + 1), vocabulary, 2)?;
         sampler.stage(
             b,
-            self.draws.iter().flat_map(|&draw| [steer(SamplingParams::GREEDY), steer(draw)]),
+            self.row_params.iter().flat_map(|&params| [steer(SamplingParams::GREEDY), steer(params)]),
             eager(rows + 1),
         )?;
         b.sample(logits.input().columns(0..vocabulary.min(70)), &mut sampler, 0);

@@ -20,17 +20,17 @@ pub fn experts(
     let shape @ ExpertShape { width, inner, .. } = experts.shape;
     assert!(routing.shape == shape && x.rows <= routing.rows && x.rows == out.rows);
     assert_eq!((x.width, scores.width, out.width), (width, shape.scores(), width));
-    let Routing { counts, visits, weights, wide, gated, results, rows: room, .. } = routing;
+    let Routing { counts, visits, weights, wide, gated, results, rows: capacity, .. } = routing;
     let per_row = shape.per_row();
     for row in (0..x.rows).filter(|row| layout.rows[4 * row + 3] / PAGE_TOKENS as u32 != SPARE_PAGE) {
         for ((expert, weight), visit) in route(scores.row(row), shape).zip(row * per_row..) {
-            visits[expert * *room + counts[expert] as usize] = visit as u32;
+            visits[expert * *capacity + counts[expert] as usize] = visit as u32;
             weights[visit] = weight.to_bits();
             counts[expert] += 1;
         }
     }
     let sorted =
-        || counts.iter().zip(visits.chunks(*room)).flat_map(|(&count, visits)| &visits[..count as usize]);
+        || counts.iter().zip(visits.chunks(*capacity)).flat_map(|(&count, visits)| &visits[..count as usize]);
     let total = sorted().count();
     for (&visit, copy) in sorted().zip(results.chunks_mut(width)) {
         copy.copy_from_slice(x.row(visit as usize / per_row));

@@ -36,9 +36,9 @@ impl Device {
         let context = Rc::new(Context::open(&card)?);
         let blas = Blas::new(&context, &card)?;
         let unit = Unit { file: compiler::STAGING, real: Real::F32, channels: None };
-        let deliver = Module::load(&context, &compiler, unit)?.kernel(c"deliver")?;
+        let scatter = Module::load(&context, &compiler, unit)?.kernel(c"scatter")?;
         Ok(Self {
-            staging: RefCell::new(Staging::new(&context, deliver)?),
+            staging: RefCell::new(Staging::new(&context, scatter)?),
             scratch: Memory::new(&context, SCRATCH_BYTES_PER_MULTIPROCESSOR * card.multiprocessors.max(32))?,
             arrivals: Memory::zeroed(&context, 4 * ARRIVAL_COUNTERS)?,
             card,

@@ -43,7 +43,9 @@ impl Memory {
         context.stats.allocations.add(1);
         // SAFETY: the pointer is to a local. The driver refuses an empty allocation.
         match unsafe { sys::cuMemAlloc_v2(&mut address, bytes.max(1)) } {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => return Err(room(Real::F32)?.refuse("a buffer", bytes)),
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
+                return Err(memory_info(Real::F32)?.refuse("a buffer", bytes));
+            }
             status => check("cuMemAlloc_v2", status)?,
         }
         Ok(Self(Rc::new(Allocation { context: Rc::clone(context), address, bytes, posted: Cell::default() })))
@@ -83,11 +85,11 @@ impl Drop for Allocation {
 }
 
 /// Of the context that is current on this thread.
-pub fn room(real: Real) -> Result<MemoryInfo> {
-    let mut room = MemoryInfo { free: 0, total: 0, value_bytes: real.bytes() };
+pub fn memory_info(real: Real) -> Result<MemoryInfo> {
+    let mut info = MemoryInfo { free: 0, total: 0, value_bytes: real.bytes() };
     // SAFETY: both pointers are to fields of a local.
-    unsafe { call!(cuMemGetInfo_v2(&mut room.free, &mut room.total))? };
-    Ok(room)
+    unsafe { call!(cuMemGetInfo_v2(&mut info.free, &mut info.total))? };
+    Ok(info)
 }
 
 pub struct Buffer {

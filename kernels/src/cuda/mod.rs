@@ -122,7 +122,7 @@ impl Backend for Cuda {
     }
 
     fn memory_info(&self) -> Result<Option<MemoryInfo>> {
-        memory::room(self.real).map(Some)
+        memory::memory_info(self.real).map(Some)
     }
 
     fn buffer(&self, len: usize) -> Result<Buffer> {

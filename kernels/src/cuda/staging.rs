@@ -1,7 +1,7 @@
 //! Everything that goes to the card or comes back, through one piece of pinned memory.
 //!
-//! Writes pile up in a journal. Before the next operation the journal goes over in one copy, and a kernel deals
-//! its parcels out to their targets. Each journal follows the last in the pinned memory, since the card may not
+//! Writes pile up in a journal. Before the next operation the journal goes over in one copy, and a kernel scatters
+//! its transfers to their targets. Each journal follows the last in the pinned memory, since the card may not
 //! have read that one yet; after a wait they start from the front again.
 
 use std::ptr::null_mut;
@@ -17,40 +17,40 @@ use crate::{Error, Result};
 const CAPACITY_WORDS: usize = 4 << 20;
 /// A block's share of a large write.
 const PARCEL_WORDS: usize = 8192;
-const HEADER_WORDS: usize = size_of::<Parcel>() / 4;
-/// Parcels start on 16 bytes.
+const HEADER_WORDS: usize = size_of::<Transfer>() / 4;
+/// Transfers start on 16 bytes.
 const ALIGNMENT_WORDS: usize = 4;
 
 /// As in staging.cu: the target's address in two words, first word, count, whether to narrow, and a spare.
-type Parcel = [u32; 6];
+type Transfer = [u32; 6];
 
 pub struct Staging {
     context: Rc<Context>,
-    deliver: Kernel,
+    scatter: Kernel,
     pinned: *mut u32,
     /// The pinned memory's twin on the card.
     copy: Memory,
     /// The words of the open journal.
     journal: std::ops::Range<usize>,
     journal_number: u64,
-    parcels: Vec<Parcel>,
+    transfers: Vec<Transfer>,
     targets: Vec<Memory>,
 }
 
 impl Staging {
-    pub fn new(context: &Rc<Context>, deliver: Kernel) -> Result<Self> {
+    pub fn new(context: &Rc<Context>, scatter: Kernel) -> Result<Self> {
         let (copy, mut pinned) = (Memory::new(context, 4 * CAPACITY_WORDS)?, null_mut());
         // SAFETY: the pointer is to a local. `Drop` frees the memory.
         unsafe { call!(cuMemHostAlloc(&mut pinned, 4 * CAPACITY_WORDS, 0))? };
-        let (context, parcels, targets) = (Rc::clone(context), Vec::new(), Vec::new());
+        let (context, transfers, targets) = (Rc::clone(context), Vec::new(), Vec::new());
         Ok(Self {
             context,
-            deliver,
+            scatter,
             pinned: pinned.cast(),
             copy,
             journal: 0..0,
             journal_number: 1,
-            parcels,
+            transfers,
             targets,
         })
     }
@@ -58,25 +58,25 @@ impl Staging {
     /// Writes `words` to `target` from value `first` on. For a bf16 target they are f32 values, to be rounded.
     pub fn post(&mut self, target: &Memory, real: Real, first: usize, words: &[u32]) {
         if self.context.is_capturing() {
-            // A replay would deliver whatever the pinned memory held by then.
+            // A replay would send whatever the pinned memory held by then.
             return self
                 .context
                 .note(Err(Error::Device("the host wrote to the GPU during a capture".into())));
         }
         for (words, first) in words.chunks(PARCEL_WORDS).zip((first..).step_by(PARCEL_WORDS)) {
             let (offset, bytes) = (first * real.bytes(), words.len() * real.bytes());
-            // A journal's parcels land in any order, so one that might overlap another waits for the next.
+            // A journal's transfers land in any order, so one that might overlap another waits for the next.
             let (journal_number, end) = target.posted().get();
             if journal_number == self.journal_number && offset < end {
                 self.flush();
             }
-            let headers = (self.parcels.len() + 1) * HEADER_WORDS;
+            let headers = (self.transfers.len() + 1) * HEADER_WORDS;
             if self.journal.end + words.len() + headers + 2 * ALIGNMENT_WORDS > CAPACITY_WORDS {
                 self.wait();
             }
             let (address, start) = (target.address(offset, bytes), self.append(words));
             let narrow = u32::from(real == Real::Bf16);
-            self.parcels.push([
+            self.transfers.push([
                 address as u32,
                 (address >> 32) as u32,
                 start as u32,
@@ -101,23 +101,23 @@ impl Staging {
 
     /// Sends the open journal, if it holds anything.
     pub fn flush(&mut self) {
-        if self.parcels.is_empty() {
+        if self.transfers.is_empty() {
             return;
         }
-        let mut parcels = std::mem::take(&mut self.parcels);
-        let headers = self.append(parcels.as_flattened());
+        let mut transfers = std::mem::take(&mut self.transfers);
+        let headers = self.append(transfers.as_flattened());
         let (start, bytes) = (self.journal.start, 4 * self.journal.len());
-        let grid = Grid::new([parcels.len(), 1, 1], 256);
+        let grid = Grid::new([transfers.len(), 1, 1], 256);
         self.context.stats.uploads.add(1);
         // SAFETY: both ends of the copy hold the journal, whose pinned words stay as they are until the next
-        // wait. Each parcel's target was bounded in `post`, and waits for the stream before it is freed.
+        // wait. Each transfer's target was bounded in `post`, and waits for the stream before it is freed.
         unsafe {
             let (from, to) = (self.pinned.add(start).cast(), self.copy.address(4 * start, bytes));
             self.context.note(call!(cuMemcpyHtoDAsync_v2(to, from, bytes, self.context.stream)));
-            self.deliver.launch(grid, &[&self.copy.address(0, 0), &self.copy.address(4 * headers, 0)]);
+            self.scatter.launch(grid, &[&self.copy.address(0, 0), &self.copy.address(4 * headers, 0)]);
         }
-        parcels.clear();
-        self.parcels = parcels;
+        transfers.clear();
+        self.transfers = transfers;
         self.targets.clear();
         self.journal.start = self.journal.end;
         self.journal_number += 1;

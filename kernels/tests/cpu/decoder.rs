@@ -108,10 +108,10 @@ impl Decoder {
         }
         let rows = RealRows(tokens.len());
         let bucket = self.graphs.ladder().fit(cpu, rows)?;
-        let draw = SamplingParams { temperature: 0.8, top_p: 0.9, uniform: 0.6, ..SamplingParams::GREEDY };
+        let params = SamplingParams { temperature: 0.8, top_p: 0.9, uniform: 0.6, ..SamplingParams::GREEDY };
         pass.tokens.stage(cpu, tokens, bucket)?;
         pass.layout.stage(cpu, spans, bucket)?;
-        pass.sampler.stage(cpu, vec![draw; rows.0], bucket)?;
+        pass.sampler.stage(cpu, vec![params; rows.0], bucket)?;
         self.graphs.run(cpu, bucket, |bucket| pass.forward(cpu, bucket))?;
 
         let mut logits = vec![0.0; bucket.get() * VOCABULARY];

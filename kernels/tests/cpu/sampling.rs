@@ -7,18 +7,22 @@ use antiphon_kernels::{
 
 use crate::harness::{Device, Failures, Framed, Random, Result, eager, matrix, values};
 
-/// Applies each draw to the same logits, in one batch.
-fn sample(cpu: &Cpu, logits: &[f32], draws: &[SamplingParams]) -> antiphon_kernels::Result<Vec<Sampled>> {
-    let rows = draws.len();
+/// Applies each row of parameters to the same logits, in one batch.
+fn sample(
+    cpu: &Cpu,
+    logits: &[f32],
+    row_params: &[SamplingParams],
+) -> antiphon_kernels::Result<Vec<Sampled>> {
+    let rows = row_params.len();
     let mut sampler = Sampler::new(cpu, eager(rows), logits.len())?;
-    sampler.stage(cpu, draws.iter().copied(), eager(rows))?;
+    sampler.stage(cpu, row_params.iter().copied(), eager(rows))?;
     let logits = Framed::new(cpu, &matrix(rows, logits.len(), &logits.repeat(rows))).unwrap();
     cpu.sample(logits.input(), &mut sampler, 0);
     sampler.read(cpu, RealRows(rows))
 }
 
-fn tokens(cpu: &Cpu, logits: &[f32], draws: &[SamplingParams]) -> Result<Vec<u32>> {
-    Ok(sample(cpu, logits, draws)?.iter().map(|sampled| sampled.token).collect())
+fn tokens(cpu: &Cpu, logits: &[f32], row_params: &[SamplingParams]) -> Result<Vec<u32>> {
+    Ok(sample(cpu, logits, row_params)?.iter().map(|sampled| sampled.token).collect())
 }
 
 #[test]
@@ -29,12 +33,16 @@ fn greedy_takes_the_best_token_wherever_it_lies() -> Result {
                 // All negative, so that the zeros of a partial vector would win.
                 let mut logits = vec![-9.0; vocabulary];
                 logits[best] = -8.0;
-                let draws = [0.0, 1e-30, 0.01].map(|temperature| SamplingParams {
+                let row_params = [0.0, 1e-30, 0.01].map(|temperature| SamplingParams {
                     temperature,
                     uniform: 0.99,
                     ..SamplingParams::GREEDY
                 });
-                assert_eq!(tokens(&device, &logits, &draws)?, [best as u32; 3], "{device}, {vocabulary}");
+                assert_eq!(
+                    tokens(&device, &logits, &row_params)?,
+                    [best as u32; 3],
+                    "{device}, {vocabulary}"
+                );
             }
         }
     }
@@ -44,13 +52,13 @@ fn greedy_takes_the_best_token_wherever_it_lies() -> Result {
 #[test]
 fn the_first_of_equal_tokens_wins() -> Result {
     let narrowest = SamplingParams { temperature: 1.0, uniform: 0.99, ..SamplingParams::GREEDY };
-    let draws = [
+    let row_params = [
         SamplingParams::GREEDY,
         SamplingParams { top_k: 1, ..narrowest },
         SamplingParams { top_p: 0.0, ..narrowest },
     ];
     for device in Device::all() {
-        assert_eq!(tokens(&device, &[0.0, 2.0, 2.0, 2.0], &draws)?, [1; 3], "{device}");
+        assert_eq!(tokens(&device, &[0.0, 2.0, 2.0, 2.0], &row_params)?, [1; 3], "{device}");
     }
     Ok(())
 }
@@ -132,12 +140,12 @@ fn tokens_are_drawn_as_often_as_their_shortlist_says() -> Result {
     for (temperature, top_k, top_p, odds) in cases {
         let expected = (matrix(1, 6, &odds) / f64::from(odds.iter().sum::<f32>()))?;
         let uniforms = (0..DRAWS).map(|draw| (draw as f32 + 0.5) / DRAWS as f32);
-        let draws: Vec<_> = uniforms
+        let row_params: Vec<_> = uniforms
             .map(|uniform| SamplingParams { temperature, top_k, top_p, uniform, ..SamplingParams::GREEDY })
             .collect();
         for device in Device::all() {
             let mut counts = [0.0; 6];
-            for token in tokens(&device, &ODDS.map(f32::ln), &draws)? {
+            for token in tokens(&device, &ODDS.map(f32::ln), &row_params)? {
                 counts[token as usize] += 1.0;
             }
             let (case, step) = (format!("{device}, {temperature}, {top_k}, {top_p}"), 1.0 / DRAWS as f32);
@@ -167,13 +175,13 @@ fn logits_that_are_not_numbers_are_an_error() {
     cases.extend((0..20).flat_map(|token| [one_bad(token, f32::NAN), one_bad(token, f32::INFINITY)]));
     for device in Device::all() {
         for logits in &cases {
-            for draw in [
+            for params in [
                 SamplingParams::GREEDY,
                 warm,
                 SamplingParams { top_k: 3, ..warm },
                 SamplingParams { top_p: 0.5, ..warm },
             ] {
-                let result = sample(&device, logits, &[draw]);
+                let result = sample(&device, logits, &[params]);
                 assert!(matches!(result, Err(Error::InvalidLogits)), "{device}, {logits:?}: {result:?}");
             }
         }
@@ -204,8 +212,8 @@ fn nothing_of_an_earlier_step_stays_in_a_row() -> Result {
         (Sampler::new(cpu, eager(1), 3)?, Framed::new(cpu, &matrix(1, 3, &[0.0, 1.0, 2.0]))?);
     let restricted =
         SamplingParams { allowed: Some(&mask), adjustments: &[(2, -9.0)], ..SamplingParams::GREEDY };
-    for (draw, token) in [(restricted, 0), (SamplingParams::GREEDY, 2)] {
-        sampler.stage(cpu, [draw], eager(1))?;
+    for (params, token) in [(restricted, 0), (SamplingParams::GREEDY, 2)] {
+        sampler.stage(cpu, [params], eager(1))?;
         cpu.sample(logits.input(), &mut sampler, 0);
         assert_eq!(sampler.read(cpu, RealRows(1))?[0].token, token);
     }
@@ -220,8 +228,8 @@ fn more_draws_or_adjustments_than_fit_are_refused() -> Result {
         |count| vec![SamplingParams { adjustments: &adjustments[..count], ..SamplingParams::GREEDY }; 2];
     let mut sampler = Sampler::new(cpu, eager(2), 2000)?;
     sampler.stage(cpu, adjusted(MAX_ADJUSTMENTS), eager(2))?;
-    for (draws, bucket) in [(adjusted(MAX_ADJUSTMENTS + 1), 2), (adjusted(0), 1), (adjusted(0), 3)] {
-        assert!(matches!(sampler.stage(cpu, draws, eager(bucket)), Err(Error::Capacity { .. })));
+    for (row_params, bucket) in [(adjusted(MAX_ADJUSTMENTS + 1), 2), (adjusted(0), 1), (adjusted(0), 3)] {
+        assert!(matches!(sampler.stage(cpu, row_params, eager(bucket)), Err(Error::Capacity { .. })));
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ import { choices } from "./settings.js";
 /** @import { RealtimeClientEvent, RealtimeServerEvent } from "openai/resources/realtime/realtime" */
 /** @import { Transcript } from "./transcript.js" */
 
-/** An open socket holds one of the server's places, so a forgotten tab gives it back. */
+/** An open socket counts against the server's limit on calls, so a forgotten tab closes it. */
 const IDLE_MS = 120_000;
 /** Longer than either kind of turn detection waits, and the size of the packets that fill it. */
 const LONGEST_PAUSE_MS = 5000;

@@ -1,8 +1,8 @@
 //! Qwen3-Omni on a small checkpoint, and models with random weights.
 
 pub mod checkpoint;
+mod disaggregated;
 mod parity;
-mod tier;
 
 use std::path::Path;
 use std::process::Command;
