@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-SHIPPED = ["README.md", "LICENSE", "config", "deploy", "docs", "examples"]
+SHIPPED = ["README.md", "CONTRIBUTING.md", "LICENSE"]
+SHIPPED += ["config", "deploy", "docs", "examples"]
 NOT_SHIPPED = ["__pycache__", "release.py", "Dockerfile*", "Cargo.toml", "src"]
 COMPLETIONS = {"bash": "antiphon.bash", "zsh": "_antiphon", "fish": "antiphon.fish"}
 NOTICE_NAME = re.compile(r"(?i)(un)?licen[cs]e|copying|copyright|notice")
