@@ -1,5 +1,7 @@
 //! Mono MP3 encoding in which each frame leaves as soon as it is full.
 //!
+//! LAME comes a little closer to the source (docs/performance.md), but it is under the LGPL and needs make.
+//!
 //! rusty_mp3's stream encoder is bypassed: from 32 kHz up it keeps every frame until the end, and it leads
 //! with a tag whose frame count cannot be known yet.
 

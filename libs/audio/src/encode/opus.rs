@@ -1,4 +1,6 @@
 //! Mono Opus in Ogg, in pages short enough to play as they come.
+//!
+//! opus-pure is as close to the source as libopus is (docs/performance.md), and unlike its bindings needs no cmake.
 
 use anyhow::{Context, Result};
 use opus_pure::{Application, MAX_PACKET_BYTES, OggOpusWriter, OpusEncoder, OpusHead};
