@@ -1,5 +1,6 @@
-//! Audio as samples: the sample formats of a call, and resampling. It knows no file format.
+//! Audio as samples: the sample formats of a call, resampling and the FFT. It knows no file format.
 
+pub mod fft;
 mod format;
 mod resample;
 

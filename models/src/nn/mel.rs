@@ -4,8 +4,8 @@ use std::f64::consts::TAU;
 use std::sync::Arc;
 
 use antiphon_actors::SPEECH_RATE;
+use antiphon_pcm::fft::{RealToComplex, real_fft};
 use anyhow::Result;
-use realfft::{RealFftPlanner, RealToComplex};
 
 pub const WINDOW: usize = 400;
 pub const HOP: usize = 160;
@@ -35,7 +35,7 @@ impl Mel {
             (first, inside.map(|hz| triangle(hz) as f32).collect())
         };
         Self {
-            fft: RealFftPlanner::new().plan_fft_forward(WINDOW),
+            fft: real_fft(WINDOW),
             hann: (0..WINDOW).map(|i| (0.5 - 0.5 * (TAU * i as f64 / WINDOW as f64).cos()) as f32).collect(),
             bands: (0..bands).map(band).collect(),
         }

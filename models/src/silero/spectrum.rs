@@ -7,8 +7,7 @@ use std::array;
 use std::f32::consts::TAU;
 use std::sync::Arc;
 
-use realfft::num_complex::Complex32;
-use realfft::{RealFftPlanner, RealToComplex};
+use antiphon_pcm::fft::{Complex32, RealToComplex, real_fft};
 
 use super::FRAME;
 
@@ -28,7 +27,7 @@ pub(super) struct Spectrum {
 
 impl Spectrum {
     pub(super) fn new() -> Self {
-        let fft = RealFftPlanner::new().plan_fft_forward(WINDOW_LEN);
+        let fft = real_fft(WINDOW_LEN);
         let window = array::from_fn(|n| 0.5 - 0.5 * (TAU * n as f32 / WINDOW_LEN as f32).cos());
         Self { scratch: fft.make_scratch_vec(), fft, window, padded: [0.0; _] }
     }

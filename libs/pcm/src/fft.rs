@@ -1,0 +1,14 @@
+//! The FFT of real samples.
+
+use std::sync::Arc;
+
+pub use realfft::RealToComplex;
+pub use realfft::num_complex::Complex32;
+
+/// A forward transform of `len` samples.
+///
+/// rustfft is generic, so every crate that plans a transform compiles all of its algorithms. The resampler has
+/// already made this crate do so, and planning here spares the others.
+pub fn real_fft(len: usize) -> Arc<dyn RealToComplex<f32>> {
+    realfft::RealFftPlanner::new().plan_fft_forward(len)
+}
