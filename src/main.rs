@@ -48,6 +48,7 @@ enum Command {
         target: Target,
     },
     /// Load this or any OpenAI-compatible server with simulated callers and requests, and report its speed
+    /// or its success at tasks
     Bench {
         #[command(flatten)]
         options: Box<bench::Options>,

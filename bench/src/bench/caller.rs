@@ -133,7 +133,7 @@ impl Caller<'_> {
 
     async fn dial(&self) -> Result<Socket> {
         let Run { server, options, .. } = self.crowd.run;
-        let mut session = json!({"type": "realtime", "max_output_tokens": options.content.reply_tokens});
+        let mut session = json!({"type": "realtime", "max_output_tokens": options.reply_tokens()});
         if options.habits.commit {
             session["audio"]["input"]["turn_detection"] = Value::Null;
         }

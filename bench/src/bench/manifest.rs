@@ -33,16 +33,18 @@ pub fn read(path: &Path) -> Result<Vec<Clip>> {
     let folder = path.parent().unwrap_or(Path::new(""));
     let clip = |(line, [name, transcript, language]): Row| {
         ensure!(!name.is_empty(), "line {line} names no file");
-        let found = [name.clone(), name.replace('\\', "/")]
-            .map(|name| folder.join(name))
-            .into_iter()
-            .find(|path| path.is_file());
-        let path =
-            found.with_context(|| format!("line {line}: there is no file {:?}", folder.join(&name)))?;
+        let path = find_file(folder, &name).with_context(|| format!("line {line}"))?;
         Ok(Clip { name, path, transcript, language: language.to_lowercase() })
     };
     let clips = || rows(&read_text(&path)?)?.into_iter().map(clip).collect::<Result<_>>();
     clips().with_context(|| format!("cannot use the manifest {}", path.display()))
+}
+
+/// The list that names it may have been written on Windows.
+pub fn find_file(folder: &Path, name: &str) -> Result<PathBuf> {
+    let paths = [folder.join(name), folder.join(name.replace('\\', "/"))];
+    let found = paths.into_iter().find(|path| path.is_file());
+    found.with_context(|| format!("there is no file {:?}", folder.join(name)))
 }
 
 fn rows(text: &str) -> Result<Vec<Row>> {

@@ -6,6 +6,7 @@
 //! | `survey`, `capacity` | The order of the measurements, in which servers alternate |
 //! | `run`, `caller`, `exchange`, `player`, `load`, `metrics` | Callers and requests, and watching them |
 //! | `routes`, `stages`, `words` | Single requests, and what is measured with them alone |
+//! | `tasks` | Callers' turns, scored against the tool calls that they should lead to |
 //! | `report` | The records, and their tables, plots and files |
 
 mod caller;
@@ -23,6 +24,7 @@ mod routes;
 mod run;
 mod stages;
 mod survey;
+mod tasks;
 mod words;
 
 use std::path::Path;
@@ -50,12 +52,13 @@ pub async fn run(options: Options, endpoints: impl Future<Output = Result<Vec<En
     );
     let questions = questions::read(&options.content.questions)?;
     let clips = options.manifest.as_deref().map(manifest::read).transpose()?.unwrap_or_default();
+    let folders = options.tasks.iter().map(|folder| tasks::read(folder)).collect::<Result<_>>()?;
     let endpoints = endpoints.await?;
 
     // A server in this process runs actors on this thread. The callers must neither delay them nor wait for them.
     let measure = move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let report = runtime.block_on(survey::conduct(&options, endpoints, questions, &clips))?;
+        let report = runtime.block_on(survey::conduct(&options, endpoints, questions, &clips, folders))?;
         report::publish(&report, &options.output)?;
         let errors = report.errors();
         ensure!(errors == 0, "{}, listed above", counted(errors, "error"));

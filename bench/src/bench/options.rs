@@ -19,7 +19,7 @@ const MOST_AT_ONCE: i64 = 100_000;
 #[command(next_help_heading = "What to measure")]
 pub struct Options {
     /// Numbers of chat streams to decode at once; 0 skips this part [default: 1,8, unless one of --capacity,
-    /// --rest, --stages and --manifest is given]
+    /// --rest, --stages, --manifest and --tasks is given]
     #[arg(long, value_delimiter = ',', value_name = "N,...", value_parser = value_parser!(u32).range(..=MOST_AT_ONCE))]
     streams: Option<Vec<u32>>,
     /// Numbers of callers to simulate; 0 skips this part [default: 1,4, with the same exceptions]
@@ -38,6 +38,9 @@ pub struct Options {
     /// Score word errors on the recordings that this table lists, by its columns file and transcript
     #[arg(long, value_name = "FILE")]
     pub manifest: Option<PathBuf>,
+    /// Score tool calls on the tasks in these folders, each with a session.json and a labels.jsonl
+    #[arg(long, num_args = 1.., value_name = "FOLDER")]
+    pub tasks: Vec<PathBuf>,
     /// Keep each run of callers or requests going for this long, such as 90s or 10m
     #[arg(long, value_name = "TIME", value_parser = positive_span)]
     pub duration: Option<Duration>,
@@ -86,7 +89,7 @@ pub struct Habits {
 #[derive(clap::Args)]
 #[command(next_help_heading = "REST requests")]
 pub struct Load {
-    /// Numbers of requests to keep in flight; --manifest uses the first
+    /// Numbers of requests to keep in flight; --manifest and --tasks use the first
     #[arg(long, value_delimiter = ',', default_value = "1", value_name = "N,...", value_parser = value_parser!(u32).range(1..=MOST_AT_ONCE))]
     pub concurrency: Vec<u32>,
     /// Mean numbers of requests a second, which arrive at random (Poisson) and wait for no answer
@@ -106,9 +109,12 @@ pub struct Content {
     /// Recordings of questions, or folders of them; without them, the first server's own voice asks
     #[arg(long, num_args = 1.., value_name = "FILE")]
     pub questions: Vec<PathBuf>,
-    /// The longest reply to a caller or a chat request
-    #[arg(long, default_value_t = 40, value_name = "N", value_parser = value_parser!(u16).range(1..))]
-    pub reply_tokens: u16,
+    /// Have the first server's voice speak the tasks that have only a text
+    #[arg(long, requires = "tasks")]
+    pub speak: bool,
+    /// The longest reply to a caller or a chat request [default: 40, and 200 in a task]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    pub reply_tokens: Option<u16>,
     /// What the speech route is asked to say [default: a sentence of about 10 s]
     #[arg(long, default_value = SENTENCE, hide_default_value = true)]
     pub text: String,
@@ -145,7 +151,7 @@ pub struct Output {
     #[arg(long, value_name = "FILE")]
     pub svg: Option<PathBuf>,
     /// Measure nothing, and report these files from --json side by side
-    #[arg(long, num_args = 1.., value_name = "FILE", conflicts_with_all = ["url", "streams", "callers", "capacity", "rest", "stages", "manifest"])]
+    #[arg(long, num_args = 1.., value_name = "FILE", conflicts_with_all = ["url", "streams", "callers", "capacity", "rest", "stages", "manifest", "tasks"])]
     pub from: Vec<PathBuf>,
 }
 
@@ -159,10 +165,18 @@ impl Options {
     }
 
     fn counts(&self, given: Option<&[u32]>, usual: &[u32]) -> Vec<u32> {
-        let other_part =
-            self.capacity.is_some() || !self.rest.is_empty() || self.stages || self.manifest.is_some();
+        let other_part = self.capacity.is_some()
+            || !self.rest.is_empty()
+            || self.stages
+            || self.manifest.is_some()
+            || !self.tasks.is_empty();
         let counts = given.unwrap_or(if other_part { &[] } else { usual });
         counts.iter().copied().filter(|&count| count > 0).collect()
+    }
+
+    /// For callers and chat requests.
+    pub fn reply_tokens(&self) -> u16 {
+        self.content.reply_tokens.unwrap_or(40)
     }
 
     pub fn has_callers(&self) -> bool {
@@ -178,7 +192,7 @@ impl Options {
     pub fn workload(&self) -> String {
         let (Habits { turns, commit, interrupt, hang_up, .. }, arrivals) = (&self.habits, self.arrivals());
         let ending = if *commit { "a commit" } else { "a pause" };
-        let (questions, tokens) = (counted((*turns).into(), "question"), self.content.reply_tokens);
+        let (questions, tokens) = (counted((*turns).into(), "question"), self.reply_tokens());
         let mut text = format!(
             "Callers arrive over {arrivals:?}. A call has {questions}, ended by {ending}, with replies of at most \
              {tokens} tokens."

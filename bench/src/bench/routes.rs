@@ -95,7 +95,7 @@ impl<'a> Server<'a> {
         Ok(Self { endpoint, models, model, options })
     }
 
-    fn patience(&self, units: f64) -> Duration {
+    pub fn patience(&self, units: f64) -> Duration {
         self.options.timeout + PATIENCE_PER_UNIT.mul_f64(units)
     }
 
@@ -110,7 +110,7 @@ impl<'a> Server<'a> {
     }
 
     pub async fn chat(&self, prompt: &str) -> Result<Answer> {
-        let tokens = self.options.content.reply_tokens;
+        let tokens = self.options.reply_tokens();
         let request = json!({
             "model": self.model, "messages": [{"role": "user", "content": prompt}], "max_tokens": tokens,
             "stream": true, "stream_options": {"include_usage": true},

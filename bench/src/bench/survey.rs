@@ -12,6 +12,7 @@ use super::progress::Progress;
 use super::questions::{self, Question};
 use super::report::{Capacity, Measurement, Report, Results, Stage, lines, ms};
 use super::routes::Server;
+use super::tasks::{self, Folder};
 use super::{run, stages, words};
 use crate::Endpoint;
 use crate::RANDOM_WEIGHTS;
@@ -22,6 +23,7 @@ pub async fn conduct(
     endpoints: Vec<Endpoint>,
     mut questions: Vec<Question>,
     clips: &[Clip],
+    mut folders: Vec<Folder>,
 ) -> Result<Report> {
     let (mut subjects, compared) = (Vec::new(), endpoints.len() > 1);
     for (index, endpoint) in endpoints.into_iter().enumerate() {
@@ -45,9 +47,13 @@ pub async fn conduct(
     {
         questions = questions::spoken_by(&subjects[0].server).await?;
     }
+    if options.content.speak {
+        let first = &subjects[0];
+        first.showing("speaking the tasks", tasks::speak(&mut folders, &first.server)).await?;
+    }
     let loads = Load::all(options, &questions)?;
     tokio::select! {
-        () = measure_all(&mut subjects, options, &questions, &loads, clips) => {}
+        () = measure_all(&mut subjects, options, &questions, &loads, clips, &folders) => {}
         Ok(()) = tokio::signal::ctrl_c() => {
             subjects.iter_mut().for_each(|subject| subject.fail("the rest", &anyhow!("stopped by Ctrl-C")));
         }
@@ -61,6 +67,7 @@ async fn measure_all(
     questions: &[Question],
     loads: &[Load],
     clips: &[Clip],
+    folders: &[Folder],
 ) {
     for streams in options.streams() {
         for subject in &mut *subjects {
@@ -78,6 +85,11 @@ async fn measure_all(
             for subject in &mut *subjects {
                 subject.run(questions, callers, load).await;
             }
+        }
+    }
+    for folder in folders {
+        for subject in &mut *subjects {
+            subject.attempt(folder).await;
         }
     }
     for subject in subjects {
@@ -165,6 +177,13 @@ impl Subject<'_> {
             Capacity { limit_ms: ms(limit), callers: search.carried, too_many: search.too_many, obstacle };
         self.say(&format!("capacity: {}", lines::capacity(&capacity)));
         self.results.capacity = Some(capacity);
+    }
+
+    async fn attempt(&mut self, folder: &Folder) {
+        let score = tasks::score(&self.server, folder, self.options, &self.progress);
+        let set = self.showing(&folder.name, score).await;
+        self.say(&lines::tasks(&set));
+        self.results.task_sets.push(set);
     }
 
     async fn score(&mut self, clips: &[Clip]) {

@@ -2,6 +2,7 @@
 
 mod scripted;
 mod stand_in;
+mod tasks;
 
 use std::path::Path;
 

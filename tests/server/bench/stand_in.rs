@@ -65,6 +65,7 @@ impl Visit {
         let mut line = Line {
             socket: WebSocket::from_raw_socket(self.stream, Role::Server, None),
             items: Vec::new(),
+            events: Vec::new(),
             said_goodbye: false,
         };
         line.send(&json!({"type": "session.updated"}));
@@ -77,6 +78,8 @@ pub struct Line {
     socket: WebSocket<TcpStream>,
     /// The role and text of each item that the caller made.
     pub items: Vec<String>,
+    /// All that the caller sent.
+    pub events: Vec<Value>,
     pub said_goodbye: bool,
 }
 
@@ -90,6 +93,7 @@ impl Line {
         while let Ok(message) = self.socket.read() {
             self.said_goodbye |= message.is_close();
             let Ok(event) = message.to_string().parse::<Value>() else { return false };
+            self.events.push(event.clone());
             if let Some(text) = event["item"]["content"][0]["text"].as_str() {
                 self.items.push(format!("{}: {text}", event["item"]["role"].as_str().unwrap()));
             } else if event["type"] == "response.create" {

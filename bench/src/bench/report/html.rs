@@ -5,6 +5,7 @@ use minijinja::Environment;
 use minijinja::value::Serde;
 use serde_json::{Value, json};
 
+use super::tasks::TaskScore;
 use super::{Report, Results, figure, lines, plots, tables};
 
 pub fn page(report: &Report) -> Result<String> {
@@ -39,6 +40,10 @@ fn card(server: &Results) -> Value {
     }
     if let Some(percent) = server.word_errors.first().and_then(|all| all.percent) {
         add(format!("{percent:.1}"), "%", "word errors".into());
+    }
+    let score = TaskScore::of_all(server);
+    if let Some(percent) = score.percent() {
+        add(format!("{percent:.1}"), "%", format!("tasks right, {} of {}", score.right, score.tasks));
     }
     let warnings = [
         (server.random_weights, lines::RANDOM_WEIGHTS),

@@ -4,8 +4,8 @@ use std::io::Write;
 
 use super::records::WordErrors;
 use super::{
-    Calls, Capacity, Decoding, Measurement, Requests, Spread, StageTiming, Troubles, counted, figure,
-    printable,
+    Calls, Capacity, Decoding, Measurement, Requests, Spread, StageTiming, TaskSet, Troubles, counted,
+    figure, printable,
 };
 
 pub const RANDOM_WEIGHTS: &str =
@@ -80,6 +80,10 @@ pub fn capacity(Capacity { limit_ms, callers, too_many, obstacle }: &Capacity) -
         Some((too_many, obstacle)) => format!("{carried}; {too_many} had {obstacle}"),
         None => format!("at least {carried}, where --most-callers ended the search"),
     }
+}
+
+pub fn tasks(TaskSet { folder, score, .. }: &TaskSet) -> String {
+    format!("tasks in {folder}: {} of {} right", score.right, score.tasks)
 }
 
 pub fn word_errors(WordErrors { clips, words, errors, percent, .. }: &WordErrors) -> String {

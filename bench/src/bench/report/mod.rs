@@ -9,6 +9,7 @@ mod records;
 mod runs;
 mod table;
 mod tables;
+mod tasks;
 
 use std::fs::OpenOptions;
 use std::path::{Path, PathBuf};
@@ -22,6 +23,7 @@ pub use self::records::{Capacity, Decoding, Results, ScoredClip, Stage, StageTim
 pub use self::runs::{
     Calls, Level, Mean, Measurement, Metrics, Outcome, Pace, Request, Requests, Spread, Troubles, Turn,
 };
+pub use self::tasks::{ArgumentFaults, ScoredTask, TaskReply, TaskSet, ToolCall, Verdict};
 use super::options::Output;
 use super::read_text;
 
@@ -80,8 +82,9 @@ pub fn check_writable(output: &Output) -> Result<()> {
     Ok(())
 }
 
-/// Prints the tables, and writes the files that were asked for.
+/// Prints the missed tasks and the tables, and writes the files that were asked for.
 pub fn publish(report: &Report, output: &Output) -> Result<()> {
+    tasks::miss_lines(report).iter().for_each(|line| lines::print(line));
     for table in tables::summaries(report) {
         lines::print("");
         table.lines().iter().for_each(|line| lines::print(line));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::Measurement;
+use super::{Measurement, TaskSet};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Results {
@@ -22,6 +22,9 @@ pub struct Results {
     /// Of all clips, and then of each language if there are several.
     pub word_errors: Vec<WordErrors>,
     pub clips: Vec<ScoredClip>,
+    /// Absent from older reports.
+    #[serde(default)]
+    pub task_sets: Vec<TaskSet>,
     /// The parts that could not be measured, and why.
     pub failures: Vec<String>,
 }
@@ -55,6 +58,7 @@ impl Results {
         let fair =
             self.runs.iter().filter(|run| run.calls.as_ref().is_none_or(|calls| calls.callers <= most));
         self.failures.len()
+            + self.task_sets.iter().flat_map(|set| &set.tasks).filter(|task| task.error.is_some()).count()
             + fair.flat_map(Measurement::troubles).map(|troubles| troubles.error_count()).sum::<usize>()
     }
 }

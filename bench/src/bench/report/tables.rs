@@ -3,23 +3,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::table::{Row, Table};
-use super::{Measurement, Report, Results, Spread, figure, lines};
+use super::{Measurement, Report, Results, Spread, figure, lines, tasks};
 
 const MOST_CAUSES: usize = 8;
 const WORST_CLIPS: usize = 15;
 
 /// Those that a terminal has room for.
 pub fn summaries(report: &Report) -> Vec<Table> {
-    let tables = [calls, interruptions, requests, stages, timings, steps, word_errors, troubles];
+    let tables =
+        [calls, interruptions, requests, stages, timings, steps, word_errors, tasks::scores, troubles];
     tables.into_iter().filter_map(|table| table(report)).collect()
 }
 
 pub fn details(report: &Report) -> Vec<Table> {
-    [other_means(report), worst_clips(report)].into_iter().flatten().collect()
+    [other_means(report), worst_clips(report), tasks::misses(report)].into_iter().flatten().collect()
 }
 
 /// The rows of each server, which `row` starts with the server's name if there is more than one.
-fn by_server<'a, Rows: IntoIterator<Item = Row>>(
+pub fn by_server<'a, Rows: IntoIterator<Item = Row>>(
     report: &'a Report,
     rows: impl Fn(&'a Results, &dyn Fn() -> Row) -> Rows,
 ) -> Vec<Row> {
@@ -40,7 +41,7 @@ fn by_run(report: &Report, row: impl Fn(&Measurement, Row) -> Option<Row>) -> Ve
 }
 
 impl Row {
-    fn delays(self, name: &str, spread: Option<Spread>) -> Self {
+    pub fn delays(self, name: &str, spread: Option<Spread>) -> Self {
         let row = self.number(&format!("{name}p50"), spread.map(|spread| spread.p50.round()));
         row.number(&format!("{name}p95"), spread.map(|spread| spread.p95.round()))
     }

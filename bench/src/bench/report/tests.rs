@@ -41,6 +41,22 @@ fn server(text: &str) -> Results {
         errors: 1,
     };
     server.set_clips(vec![clip(text), clip("en")]);
+    let call = ToolCall { name: text.into(), arguments: serde_json::json!({text: text}) };
+    let task = ScoredTask {
+        file: text.into(),
+        text: text.into(),
+        expected: Some(call.clone()),
+        reply: TaskReply {
+            heard: Some(text.into()),
+            said: text.into(),
+            calls: vec![call],
+            ..TaskReply::default()
+        },
+        verdict: Verdict::WrongArguments,
+        arguments: ArgumentFaults { wrong: vec![text.into()], ..ArgumentFaults::default() },
+        ..ScoredTask::default()
+    };
+    server.task_sets.push(TaskSet::of(text.into(), 1, vec![task]));
     server
 }
 
@@ -90,6 +106,16 @@ fn a_saved_report_draws_the_same_page_however_it_was_encoded() {
         let read = Report::read(&[file.path().into()], &[]).unwrap();
         assert_eq!(html::page(&read).unwrap(), html::page(&report).unwrap());
     }
+}
+
+#[test]
+fn a_report_from_before_tasks_still_opens() {
+    let mut json = serde_json::to_value(Report::of(vec![server("old")])).unwrap();
+    json["servers"][0].as_object_mut().unwrap().remove("task_sets").unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, json.to_string()).unwrap();
+    let page = html::page(&Report::read(&[file.path().into()], &[]).unwrap()).unwrap();
+    assert!(page.contains("Word errors") && !page.contains("Tasks"));
 }
 
 #[test]
