@@ -23,9 +23,11 @@ from phone import RATE, SILENCE, Json, Phone, to_g711
 from websockets.asyncio.client import connect
 
 PAUSE = re.compile(r"\|([\d.]+)\|")
-MARKUP = (
-    r"""</?(tool|function)|<\||\[/?TOOL_|\{\s*["']?\w+["']?\s*:|"\w+"\s*:\s*["\[{\d]"""
-)
+MARKUP = [
+    r"</?(tool|function)|<\||\[/?TOOL_|```",
+    r"""\{\s*["']?\w+["']?\s*:""",
+    r'"\w+"\s*:\s*["\[{\d]|"(arguments|parameters)"',
+]
 # So that a model that rambles does not hold a call for minutes.
 REPLY_TOKENS = 150
 
@@ -154,7 +156,7 @@ class Call:
             except* Exception as group:  # noqa: BLE001
                 self.errors = [repr(error) for error in group.exceptions]
         names = [re.escape(tool["name"]) for tool in self.scenario["tools"]]
-        markup = re.compile("|".join([MARKUP, *names]))
+        markup = re.compile("|".join(MARKUP + names))
         self.markup = [reply for reply in phone.replies if markup.search(reply)]
         if self.options.at_once > 1:
             print(*(f"{self.name} {line}" for line in self.dialogue), sep="\n")

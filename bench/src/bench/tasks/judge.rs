@@ -9,12 +9,14 @@ use unicode_normalization::UnicodeNormalization;
 use super::labels::Task;
 use crate::bench::report::{ArgumentFaults, ToolCall, Verdict};
 
-/// The tags and control tokens that models put around calls, and a key of a JSON object.
+/// The tags and control tokens that models put around calls, a code fence, and the keys of JSON.
 static MARKUP: LazyLock<Regex> = LazyLock::new(|| {
     let forms = [
         r"</?(tool|function)",
         r"<[|｜]",
         r"\[/?tool_",
+        "```",
+        r#""(arguments|parameters)""#,
         r#"\{\s*["']?\w+["']?\s*:"#,
         r#""\w+"\s*:\s*["\[{\d]"#,
     ];
@@ -166,6 +168,8 @@ mod tests {
             "\"arguments\": {",
             "<|python_tag|>",
             "[TOOL_CALLS]",
+            "```json",
+            "\"arguments\" -> size",
             "I will use get_time.",
             "transfer(to=1)",
             "endCall",
