@@ -2,26 +2,26 @@
 
 use std::sync::Arc;
 
-use antiphon_actors::encoder::{EncoderProcessor, Media, Raw};
-use antiphon_actors::talker::{TalkerEvent, VoiceSettings};
-use antiphon_actors::thinker::{Message, Part, Role, Sampling, Think, ThinkerEvent};
-use antiphon_actors::{
-    Device, Failure, IngestThreads, OutputSink, Priority, SPEECH_RATE, Stages, ThinkerPlacement,
-};
+use antiphon_actors::thinker::Sampling;
+use antiphon_actors::{Device, IngestThreads, Stages, ThinkerPlacement};
+use antiphon_config::Config;
 use antiphon_kernels::DeviceStats;
+use antiphon_models::{self as models, Loaded, Transport, silero::Silero};
+use antiphon_protocol::SessionObject;
 use anyhow::{Context, Result};
 
 use crate::hardware::Hardware;
 use crate::remote::{ChatServer, DisaggregatedEncoder};
+use crate::session_file::SessionFile;
 use crate::voices::Voices;
-use antiphon_config::Config;
-use antiphon_models::{self as models, Loaded, Transport, silero::Silero};
+use crate::warm_up;
 
 /// All that routes need to serve requests.
 pub struct Engine {
     pub config: Config,
     pub stages: Stages,
     pub sampling: Sampling,
+    pub default_session: Option<SessionObject>,
     pub stats: Arc<DeviceStats>,
     pub voices: Voices,
     pub silero: Silero,
@@ -34,6 +34,10 @@ pub struct Engine {
 impl Engine {
     /// The stage actors run on the caller's arbiter.
     pub async fn start(config: Config) -> Result<Self> {
+        // They are read first, so that a mistake in one costs no wait for the models.
+        let default_session = config.session.as_deref().map(SessionFile::read).transpose()?;
+        let warm_sessions: Vec<_> =
+            config.warm_sessions.iter().map(|path| SessionFile::read(path)).collect::<Result<_>>()?;
         let remote_thinker = ChatServer::of(&config.thinker).await?.map(Arc::new);
         let for_device = config.clone();
         let (device, Loaded { mut processors, budget, mut sampling, stats, transport }) =
@@ -54,7 +58,8 @@ impl Engine {
             let encoder = DisaggregatedEncoder::new(url, &config.encoder, transport)?;
             processors.disaggregate_encoder(Arc::new(encoder));
         }
-        let engine = Self {
+        let mut engine = Self {
+            default_session: None,
             served_encoder: transport.filter(|_| config.encoder.only),
             remote_thinker,
             voices: Voices::new(processors.voices(), &config.talker)?,
@@ -65,69 +70,18 @@ impl Engine {
             ingest_threads: IngestThreads::start(&budget),
             config,
         };
-        engine.warm_up().await.context("the models loaded, but failed their first request")?;
+        warm_up::stages(&engine).await.context("the models loaded, but failed their first request")?;
+        if let Some(file) = default_session {
+            engine.default_session = Some(file.load(&engine).await?);
+        }
+        for file in warm_sessions {
+            file.load(&engine).await?;
+        }
         Ok(engine)
     }
 
     /// What clients see as the model. A remote thinker's address is not for them.
     pub fn thinker_name(&self) -> String {
         self.remote_thinker.as_ref().map_or_else(|| self.config.thinker.model.clone(), |server| server.name())
-    }
-
-    /// Encodes one recording and one image. A disaggregated encoder may yet come up, so that is not waited
-    /// for.
-    async fn warm_up_encoder(&self, processor: &dyn EncoderProcessor) -> Result<Vec<Part>> {
-        let audio = processor.takes_audio().then(|| Raw::Audio(vec![0.0; SPEECH_RATE as usize]));
-        let image = Raw::Image { width: 1, height: 1, rgb: vec![0; 3] };
-        let media: Vec<_> = audio.into_iter().chain([image]).map(Media::new).collect();
-        media.iter().try_for_each(|media| media.preprocess(processor))?;
-        let items = media.iter().flat_map(|media| media.items()).cloned().collect();
-        let (sink, mut answer) = OutputSink::channel();
-        let _handle = self.stages.encode(items, Priority::Upload, sink)?;
-        match answer.recv().await.context("the encoder has stopped")?.event {
-            Err(Failure::Unavailable(_)) => {
-                tracing::warn!("turns with audio or images will fail until the encoder tier is up");
-                Ok(Vec::new())
-            }
-            result => Ok(result.map(|()| media.into_iter().map(Part::Media).collect())?),
-        }
-    }
-
-    /// Sends a real request to the thinker, which also puts the default instructions in the prefix cache, and
-    /// one to the talker. The recogniser warmed up as it loaded.
-    async fn warm_up(&self) -> Result<()> {
-        let parts = match &self.stages.processors().encoder {
-            Some(encoder) => self.warm_up_encoder(&**encoder.processor()).await?,
-            None => Vec::new(),
-        };
-        if self.stages.processors().local_thinker().is_some() {
-            let messages = [(Role::System, &*self.config.instructions), (Role::User, "Hello.")];
-            let messages = messages.into_iter().filter(|(_, text)| !text.is_empty());
-            let mut messages: Vec<_> = messages.map(|(role, text)| Message::text(role, text)).collect();
-            messages.extend((!parts.is_empty()).then_some(Message { role: Role::User, parts }));
-            let (sink, mut events) = OutputSink::channel();
-            let _handle = self.stages.think(
-                Think { messages, max_tokens: Some(2), ..Think::default() },
-                Priority::Upload,
-                sink,
-            )?;
-            while let Some(delivery) = events.recv().await {
-                if let ThinkerEvent::Failed(failure) = delivery.event {
-                    return Err(failure.into());
-                }
-            }
-        }
-        if self.stages.processors().can_speak() {
-            let (sink, mut events) = OutputSink::channel();
-            let speech_stream = self.stages.speak(VoiceSettings::default(), Priority::Upload, sink)?;
-            speech_stream.say("**Ready** at 7:05.".into());
-            speech_stream.finish();
-            while let Some(delivery) = events.recv().await {
-                if let TalkerEvent::Failed(failure) = delivery.event {
-                    return Err(failure.into());
-                }
-            }
-        }
-        Ok(())
     }
 }

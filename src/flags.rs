@@ -9,12 +9,15 @@ use clap::Args;
 #[derive(Args, Default)]
 #[command(next_help_heading = "Models")]
 pub struct ModelFlags {
-    /// A built-in set of models: cpu (the default), tiny, qwen3 or qwen3-omni
+    /// A built-in set of models: cpu (the default), agent, tiny, qwen3 or qwen3-omni
     #[arg(long, env = "ANTIPHON_PROFILE", value_name = "NAME")]
     profile: Option<String>,
     /// A TOML file of settings, laid over the profile
     #[arg(long, env = "ANTIPHON_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    /// A JSON file with the instructions, tools and other session settings that every call starts from
+    #[arg(long, env = "ANTIPHON_SESSION", value_name = "FILE")]
+    session: Option<PathBuf>,
     /// The speech recogniser: a Hugging Face id, a folder, or none
     #[arg(long, env = "ANTIPHON_ASR", value_name = "MODEL")]
     asr: Option<String>,
@@ -120,6 +123,7 @@ impl ModelFlags {
             }
             (config.thinker.model, config.talker.model) = (omni.clone(), omni);
         }
+        set(&mut config.session, self.session.map(Some));
         config.random_weights |= self.random_weights;
         set(&mut config.asr.model, self.asr);
         set(&mut config.thinker.model, self.thinker);

@@ -7,7 +7,9 @@ mod flags;
 mod hardware;
 mod logging;
 mod remote;
+mod session_file;
 mod voices;
+mod warm_up;
 
 use std::io::Write;
 use std::process::ExitCode;

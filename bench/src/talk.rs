@@ -34,7 +34,7 @@ pub async fn run(options: &Options, question: &[f32], endpoint: &Endpoint) -> Re
     }
 
     let (mut committed, mut transcribed, mut first_audio) = (Instant::now(), None, None);
-    let (mut said, mut reply) = (String::new(), Vec::new());
+    let (mut said, mut calls, mut reply) = (String::new(), Vec::new(), Vec::new());
     loop {
         let event = socket.receive().await?;
         match event["type"].as_str().unwrap_or_default() {
@@ -53,12 +53,20 @@ pub async fn run(options: &Options, question: &[f32], endpoint: &Endpoint) -> Re
                 first_audio.get_or_insert(committed.elapsed());
                 reply.extend(audio_of(&event)?);
             }
+            "response.function_call_arguments.done" => {
+                let [name, arguments] =
+                    ["name", "arguments"].map(|key| event[key].as_str().unwrap_or_default());
+                calls.push(format!("{name} {arguments}"));
+            }
             "response.done" => break,
             _ => {}
         }
     }
-    println!("Said:  {}\n", said.trim());
-    println!("From the end of the question ({:.1} s long):", seconds_of(question));
+    if calls.is_empty() || !said.is_empty() {
+        println!("Said:  {}", said.trim());
+    }
+    calls.iter().for_each(|call| println!("Call:  {call}"));
+    println!("\nFrom the end of the question ({:.1} s long):", seconds_of(question));
     for (what, elapsed) in [
         ("transcript", transcribed),
         ("first audio", first_audio),

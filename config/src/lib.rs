@@ -24,8 +24,9 @@ pub const NO_MODEL: &str = "none";
 /// Follows a model's name wherever it is listed, if its weights are random.
 pub const RANDOM_WEIGHTS: &str = " (random weights)";
 
-const PROFILES: [(&str, &str); 4] = [
+const PROFILES: [(&str, &str); 5] = [
     ("cpu", include_str!("../cpu.toml")),
+    ("agent", include_str!("../agent.toml")),
     ("tiny", include_str!("../tiny.toml")),
     ("qwen3", include_str!("../qwen3.toml")),
     ("qwen3-omni", include_str!("../qwen3-omni.toml")),
@@ -59,6 +60,10 @@ pub struct Config {
     pub random_weights: bool,
     /// The system prompt for sessions that set none of their own.
     pub instructions: String,
+    /// A JSON file with the session that every call starts from.
+    pub session: Option<PathBuf>,
+    /// More such files, whose instructions and tools are only kept in the prefix cache.
+    pub warm_sessions: Vec<PathBuf>,
     pub asr: AsrConfig,
     pub encoder: EncoderConfig,
     pub thinker: ThinkerConfig,
@@ -77,6 +82,7 @@ pub struct AsrConfig {
     pub language: Option<String>,
     pub likely_language: String,
     pub short_window: bool,
+    pub call_context: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -90,7 +96,21 @@ pub struct ThinkerConfig {
     pub image_pixels: usize,
     /// Overrides the size that suits the device.
     pub prefill_chunk: Option<usize>,
+    pub tool_format: ToolFormatChoice,
+    /// Whether tool calls are held to what the conversation supports. By default only a small model's are.
+    pub ground_arguments: Option<bool>,
     pub remote: RemoteThinkerConfig,
+}
+
+/// How a model is told of its tools, and asked to call them.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ToolFormatChoice {
+    /// As it was trained, if that is known.
+    Auto,
+    Smollm2,
+    /// In plain instructions, as for a model that was not trained on tools.
+    Prompted,
 }
 
 impl ThinkerConfig {
@@ -106,6 +126,8 @@ pub struct TalkerConfig {
     pub voices: Vec<String>,
     pub default_voice: Option<String>,
     pub aliases: BTreeMap<String, String>,
+    /// What to say in place of each word or phrase.
+    pub pronunciations: BTreeMap<String, String>,
     /// How many speech streams a codec talker can have in progress.
     pub slots: Option<usize>,
     /// The rows of text and speech that each slot of a codec talker holds.

@@ -6,8 +6,15 @@ use crate::family::Stage;
 use crate::registry::FamilyId;
 
 /// The keys that the server itself reads, whichever families are loaded.
-const SERVER_SETTINGS: &[&str] =
-    &["asr.model", "thinker.model", "talker.model", "talker.default_voice", "talker.aliases", "encoder"];
+const SERVER_SETTINGS: &[&str] = &[
+    "asr.model",
+    "asr.call_context",
+    "thinker.model",
+    "talker.model",
+    "talker.default_voice",
+    "talker.aliases",
+    "encoder",
+];
 const REMOTE_THINKER_SETTINGS: &[&str] = &["thinker.temperature", "thinker.context", "thinker.remote"];
 
 /// One warning for each such key, given the family of each loaded stage. A stage that is switched off gets none,
@@ -61,6 +68,8 @@ mod tests {
             ("cpu", "talker.language = 'de'", &[piper], Some(("talker.language", "Piper"))),
             ("cpu", "talker.language = 'de'", &[whisper], None),
             ("cpu", "talker.voices = ['a']", &[tts], Some(("talker.voices", "Qwen3-TTS"))),
+            ("cpu", "talker.pronunciations.'St. Ives' = 'Saint Ives'", &[piper], None),
+            ("cpu", "talker.pronunciations.lead = 'led'", &[tts], None),
             ("cpu", "talker.aliases.ash = 'ryan'", &[tts], None),
             ("cpu", "thinker.image_pixels = 4096", &[llm], Some(("thinker.image_pixels", llm.1))),
             ("cpu", "thinker.remote.model = 'a'", &[llm], Some(("thinker.remote.model", llm.1))),

@@ -13,11 +13,14 @@ mod load;
 mod loading;
 mod nn;
 mod pull;
+mod reading;
 mod registry;
+mod rumble;
 pub mod silero;
 #[cfg(test)]
 mod testing;
 mod tokenizer;
+pub mod tool_markup;
 mod transcription;
 
 pub use self::disaggregated::Transport;

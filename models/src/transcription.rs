@@ -11,6 +11,8 @@ pub const LIVE_SLOTS: usize = 2;
 /// More than any speaker says, in the scripts that take the most tokens.
 pub const MAX_TOKENS_PER_SECOND: usize = 30;
 pub const USUAL_TOKENS_PER_SECOND: usize = 4;
+/// This many tokens of a transcript that stand in the prompt were probably copied from there.
+pub const ECHO_TOKENS: usize = 8;
 /// Far more than the tokens of a prompt that are kept.
 const PROMPT_BYTES: usize = 8192;
 

@@ -13,12 +13,16 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
 use crate::response::Response;
-use crate::{Error, Transcription};
+use crate::{Error, SessionObject, Transcription};
 
 /// The loaded models and the server's settings, as far as checking a client's events needs them.
 pub trait EngineClient: 'static {
     fn model_name(&self) -> String;
     fn default_instructions(&self) -> &str;
+    /// The session that the operator has given every call to start from, if there is one.
+    fn default_session(&self) -> Option<&SessionObject> {
+        None
+    }
     fn default_sampling(&self) -> Sampling;
     fn limits(&self) -> &Limits;
     fn capabilities(&self) -> Capabilities;
@@ -28,6 +32,8 @@ pub trait EngineClient: 'static {
     /// Compiles their grammar, which is slow.
     fn check_tools(&self, tools: Arc<[Tool]>) -> impl Future<Output = Result<(), Failure>>;
     fn asr_params(&self, transcription: &Transcription) -> Result<AsrParams, Failure>;
+    /// Whether a call with no transcription prompt gives the recogniser its context.
+    fn uses_asr_context(&self) -> bool;
     /// A loader for the media of one event, which share its limits.
     fn media_loader(&self) -> impl LoadMedia;
 }

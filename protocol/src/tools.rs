@@ -40,7 +40,7 @@ pub(crate) struct FunctionTool {
     name: String,
     description: String,
     /// A JSON schema.
-    parameters: Value,
+    pub parameters: Value,
 }
 
 impl From<&Tool> for FunctionTool {

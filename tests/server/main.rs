@@ -8,10 +8,12 @@ mod command_line;
 #[cfg(target_os = "linux")]
 mod gpu;
 mod harness;
+mod hearing;
 mod omni;
 mod operations;
 mod page;
 mod qwen3;
+mod read_backs;
 mod realtime;
 mod released;
 mod remote_thinker;

@@ -44,6 +44,9 @@ pub struct AsrParams {
     pub language: Option<u32>,
     /// Tokens of text that bias the transcript.
     pub prompt: Vec<u32>,
+    /// Whether the prompt is a call's context, which nobody asked for. The model must then keep its words out of
+    /// speech that does not have them.
+    pub is_context: bool,
     pub task: Task,
     pub detail: Detail,
 }
@@ -69,6 +72,8 @@ pub struct Admission {
     /// The same allocation for all the clips of one call or upload, by which a model may tell callers apart.
     pub params: Arc<AsrParams>,
     pub attempt: Attempt,
+    /// The middle of each pause between the clip's utterances, in samples.
+    pub pauses: Vec<usize>,
 }
 
 /// Where a clip stands after a step of decoding.
@@ -76,7 +81,9 @@ pub enum Decoded {
     Continuing,
     /// The model wants the clip admitted again. Asking for that on a retry fails the request.
     NeedsRetry,
-    /// The model could not reach the end of the clip. A long clip is split in two, and a short one keeps this text.
+    /// The model wants two clips, parted at this sample, as where the language changes.
+    NeedsSplit(usize),
+    /// The model could not follow the clip to its end. A long clip is split in two, and a short one keeps this text.
     Truncated(Transcript),
     Finished(Transcript),
     /// Fails this clip's request alone, as when its logits are not numbers.

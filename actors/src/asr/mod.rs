@@ -101,9 +101,10 @@ impl Handler<Submit<Transcribe, Result<AsrEvent, Failure>>> for Asr {
         context: &mut Context<Self>,
     ) {
         let Submit { request: Transcribe { speech, params }, scheduling, sink } = message;
+        let pauses = speech.pauses();
         let clips = speech
             .clips(self.processor.limits().longest_clip_samples)
-            .map(|(start, samples)| Clip::new(start, samples))
+            .map(|(start, samples)| Clip::new(start, samples, &pauses))
             .collect();
         self.queue.jobs.insert(sink.turn, Job { sink, scheduling, params, clips, parts: Vec::new() });
         self.replan(context);

@@ -34,18 +34,17 @@ impl Job {
         if samples > BULK_SAMPLES { self.scheduling.bulk_urgency() } else { self.scheduling.urgency() }
     }
 
-    fn split_truncated_clips(&mut self) {
-        while let Some(index) = self.clips.iter().position(|clip| matches!(clip.state, State::Truncated(_))) {
-            let Clip { start, samples, state: State::Truncated(best), .. } = self.clips.remove(index) else {
-                return;
-            };
-            let replacements = if samples.len() >= MIN_SAMPLES_TO_SPLIT {
-                let (first, second) = samples.split_at(quietest_middle(&samples));
-                vec![Clip::new(start, first), Clip::new(start + first.len(), second)]
-            } else {
-                vec![Clip { state: State::Done(best), ..Clip::new(start, &samples) }]
-            };
-            self.clips.splice(index..index, replacements);
+    fn split_clips(&mut self) {
+        while let Some((index, at)) =
+            self.clips.iter().enumerate().find_map(|(index, clip)| match clip.state {
+                State::Splitting(at) => Some((index, at)),
+                _ => None,
+            })
+        {
+            let Clip { start, samples, pauses, .. } = self.clips.remove(index);
+            let (first, second) = samples.split_at(at);
+            let halves = [Clip::new(start, first, &pauses), Clip::new(start + at, second, &pauses)];
+            self.clips.splice(index..index, halves);
         }
     }
 
@@ -73,6 +72,8 @@ pub struct Clip {
     /// Its first sample's place in the speech.
     start: usize,
     samples: Vec<f32>,
+    /// Where its pauses are in the speech.
+    pauses: Vec<usize>,
     attempt: Attempt,
     /// Whether its encoding was preempted by a call's. That happens once at most, so it cannot starve.
     was_preempted: bool,
@@ -84,14 +85,17 @@ enum State {
     Waiting,
     Encoding(usize),
     Decoding(usize),
-    Truncated(Transcript),
+    /// At this sample.
+    Splitting(usize),
     Done(Transcript),
 }
 
 impl Clip {
-    pub fn new(start: usize, samples: &[f32]) -> Self {
+    pub fn new(start: usize, samples: &[f32], pauses: &[usize]) -> Self {
+        let is_inside = |pause: &usize| (start + 1..start + samples.len()).contains(pause);
         Self {
             start,
+            pauses: pauses.iter().copied().filter(is_inside).collect(),
             samples: samples.to_vec(),
             attempt: Attempt::First,
             was_preempted: false,
@@ -99,10 +103,17 @@ impl Clip {
         }
     }
 
+    fn truncated(&self, best: Transcript) -> State {
+        match self.samples.len() {
+            MIN_SAMPLES_TO_SPLIT.. => State::Splitting(quietest_middle(&self.samples)),
+            _ => State::Done(best),
+        }
+    }
+
     fn slot(&self) -> Option<usize> {
         match self.state {
             State::Encoding(slot) | State::Decoding(slot) => Some(slot),
-            State::Waiting | State::Truncated(_) | State::Done(_) => None,
+            State::Waiting | State::Splitting(_) | State::Done(_) => None,
         }
     }
 }
@@ -201,45 +212,40 @@ impl Queue {
     }
 
     pub fn advance(&mut self, plan: &Plan, result: StepResult, now: Instant) {
-        let states: Vec<State> = match result {
-            StepResult::Encoded { finished: false } => {
-                plan.slots.iter().copied().map(State::Encoding).collect()
-            }
-            StepResult::Encoded { finished: true } => {
-                plan.slots.iter().copied().map(State::Decoding).collect()
-            }
-            StepResult::Decoded(results) => {
-                let next = |((result, &slot), (turn, _)): (_, &(TurnId, _))| match result {
-                    Decoded::Failed(failure) => {
-                        self.jobs
-                            .remove(turn)
-                            .into_iter()
-                            .for_each(|job| job.sink.send(Err(failure.clone())));
-                        State::Waiting
-                    }
-                    Decoded::Continuing => State::Decoding(slot),
-                    Decoded::NeedsRetry => State::Waiting,
-                    Decoded::Truncated(transcript) => State::Truncated(transcript),
-                    Decoded::Finished(transcript) => State::Done(transcript),
-                };
-                results.into_iter().zip(&plan.slots).zip(&plan.clips).map(next).collect()
-            }
+        let (mut results, unfinished): (_, fn(usize) -> State) = match result {
+            StepResult::Encoded { finished: false } => (Vec::new().into_iter(), State::Encoding),
+            StepResult::Encoded { finished: true } => (Vec::new().into_iter(), State::Decoding),
+            StepResult::Decoded(results) => (results.into_iter(), State::Decoding),
         };
-        for ((turn, index), state) in plan.clips.iter().zip(states) {
+        for ((turn, index), &slot) in plan.clips.iter().zip(&plan.slots) {
+            let result = results.next().unwrap_or(Decoded::Continuing);
             let Some(job) = self.jobs.get_mut(turn) else { continue };
             let clip = &mut job.clips[*index];
-            // There is one retry. More would repeat the same work for ever.
-            if matches!(state, State::Waiting)
-                && std::mem::replace(&mut clip.attempt, Attempt::Retry) == Attempt::Retry
-            {
-                job.sink.send(Err(Failure::Internal("the recogniser gave up on this speech".into())));
-                self.jobs.remove(turn);
-                continue;
+            let state = match result {
+                Decoded::Continuing => Ok(unfinished(slot)),
+                Decoded::NeedsRetry if clip.attempt == Attempt::First => {
+                    clip.attempt = Attempt::Retry;
+                    Ok(State::Waiting)
+                }
+                Decoded::NeedsSplit(at) if (1..clip.samples.len()).contains(&at) => Ok(State::Splitting(at)),
+                // A second retry, or a split that leaves the clip whole, would repeat the same work for ever.
+                Decoded::NeedsRetry | Decoded::NeedsSplit(_) => {
+                    Err(Failure::Internal("the recogniser gave up on this speech".into()))
+                }
+                Decoded::Truncated(best) => Ok(clip.truncated(best)),
+                Decoded::Finished(transcript) => Ok(State::Done(transcript)),
+                Decoded::Failed(failure) => Err(failure),
+            };
+            match state {
+                Ok(state) => (clip.state, job.scheduling.last_served) = (state, now),
+                Err(failure) => {
+                    job.sink.send(Err(failure));
+                    self.jobs.remove(turn);
+                }
             }
-            (clip.state, job.scheduling.last_served) = (state, now);
         }
         // Last, because it renumbers the clips.
-        self.jobs.values_mut().for_each(Job::split_truncated_clips);
+        self.jobs.values_mut().for_each(Job::split_clips);
     }
 
     /// Sends what is finished, and removes the turns that are complete.
@@ -277,7 +283,8 @@ fn admissible<'a>(entries: &'a [Entry<'a>], processor: &dyn AsrProcessor) -> Vec
         let free = (0..limits.slots).find(|slot| holders.iter().all(|(_, held)| held != slot));
         let Some(slot) = free.filter(|_| fits) else { break };
         holders.push((entry, slot));
-        chosen.push((entry, Admission { slot, params: Arc::clone(&entry.job.params), attempt }));
+        let pauses = entry.clip.pauses.iter().map(|pause| pause - entry.clip.start).collect();
+        chosen.push((entry, Admission { slot, params: Arc::clone(&entry.job.params), attempt, pauses }));
     }
     chosen
 }

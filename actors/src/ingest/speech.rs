@@ -12,6 +12,12 @@ pub(super) const ONSET_FRAMES: usize = 4;
 const MARGIN: usize = frames_in(480);
 /// A pause this long ends a clip, since a recogniser may take it for the end and drop the rest.
 const LONG_PAUSE: usize = frames_in(2000);
+/// A pause this long parts two utterances.
+const SHORT_PAUSE: usize = frames_in(256);
+/// Utterances 20 dB apart get clips of their own, since a recogniser takes the quieter for background.
+const LEVEL_RATIO: f32 = 100.0;
+/// A shorter utterance may be a breath or a knock, which must not get a clip of its own.
+const SHORTEST_UTTERANCE: usize = frames_in(384);
 /// The stretch over which a pause is judged when a clip has to be cut.
 const CUT_WIDTH: usize = frames_in(288);
 
@@ -50,26 +56,61 @@ impl Speech {
     /// The stretches that hold speech, in order, cut at pauses to at most `longest` samples. Each comes with
     /// its start.
     pub(crate) fn clips(&self, longest: usize) -> impl Iterator<Item = (usize, &[f32])> {
-        let frames = self.stretches().into_iter().flat_map(move |stretch| self.cut(stretch, longest / FRAME));
+        let even = self.stretches().into_iter().flat_map(|stretch| self.part_by_level(stretch));
+        let frames = even.flat_map(move |stretch| self.cut(stretch, longest / FRAME));
         let samples = frames.map(|frames| frames.start * FRAME..self.samples.len().min(frames.end * FRAME));
         samples.map(|samples| (samples.start, &self.samples[samples]))
     }
 
-    fn stretches(&self) -> Vec<Range<usize>> {
-        let mut stretches: Vec<Range<usize>> = Vec::new();
-        // A weakly voiced frame extends a stretch, but a stretch is kept only if it has a clear onset.
-        for frame in (0..self.voicing.len()).filter(|&frame| self.voicing[frame] >= self.threshold / 2.0) {
-            match stretches.last_mut() {
-                Some(last) if frame < last.end + LONG_PAUSE => last.end = frame + 1,
-                _ => stretches.push(frame..frame + 1),
+    /// The middle of each pause between utterances, in samples.
+    pub(crate) fn pauses(&self) -> Vec<usize> {
+        let utterances = self.voiced_runs(0..self.voicing.len(), self.threshold, SHORT_PAUSE);
+        utterances.windows(2).map(|pair| pair[0].end.midpoint(pair[1].start) * FRAME).collect()
+    }
+
+    /// The runs of `frames` that reach `threshold`, joined over any gap shorter than `pause`.
+    fn voiced_runs(&self, frames: Range<usize>, threshold: f32, pause: usize) -> Vec<Range<usize>> {
+        let mut runs: Vec<Range<usize>> = Vec::new();
+        for frame in frames.filter(|&frame| self.voicing[frame] >= threshold) {
+            match runs.last_mut() {
+                Some(last) if frame < last.end + pause => last.end = frame + 1,
+                _ => runs.push(frame..frame + 1),
             }
         }
+        runs
+    }
+
+    fn stretches(&self) -> Vec<Range<usize>> {
+        // A weakly voiced frame extends a stretch, but a stretch is kept only if it has a clear onset.
+        let mut stretches = self.voiced_runs(0..self.voicing.len(), self.threshold / 2.0, LONG_PAUSE);
         let is_onset = |run: &[f32]| run.iter().all(|&voicing| voicing >= self.threshold);
         stretches.retain(|stretch| self.voicing[stretch.clone()].windows(ONSET_FRAMES).any(is_onset));
         for stretch in &mut stretches {
             *stretch = stretch.start.saturating_sub(MARGIN)..self.voicing.len().min(stretch.end + MARGIN);
         }
         stretches
+    }
+
+    /// Parts a stretch at each pause after which it gets much louder or quieter than it has been.
+    fn part_by_level(&self, mut rest: Range<usize>) -> Vec<Range<usize>> {
+        let utterances = self.voiced_runs(rest.clone(), self.threshold, SHORT_PAUSE);
+        let (mut parts, mut quietest, mut loudest) = (Vec::new(), f32::INFINITY, 0.0_f32);
+        for (index, utterance) in utterances.iter().enumerate() {
+            if utterance.len() < SHORTEST_UTTERANCE {
+                continue;
+            }
+            let samples =
+                &self.samples[utterance.start * FRAME..self.samples.len().min(utterance.end * FRAME)];
+            let level = energy(samples) / samples.len() as f32;
+            (quietest, loudest) = (quietest.min(level), loudest.max(level));
+            if loudest > LEVEL_RATIO * quietest {
+                let pause = utterances[index - 1].end.midpoint(utterance.start);
+                parts.push(rest.start..pause);
+                (rest.start, quietest, loudest) = (pause, level, level);
+            }
+        }
+        parts.push(rest);
+        parts
     }
 
     fn cut(&self, mut rest: Range<usize>, longest: usize) -> Vec<Range<usize>> {
@@ -91,10 +132,13 @@ impl Speech {
     }
 }
 
+fn energy(samples: &[f32]) -> f32 {
+    samples.iter().map(|sample| sample * sample).sum()
+}
+
 /// Where to cut `samples` in two: the quietest tenth of a second in their middle third.
 pub(crate) fn quietest_middle(samples: &[f32]) -> usize {
     let (third, width) = (samples.len() / 3, crate::SPEECH_RATE as usize / 10);
-    let energy = |stretch: &[f32]| stretch.iter().map(|sample| sample * sample).sum::<f32>();
     let stretches = samples[third..2 * third].chunks_exact(width).map(energy).enumerate();
     let quietest = stretches.min_by(|(_, a), (_, b)| a.total_cmp(b));
     quietest.map_or(samples.len() / 2, |(index, _)| third + index * width + width / 2)

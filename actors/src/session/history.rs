@@ -173,6 +173,17 @@ impl History {
         })
     }
 
+    /// What was heard of the assistant's last message, unless the user has had words since.
+    pub fn unanswered_reply(&self) -> Option<&str> {
+        let last = self.entries.iter().rev().find_map(|entry| match &entry.item.content {
+            Content::Message { role, text: Some(text), .. } if !text.is_empty() && !entry.forgotten => {
+                Some((*role, entry.timeline.heard(text)))
+            }
+            _ => None,
+        });
+        last.and_then(|(role, text)| (role == Role::Assistant).then_some(text))
+    }
+
     /// Whether it ends in tool calls that do not all have a result yet.
     pub fn awaits_tool_result(&self) -> bool {
         let owed = self.entries.iter().rev().map_while(|entry| match entry.item.content {

@@ -4,6 +4,7 @@
 //! are carried out one at a time and in order. Everything a stage sends names its request, and is dropped if
 //! that request is over.
 
+mod asr_context;
 mod call;
 mod history;
 mod pipeline;
@@ -23,6 +24,7 @@ use actix::{
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 
+use self::asr_context::AsrContext;
 pub use self::call::{Call, Commands};
 pub use self::history::fresh_id;
 use self::history::{Entry, History};
@@ -60,6 +62,7 @@ struct Session {
     inbox: Recipient<Delivery<StageEvent>>,
     outbox: Outbox,
     settings: Settings,
+    asr_context: AsrContext,
     history: History,
     /// How much audio Ingest has processed in all.
     clock_ms: u64,
@@ -91,6 +94,7 @@ impl Session {
             inbox,
             outbox,
             settings,
+            asr_context: AsrContext::default(),
             clock_ms: 0,
             turn_taking: TurnTaking::new(|| fresh_id("item")),
             turn_detector,

@@ -31,6 +31,9 @@ pub struct Settings {
     /// How long both sides may be silent before that counts as a turn.
     pub idle_timeout: Option<Duration>,
     pub hints: Arc<AsrParams>,
+    /// Words that the caller is likely to say. With them, even none, the recogniser is given the call's context
+    /// in place of the prompt in `hints`.
+    pub vocabulary: Option<String>,
     pub reply: ReplySettings,
 }
 

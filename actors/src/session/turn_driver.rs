@@ -123,12 +123,14 @@ impl Session {
     }
 
     fn transcribe(
-        &self,
+        &mut self,
         speech: Speech,
         priority: Priority,
         is_caption: bool,
     ) -> Result<RequestHandle, Failure> {
-        let request = Transcribe { speech, params: Arc::clone(&self.settings.hints) };
+        let reply = self.history.unanswered_reply().unwrap_or_default();
+        let params = self.asr_context.params(&self.settings, reply, self.stages.recogniser()?)?;
+        let request = Transcribe { speech, params };
         let mut scheduling = SchedulingState::new(priority, Instant::now());
         scheduling.incidental = is_caption;
         self.stages.transcribe_since(

@@ -20,6 +20,10 @@ pub trait PhraseProcessor: Send + Sync {
 
 /// Cuts one reply into phrases as its text comes in.
 pub trait Phraser {
+    /// Refuses a full text that the voice cannot read. A streamed reply is not checked, so that its call goes on.
+    fn check(&self, _text: &str) -> Result<(), Failure> {
+        Ok(())
+    }
     fn push(&mut self, text: &str) -> Vec<Phrase>;
     fn finish(&mut self) -> Vec<Phrase>;
 }

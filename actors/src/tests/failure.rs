@@ -9,7 +9,7 @@ use super::simulated::{self, Kind};
 use crate::asr::Attempt;
 use crate::session::Outcome;
 use crate::talker::VoiceSettings;
-use crate::thinker::{ScheduledSequence, ThinkerLimits, ThinkerModel};
+use crate::thinker::{SampledToken, ScheduledSequence, ThinkerLimits, ThinkerModel};
 use crate::{Device, Failure, Models, Priority, Stages};
 
 #[test]
@@ -161,9 +161,9 @@ fn a_missing_stage_fails_only_what_needs_it() {
 struct Witness(mpsc::Sender<Option<String>>);
 
 impl ThinkerModel for Witness {
-    fn step(&mut self, batch: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure> {
+    fn step(&mut self, batch: &[ScheduledSequence]) -> Result<Vec<Option<SampledToken>>, Failure> {
         self.0.send(std::thread::current().name().map(String::from)).unwrap();
-        Ok(vec![Some(0); batch.len()])
+        Ok(vec![Some(SampledToken { id: 0, log_probability: 0.0 }); batch.len()])
     }
 }
 

@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex, mpsc};
 use super::harness::{LIMITS, Server, answer, ms, request, simulate, together};
 use super::simulated::{Kind, PHRASE_WORDS};
 use crate::thinker::{
-    Detokenizer, GrammarMatcher, Message, Overflow, ReplyDelta, Role, Think, ThinkerLimits, ThinkerProcessor,
-    TokenBitmask, Tool, ToolCall, ToolChoice, ToolResult, Tools,
+    Detokenizer, FinishReason, GrammarMatcher, Message, Overflow, ReplyDelta, Rewrite, RewriteKind, Role,
+    SampledToken, Think, ThinkerLimits, ThinkerProcessor, TokenBitmask, Tool, ToolCall, ToolChoice,
+    ToolResult, Tools,
 };
 use crate::{Failure, Priority, ThinkerPlacement};
 
@@ -125,7 +126,7 @@ impl GrammarMatcher for Stuck {
         Ok(None)
     }
 
-    fn accept_token(&mut self, _token: u32, _tokens_left: usize) -> Result<ReplyDelta, Failure> {
+    fn accept_token(&mut self, _token: SampledToken, _tokens_left: usize) -> Result<ReplyDelta, Failure> {
         self.1.lock().unwrap().recv().ok();
         Err(Failure::Invalid("released".into()))
     }
@@ -179,4 +180,84 @@ fn a_full_context_drops_tool_calls_and_results_in_pairs() {
         }
         assert!(!server.last_prompt().contains("a0 "));
     });
+}
+
+/// A processor whose matchers let two tokens pass, and then take them back to ask another question.
+#[derive(Clone)]
+struct Redirecting {
+    inner: Arc<dyn ThinkerProcessor>,
+    kind: RewriteKind,
+    tokens: usize,
+}
+
+impl ThinkerProcessor for Redirecting {
+    fn limits(&self) -> ThinkerLimits {
+        self.inner.limits()
+    }
+
+    fn encode(&self, messages: &[Message], tools: &Tools) -> Result<Vec<u32>, Failure> {
+        self.inner.encode(messages, tools)
+    }
+
+    fn matcher(
+        &self,
+        _: &[Message],
+        _: &Tools,
+        _: Option<&str>,
+    ) -> Result<Option<Box<dyn GrammarMatcher>>, Failure> {
+        Ok(Some(Box::new(self.clone())))
+    }
+
+    fn is_eos(&self, token: u32) -> bool {
+        self.inner.is_eos(token)
+    }
+
+    fn detokenizer(&self) -> Box<dyn Detokenizer> {
+        self.inner.detokenizer()
+    }
+}
+
+impl GrammarMatcher for Redirecting {
+    fn allowed(&mut self, _tokens_left: usize) -> Result<Option<TokenBitmask>, Failure> {
+        Ok(None)
+    }
+
+    fn accept_token(&mut self, token: SampledToken, _tokens_left: usize) -> Result<ReplyDelta, Failure> {
+        let mut delta = ReplyDelta::default();
+        self.tokens += 1;
+        match self.tokens {
+            1 => {}
+            2 => {
+                let append = self.encode(&request("say 9").messages, &Tools::default())?;
+                delta.rewrite = Some(Rewrite { discard: 2, append, kind: self.kind });
+            }
+            _ if self.is_eos(token.id) => delta.finish_reason = Some(FinishReason::Stop),
+            _ => delta.text = self.detokenizer().push(token.id),
+        }
+        Ok(delta)
+    }
+}
+
+#[test]
+fn a_rewrite_changes_what_the_model_reads_and_spoils_no_shared_page() {
+    for kind in [RewriteKind::Note, RewriteKind::Prompt { instructions: 0 }] {
+        simulate(async {
+            let server = Server::start_with(LIMITS, |processors| {
+                let inner = Arc::clone(processors.local_thinker().unwrap());
+                processors.thinker =
+                    Some(ThinkerPlacement::Local(Arc::new(Redirecting { inner, kind, tokens: 0 })));
+            });
+            // The later replies find the earlier ones' pages in the cache.
+            for _ in 0..3 {
+                let (text, usage) = server.think(request("say 40"), Priority::Upload).finish().await.unwrap();
+                let prompt = server.last_prompt();
+                assert_eq!(
+                    prompt.contains("say 40 <Assistant> <System>"),
+                    kind == RewriteKind::Note,
+                    "{prompt}"
+                );
+                assert_eq!((text.split_whitespace().count(), usage.reply_tokens), (9, 10), "{text}");
+            }
+        });
+    }
 }

@@ -86,6 +86,7 @@ pub fn settings() -> Settings {
         answer_turns: true,
         interruptible: true,
         hints: Default::default(),
+        vocabulary: None,
         reply,
     }
 }

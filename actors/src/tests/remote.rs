@@ -60,7 +60,7 @@ impl RemoteReply for Stream {
             self.words_left -= 1;
             let finish_reason = (self.words_left == 0).then_some(FinishReason::Stop);
             Ok((
-                ReplyDelta { text: "time. ".into(), tool_calls: Vec::new(), finish_reason },
+                ReplyDelta { text: "time. ".into(), finish_reason, ..ReplyDelta::default() },
                 Usage::default(),
             ))
         })

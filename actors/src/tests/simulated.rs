@@ -21,8 +21,8 @@ use crate::talker::{
     VoiceId, VoiceSettings,
 };
 use crate::thinker::{
-    Detokenizer, GrammarMatcher, MEDIA_ROW, Message, Part, PlacedItem, ScheduledSequence, ThinkerLimits,
-    ThinkerModel, ThinkerProcessor, Tools, is_media_row,
+    Detokenizer, GrammarMatcher, MEDIA_ROW, Message, Part, PlacedItem, SampledToken, ScheduledSequence,
+    ThinkerLimits, ThinkerModel, ThinkerProcessor, Tools, is_media_row,
 };
 use crate::{
     Failure, Models, Payload, Processors, SPEECH_RATE, TalkerModel, TalkerProcessor, ThinkerPlacement,
@@ -336,7 +336,7 @@ impl Writer {
 }
 
 impl ThinkerModel for Writer {
-    fn step(&mut self, batch: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure> {
+    fn step(&mut self, batch: &[ScheduledSequence]) -> Result<Vec<Option<SampledToken>>, Failure> {
         self.log.step(Kind::Think, batch.len(), batch.iter().map(|sequence| sequence.tokens.len()).sum());
         // All rows write before any reads, as in a real layer, so two rows on one page spoil each other.
         for sequence in batch {
@@ -367,7 +367,10 @@ impl ThinkerModel for Writer {
         };
         let chosen: Vec<_> = batch.iter().filter_map(choose).collect();
         let is_a_number = |&token: &u32| self.vocabulary.word(token) != "<NaN>";
-        Ok(chosen.into_iter().map(|token| Some(token).filter(is_a_number)).collect())
+        Ok(chosen
+            .into_iter()
+            .map(|token| Some(token).filter(is_a_number).map(|id| SampledToken { id, log_probability: 0.0 }))
+            .collect())
     }
 
     fn talker_prefill(

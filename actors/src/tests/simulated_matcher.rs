@@ -9,7 +9,8 @@ use std::collections::VecDeque;
 use super::simulated::{END, PHRASE_WORDS, Vocabulary};
 use crate::Failure;
 use crate::thinker::{
-    FinishReason, GrammarMatcher, Message, Part, ReplyDelta, TokenBitmask, ToolCallDelta, ToolChoice, Tools,
+    FinishReason, GrammarMatcher, Message, Part, ReplyDelta, SampledToken, TokenBitmask, ToolCallDelta,
+    ToolChoice, Tools,
 };
 
 pub const ARGUMENTS: &str = "{}";
@@ -55,8 +56,8 @@ impl GrammarMatcher for Matcher {
         }))
     }
 
-    fn accept_token(&mut self, token: u32, tokens_left: usize) -> Result<ReplyDelta, Failure> {
-        let (word, mut delta) = (self.vocabulary.word(token), ReplyDelta::default());
+    fn accept_token(&mut self, token: SampledToken, tokens_left: usize) -> Result<ReplyDelta, Failure> {
+        let (word, mut delta) = (self.vocabulary.word(token.id), ReplyDelta::default());
         assert_ne!(word, "<garbled>", "the matcher was told to crash");
         if self.words_before_tool_calls == 0
             && let Some(name) = self.tool_calls.pop_front()

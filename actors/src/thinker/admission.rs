@@ -61,7 +61,8 @@ impl Thinker {
             Err(failure) => return sink.send(ThinkerEvent::Failed(failure)),
         };
         sink.send(ThinkerEvent::Started { dropped_messages: dropped });
-        let table = self.batcher.cache.open(tokens, instructions, request.conversation.as_ref());
+        let mut table = self.batcher.cache.open(tokens, instructions, request.conversation.as_ref());
+        table.pins_instructions = request.pins_instructions;
         let backpressure = Backpressure::new(MAX_UNREAD_BYTES, context.address().recipient());
         let parser = match guided {
             Some(guided) => OutputParser::Guided(Some(guided)),

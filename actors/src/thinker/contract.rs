@@ -46,7 +46,14 @@ pub trait GrammarMatcher: Send {
     /// The mask for the next token, which allows at least one. Absent if any will do.
     fn allowed(&mut self, tokens_left: usize) -> Result<Option<TokenBitmask>, Failure>;
     /// Takes the sampled token. With no tokens left after it, the reply must end.
-    fn accept_token(&mut self, token: u32, tokens_left: usize) -> Result<ReplyDelta, Failure>;
+    fn accept_token(&mut self, token: SampledToken, tokens_left: usize) -> Result<ReplyDelta, Failure>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SampledToken {
+    pub id: u32,
+    /// Among the tokens that were allowed, at temperature 1.
+    pub log_probability: f32,
 }
 
 /// One bit for each token of the vocabulary, from the lowest bit of the first word.
@@ -58,6 +65,41 @@ pub struct ReplyDelta {
     pub text: String,
     pub tool_calls: Vec<ToolCallDelta>,
     pub finish_reason: Option<FinishReason>,
+    pub rewrite: Option<Rewrite>,
+}
+
+/// A grammar matcher's change to the tokens of its sequence. It is how a matcher jumps over tokens that its grammar
+/// forces, and how it backtracks out of what it has not sent.
+#[derive(Debug, PartialEq)]
+pub struct Rewrite {
+    /// How many of the reply's latest tokens go.
+    pub discard: usize,
+    /// They are computed together, as a prompt's are.
+    pub append: Vec<u32>,
+    pub kind: RewriteKind,
+}
+
+/// What the appended tokens are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum RewriteKind {
+    /// More of the reply. They count against its limit.
+    #[default]
+    Reply,
+    /// A note to the model in the middle of its reply.
+    Note,
+    /// A whole prompt, which replaces the sequence. This many of its tokens depend on the instructions alone.
+    Prompt { instructions: usize },
+}
+
+impl Rewrite {
+    /// How many more tokens the reply may have after it, given how many it might before.
+    pub fn tokens_left(&self, before: usize) -> usize {
+        (before + self.discard).saturating_sub(if self.kind == RewriteKind::Reply {
+            self.append.len()
+        } else {
+            0
+        })
+    }
 }
 
 /// The part of a language model that runs on the device. A sequence's result must not depend on its batch
@@ -65,7 +107,7 @@ pub struct ReplyDelta {
 pub trait ThinkerModel {
     /// Puts every sequence's tokens in the KV cache. Returns the next token of each that has a `choice`, in
     /// order. A sequence whose logits are not numbers has none, and fails alone.
-    fn step(&mut self, batch: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure>;
+    fn step(&mut self, batch: &[ScheduledSequence]) -> Result<Vec<Option<SampledToken>>, Failure>;
 
     /// What this model's own talker is to read before it speaks the reply. It is asked straight after the step
     /// that puts the last of a spoken `prompt` in `pages`.

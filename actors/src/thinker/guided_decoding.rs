@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::{GrammarMatcher, ReplyDelta, TokenBitmask};
+use super::{GrammarMatcher, ReplyDelta, SampledToken, TokenBitmask};
 use crate::Failure;
 
 /// How long the next step waits for the matchers of the last. Without the wait, guided replies would miss every
@@ -24,7 +24,7 @@ impl Guided {
         Ok(Self { allowed: matcher.allowed(tokens_left)?, matcher })
     }
 
-    pub fn into_job(self, token: u32, tokens_left: usize) -> MatcherJob {
+    pub fn into_job(self, token: SampledToken, tokens_left: usize) -> MatcherJob {
         MatcherJob { matcher: self.matcher, token, tokens_left }
     }
 }
@@ -32,7 +32,7 @@ impl Guided {
 /// A matcher's work on one token, to be run on the host.
 pub struct MatcherJob {
     matcher: Box<dyn GrammarMatcher>,
-    token: u32,
+    token: SampledToken,
     tokens_left: usize,
 }
 
@@ -40,6 +40,8 @@ impl MatcherJob {
     pub fn run(self) -> Result<(Guided, ReplyDelta), Failure> {
         let Self { mut matcher, token, tokens_left } = self;
         let delta = matcher.accept_token(token, tokens_left)?;
+        let tokens_left =
+            delta.rewrite.as_ref().map_or(tokens_left, |rewrite| rewrite.tokens_left(tokens_left));
         let allowed = if delta.finish_reason.is_none() { matcher.allowed(tokens_left)? } else { None };
         Ok((Guided { matcher, allowed }, delta))
     }

@@ -28,12 +28,11 @@ use self::admission::Waiting;
 use self::batch::Batcher;
 pub use self::contract::{
     Detokenizer, GrammarMatcher, MEDIA_ROW, PENALTY_WINDOW, PlacedItem, RemoteReply, RemoteThinker,
-    ReplyDelta, Sampling, SamplingInput, ScheduledSequence, ThinkerLimits, ThinkerModel, ThinkerProcessor,
-    TokenBitmask, is_media_row,
+    ReplyDelta, Rewrite, RewriteKind, SampledToken, Sampling, SamplingInput, ScheduledSequence,
+    ThinkerLimits, ThinkerModel, ThinkerProcessor, TokenBitmask, is_media_row,
 };
 pub use self::message::{Message, Part, Role, Tool, ToolCall, ToolChoice, ToolResult, Tools};
-pub use self::prefix_cache::Conversation;
-pub(crate) use self::prefix_cache::common_prefix;
+pub use self::prefix_cache::{Conversation, common_prefix};
 pub(crate) use self::remote::RemoteThinkerActor;
 pub(crate) use self::request::Demand;
 pub use self::request::{FinishReason, Overflow, Think, ThinkerEvent, ToolCallDelta, Usage};

@@ -2,7 +2,8 @@
 //!
 //! A page is freed when its last [`BlockTable`] lets go of it. Tables share only full pages, and write only
 //! to pages of their own. A call's table waits here between turns, and other callers may reuse only the pages
-//! of its instructions. The table of a request outside any call may be reused whole.
+//! of its instructions. The table of a request outside any call may be reused whole. Pinned instructions are the last to
+//! be evicted, and are pinned again by the next request that computes them.
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
@@ -16,6 +17,8 @@ use crate::request::Control;
 
 /// How many block tables that belong to no call are kept for reuse.
 const MAX_SHARED_PREFIXES: usize = 16;
+/// A call may go back and forth between a prompt with its tools and one without.
+const MAX_TABLES_PER_CALL: usize = 2;
 
 /// A call's claim on its cached turns. They are freed when the last clone is dropped.
 #[derive(Clone)]
@@ -57,9 +60,15 @@ pub struct BlockTable {
     owner: Option<Weak<WakeOnDrop>>,
     /// How many tokens come from the instructions alone.
     instructions: usize,
+    /// Whether those are to stay cached.
+    pub pins_instructions: bool,
 }
 
 impl BlockTable {
+    fn uncached(tokens: Vec<u32>) -> Self {
+        Self { tokens, cached: 0, pages: Vec::new(), owner: None, instructions: 0, pins_instructions: false }
+    }
+
     pub fn page_ids(&self) -> Vec<u32> {
         self.pages.iter().map(|page| page.id).collect()
     }
@@ -74,6 +83,21 @@ impl BlockTable {
         self.cached = 0;
     }
 
+    /// Keeps the first `kept` tokens, and follows them with `tokens`.
+    pub fn replace_after(&mut self, kept: usize, tokens: &[u32], page_tokens: usize) {
+        self.tokens.truncate(kept);
+        self.tokens.extend(tokens);
+        self.uncache_from(self.cached.min(kept).min(self.tokens.len().saturating_sub(1)), page_tokens);
+    }
+
+    /// Makes the cache writable from this position on.
+    fn uncache_from(&mut self, position: usize, page_tokens: usize) {
+        // Another table reads the whole of a shared page, so the rest of it cannot be rewritten.
+        let is_shared = self.pages.get(position / page_tokens).is_some_and(|page| Rc::strong_count(page) > 1);
+        self.cached = if is_shared { position - position % page_tokens } else { position };
+        self.pages.truncate(self.cached.div_ceil(page_tokens));
+    }
+
     /// The last token is never taken from a cache: its logits are needed.
     fn reusable_from(&self, source: &BlockTable) -> usize {
         let wanted = &self.tokens[..self.tokens.len().saturating_sub(1)];
@@ -82,6 +106,12 @@ impl BlockTable {
 
     fn has_same_owner(&self, other: &BlockTable) -> bool {
         matches!((&self.owner, &other.owner), (Some(a), Some(b)) if a.ptr_eq(b))
+    }
+
+    /// Whether they are turns of one call, under the same instructions.
+    fn continues(&self, other: &BlockTable) -> bool {
+        self.has_same_owner(other)
+            && common_prefix(&self.tokens, &other.tokens) >= self.instructions.max(other.instructions)
     }
 }
 
@@ -94,6 +124,7 @@ pub struct PrefixCache {
     free: FreeList,
     /// Least recently used first.
     idle: VecDeque<BlockTable>,
+    pinned: Vec<BlockTable>,
 }
 
 impl PrefixCache {
@@ -102,6 +133,7 @@ impl PrefixCache {
             page_tokens,
             free: Rc::new(RefCell::new((1..=pages).map(Reverse).collect())),
             idle: VecDeque::new(),
+            pinned: Vec::new(),
         }
     }
 
@@ -117,17 +149,27 @@ impl PrefixCache {
         conversation: Option<&Conversation>,
     ) -> BlockTable {
         let owner = conversation.map(|conversation| Arc::downgrade(&conversation.0));
-        let mut table = BlockTable { tokens, cached: 0, pages: Vec::new(), owner, instructions };
-        let earlier = self.idle.iter().position(|idle| idle.has_same_owner(&table));
+        self.resume(BlockTable { owner, instructions, ..BlockTable::uncached(tokens) })
+    }
+
+    /// Puts `table` aside for a later turn, and makes it one for another prompt of the same conversation.
+    pub fn switch(&mut self, table: &mut BlockTable, tokens: Vec<u32>, instructions: usize) {
+        let (owner, pins_instructions) = (table.owner.clone(), table.pins_instructions);
+        let next = self.resume(BlockTable {
+            owner,
+            instructions,
+            pins_instructions,
+            ..BlockTable::uncached(tokens)
+        });
+        self.insert(std::mem::replace(table, next));
+    }
+
+    fn resume(&mut self, mut table: BlockTable) -> BlockTable {
+        let earlier = self.idle.iter().position(|idle| idle.continues(&table));
         if let Some(earlier) = earlier.and_then(|index| self.idle.remove(index)) {
-            table.cached = table.reusable_from(&earlier);
+            let reusable = table.reusable_from(&earlier);
             table.pages = earlier.pages;
-            // Another table reads the whole of a shared page, so the rest of it cannot be rewritten.
-            if table.pages.get(table.cached / self.page_tokens).is_some_and(|page| Rc::strong_count(page) > 1)
-            {
-                table.cached -= table.cached % self.page_tokens;
-            }
-            table.pages.truncate(table.cached.div_ceil(self.page_tokens));
+            table.uncache_from(reusable, self.page_tokens);
         }
         table
     }
@@ -138,7 +180,12 @@ impl PrefixCache {
             let shared = if source.owner.is_some() { source.instructions } else { usize::MAX };
             table.reusable_from(source).min(shared) / self.page_tokens
         };
-        let best = self.idle.iter().chain(active).map(|source| (shareable_pages(source), source));
+        let best = self
+            .idle
+            .iter()
+            .chain(&self.pinned)
+            .chain(active)
+            .map(|source| (shareable_pages(source), source));
         if let Some((pages, source)) = best.max_by_key(|&(pages, _)| pages)
             && pages * self.page_tokens > table.cached
         {
@@ -153,7 +200,10 @@ impl PrefixCache {
             match free {
                 Some(Reverse(id)) => table.pages.push(Rc::new(Page { id, free: Rc::clone(&self.free) })),
                 None if self.idle.pop_front().is_some() => {}
-                None => return false,
+                None => match self.pinned.iter_mut().rfind(|pinned| pinned.cached > 0) {
+                    Some(pinned) => pinned.release(),
+                    None => return false,
+                },
             }
         }
         true
@@ -161,6 +211,7 @@ impl PrefixCache {
 
     /// Keeps a finished sequence's table for later turns.
     pub fn insert(&mut self, mut table: BlockTable) {
+        self.pin_from(&mut table);
         if table.owner.as_ref().is_some_and(|owner| owner.strong_count() == 0) {
             (table.owner, table.cached) = (None, table.cached.min(table.instructions));
         }
@@ -173,15 +224,33 @@ impl PrefixCache {
             return;
         }
         let is_superseded = |idle: &BlockTable| {
-            idle.has_same_owner(&table)
+            idle.continues(&table)
                 || (idle.owner.is_none() && table.owner.is_none() && table.tokens.starts_with(&idle.tokens))
         };
         self.idle.retain(|idle| !is_superseded(idle));
+        let (limit, owner) =
+            (if table.owner.is_some() { MAX_TABLES_PER_CALL } else { MAX_SHARED_PREFIXES }, &table.owner);
+        let is_sibling = |&index: &usize| {
+            self.idle[index].has_same_owner(&table) || self.idle[index].owner.is_none() && owner.is_none()
+        };
+        let siblings: Vec<usize> = (0..self.idle.len()).filter(is_sibling).collect();
+        if siblings.len() >= limit {
+            self.idle.remove(siblings[0]);
+        }
         self.idle.push_back(table);
-        let shared: Vec<usize> =
-            (0..self.idle.len()).filter(|&index| self.idle[index].owner.is_none()).collect();
-        if shared.len() > MAX_SHARED_PREFIXES {
-            self.idle.remove(shared[0]);
+    }
+
+    /// Gives `table`'s pages to any pinned instructions that it starts with and that lack their own.
+    fn pin_from(&mut self, table: &mut BlockTable) {
+        if std::mem::take(&mut table.pins_instructions) {
+            let full_pages = table.instructions - table.instructions % self.page_tokens;
+            self.pinned.push(BlockTable::uncached(table.tokens[..full_pages].to_vec()));
+        }
+        for pinned in self.pinned.iter_mut().filter(|pinned| pinned.cached == 0) {
+            if table.tokens[..table.cached].starts_with(&pinned.tokens) {
+                pinned.cached = pinned.tokens.len();
+                pinned.pages = table.pages[..pinned.cached / self.page_tokens].to_vec();
+            }
         }
     }
 
@@ -247,6 +316,16 @@ mod tests {
     }
 
     #[test]
+    fn a_call_keeps_the_turns_of_its_two_latest_prompts() {
+        actix::System::new().block_on(async {
+            let (mut cache, call) = (PrefixCache::new(32, 4), call());
+            let reused = [0..18, 100..118, 0..20, 100..120, 200..218, 0..22]
+                .map(|tokens| turn(&mut cache, tokens, Some(&call)));
+            assert_eq!(reused, [0, 0, 18, 18, 0, 0]);
+        });
+    }
+
+    #[test]
     fn a_closed_call_leaves_only_its_instructions() {
         actix::System::new().block_on(async {
             let mut cache = PrefixCache::new(32, 4);
@@ -257,6 +336,41 @@ mod tests {
             assert_eq!((cache.free.borrow().len(), cache.idle.len()), (30, 1));
             assert_eq!(turn(&mut cache, 0..30, None), 8);
         });
+    }
+
+    #[test]
+    fn pinned_instructions_outlast_other_prefixes_and_come_back_if_they_must_go() {
+        let mut cache = PrefixCache::new(8, 4);
+        let mut table = cache.open((0..12).collect(), 9, None);
+        assert!(cache.reserve(&mut table, 12));
+        (table.cached, table.pins_instructions) = (12, true);
+        cache.insert(table);
+        let churn = |cache: &mut PrefixCache| {
+            (1..40).for_each(|start| _ = turn(cache, 100 * start..100 * start + 24, None))
+        };
+        churn(&mut cache);
+        assert_eq!(turn(&mut cache, 0..13, None), 8);
+
+        turn(&mut cache, 500..532, None);
+        assert_eq!(turn(&mut cache, 0..13, None), 0);
+        churn(&mut cache);
+        assert_eq!(turn(&mut cache, 0..13, None), 8);
+    }
+
+    #[test]
+    fn a_rewritten_reply_never_writes_to_a_page_that_another_table_reads() {
+        let mut cache = PrefixCache::new(8, 4);
+        let mut table = cache.open((0..14).collect(), 0, None);
+        assert!(cache.reserve(&mut table, 14));
+        table.cached = 14;
+        table.replace_after(11, &[], 4);
+        assert_eq!((table.cached, table.page_count()), (10, 3));
+
+        let mut other = cache.open((0..11).collect(), 0, None);
+        cache.reuse_prefix(&mut other, [&table].into_iter());
+        table.replace_after(6, &[50, 51], 4);
+        assert_eq!((other.cached, table.cached, table.page_count()), (8, 4, 1));
+        assert_eq!(table.tokens, [0, 1, 2, 3, 4, 5, 50, 51]);
     }
 
     #[test]

@@ -81,7 +81,7 @@ async fn stream_reply(
     let mut bytes_left = remote.context() * MAX_BYTES_PER_TOKEN;
     loop {
         while !backpressure.has_capacity() && permits_released.changed().await.is_ok() {}
-        let (ReplyDelta { text, tool_calls, finish_reason }, usage) = reply.next().await?;
+        let (ReplyDelta { text, tool_calls, finish_reason, .. }, usage) = reply.next().await?;
         bytes_left = bytes_left.saturating_sub(text.len());
         if !text.is_empty() {
             let permit = backpressure.acquire(text.len());

@@ -26,6 +26,8 @@ pub struct Think {
     pub ignore_eos: bool,
     pub overflow: Overflow,
     pub conversation: Option<Conversation>,
+    /// Whether its instructions and tools are to stay in the prefix cache for good.
+    pub pins_instructions: bool,
     /// Whether the text goes to a talker under the same turn id.
     pub spoken: bool,
 }

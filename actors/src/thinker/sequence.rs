@@ -8,12 +8,13 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::guided_decoding::{Guided, MatcherJob};
-use super::prefix_cache::BlockTable;
+use super::prefix_cache::{BlockTable, PrefixCache};
 use super::stop::StopFilter;
 use super::token_feed::{TokenFeed, Upcoming};
 use super::{
-    Demand, Detokenizer, FinishReason, PENALTY_WINDOW, PlacedItem, ReplyDelta, Sampling, SamplingInput,
-    ScheduledSequence, Think, ThinkerEvent, ThinkerProcessor, Usage,
+    Demand, Detokenizer, FinishReason, PENALTY_WINDOW, PlacedItem, ReplyDelta, Rewrite, RewriteKind,
+    SampledToken, Sampling, SamplingInput, ScheduledSequence, Think, ThinkerEvent, ThinkerLimits,
+    ThinkerProcessor, Usage,
 };
 use crate::backpressure::Backpressure;
 use crate::schedule::{BULK_ROWS, SchedulingState, Urgency};
@@ -65,9 +66,13 @@ pub struct Sequence {
     token_feed: Option<TokenFeed>,
     sampling: Sampling,
     seed: u64,
+    /// How many tokens it has sampled, including any that a rewrite discarded.
+    samples: u64,
     ignore_eos: bool,
     prompt_tokens: usize,
     computed_prompt_tokens: usize,
+    /// The tokens after the prompt that are its matcher's notes to the model.
+    note_tokens: usize,
     /// The length, prompt included, at which the reply is cut off.
     max_length: usize,
     parser: OutputParser,
@@ -100,6 +105,8 @@ impl Sequence {
             ignore_eos: request.ignore_eos,
             prompt_tokens,
             computed_prompt_tokens: 0,
+            note_tokens: 0,
+            samples: 0,
             max_length: prompt_tokens + max_reply_tokens,
             parser,
             stops: StopFilter::new(request.stop),
@@ -153,7 +160,7 @@ impl Sequence {
                     *penalties.entry(token).or_insert(-presence_penalty) -= frequency_penalty;
                 }
             }
-            let uniform = uniform(self.seed, self.reply().len() as u64);
+            let uniform = uniform(self.seed, self.samples);
             let allowed = match &self.parser {
                 OutputParser::Guided(Some(guided)) => guided.allowed.clone(),
                 _ => None,
@@ -176,8 +183,7 @@ impl Sequence {
 
     /// The whole prompt, if the reply is to be spoken and `scheduled` finishes the prefill.
     pub fn prompt_for_talker(&self, scheduled: &ScheduledSequence) -> Option<Vec<u32>> {
-        (self.spoken && scheduled.choice.is_some() && self.reply().is_empty())
-            .then(|| self.table.tokens.clone())
+        (self.spoken && scheduled.choice.is_some() && self.samples == 0).then(|| self.table.tokens.clone())
     }
 
     /// From here on, the talker gets the reply's tokens beside its text.
@@ -191,7 +197,7 @@ impl Sequence {
     pub fn advance(
         &mut self,
         scheduled: &ScheduledSequence,
-        chosen: Option<u32>,
+        chosen: Option<SampledToken>,
         processor: &dyn ThinkerProcessor,
         now: Instant,
     ) -> Next {
@@ -199,7 +205,8 @@ impl Sequence {
         self.table.cached = scheduled.start + scheduled.tokens.len();
         self.computed_prompt_tokens +=
             self.table.cached.min(self.prompt_tokens).saturating_sub(scheduled.start);
-        let Some(token) = chosen else { return Next::Step };
+        let Some(sampled @ SampledToken { id: token, .. }) = chosen else { return Next::Step };
+        self.samples += 1;
         self.table.tokens.push(token);
         if let Some(token_feed) = self.token_feed.as_mut().filter(|_| !processor.is_eos(token)) {
             token_feed.push(token);
@@ -208,7 +215,7 @@ impl Sequence {
         let tokens_left = self.max_length - self.table.tokens.len();
         let delta = match &mut self.parser {
             OutputParser::Guided(guided) => {
-                let job = |guided: Guided| Next::RunMatcher(guided.into_job(token, tokens_left));
+                let job = |guided: Guided| Next::RunMatcher(guided.into_job(sampled, tokens_left));
                 return guided.take().map_or(Next::Step, job);
             }
             OutputParser::Plain(_) if processor.is_eos(token) && !self.ignore_eos => {
@@ -222,12 +229,41 @@ impl Sequence {
     }
 
     /// Takes in a finished [`MatcherJob`].
-    pub fn resume(&mut self, guided: Guided, delta: ReplyDelta) -> Next {
+    pub fn resume(
+        &mut self,
+        guided: Guided,
+        mut delta: ReplyDelta,
+        cache: &mut PrefixCache,
+        limits: ThinkerLimits,
+    ) -> Next {
         self.parser = OutputParser::Guided(Some(guided));
+        if let Some(rewrite) = delta.rewrite.take() {
+            self.rewrite(rewrite, cache, limits);
+        }
         self.publish(delta)
     }
 
-    fn publish(&mut self, ReplyDelta { text, mut tool_calls, finish_reason }: ReplyDelta) -> Next {
+    /// What does not fit the context is cut off, which ends the reply.
+    fn rewrite(&mut self, rewrite: Rewrite, cache: &mut PrefixCache, limits: ThinkerLimits) {
+        let tokens_left = rewrite.tokens_left(self.max_length - self.table.tokens.len());
+        let Rewrite { discard, mut append, kind } = rewrite;
+        if let RewriteKind::Prompt { instructions } = kind {
+            append.truncate(limits.context);
+            (self.prompt_tokens, self.computed_prompt_tokens, self.note_tokens) = (append.len(), 0, 0);
+            cache.switch(&mut self.table, append, instructions);
+        } else {
+            let kept = self.prompt_tokens + self.reply().len().saturating_sub(discard);
+            append.truncate(limits.context - kept);
+            self.note_tokens += if kind == RewriteKind::Note { append.len() } else { 0 };
+            self.table.replace_after(kept, &append, limits.page_tokens);
+        }
+        self.max_length = limits.context.min(self.table.tokens.len() + tokens_left);
+        if let Some(token_feed) = self.token_feed.as_mut().filter(|_| discard > 0) {
+            token_feed.discard_waiting();
+        }
+    }
+
+    fn publish(&mut self, ReplyDelta { text, mut tool_calls, finish_reason, .. }: ReplyDelta) -> Next {
         let (mut text, stopped) = self.stops.push(&text);
         let finish_reason = if stopped {
             tool_calls.clear();
@@ -269,7 +305,7 @@ impl Sequence {
         Usage {
             prompt_tokens: self.prompt_tokens,
             cached_tokens: self.prompt_tokens.saturating_sub(self.computed_prompt_tokens),
-            reply_tokens: self.reply().len(),
+            reply_tokens: self.reply().len().saturating_sub(self.note_tokens),
         }
     }
 }

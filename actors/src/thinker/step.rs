@@ -3,10 +3,10 @@
 use actix::{ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 use tokio::time::Instant;
 
-use super::batch::Plan;
+use super::batch::{Batcher, Plan};
 use super::guided_decoding::MATCHER_GRACE;
 use super::sequence::Next;
-use super::{ScheduledSequence, Thinker, ThinkerEvent};
+use super::{SampledToken, ScheduledSequence, Thinker, ThinkerEvent};
 use crate::device::StepOutput;
 use crate::talker::TalkerPrefill;
 use crate::turn::{catch_panic, on_host, one_per_row};
@@ -14,7 +14,7 @@ use crate::{Failure, Models, TurnId};
 
 pub struct StepResult {
     /// One for each sequence that sampled.
-    tokens: Vec<Option<u32>>,
+    tokens: Vec<Option<SampledToken>>,
     /// One for each sequence.
     talker_prefills: Vec<Result<Option<TalkerPrefill>, Failure>>,
 }
@@ -76,8 +76,11 @@ impl Thinker {
                 let output = on_host(move || job.run()).into_actor(self);
                 context.spawn(output.map(move |output, thinker, context| {
                     thinker.awaited_matchers.remove(&turn);
-                    if let Some(sequence) = thinker.batcher.sequences.get_mut(&turn) {
-                        let next = output.map(|(guided, delta)| sequence.resume(guided, delta));
+                    let limits = thinker.processor.limits();
+                    let Batcher { sequences, cache, .. } = &mut thinker.batcher;
+                    if let Some(sequence) = sequences.get_mut(&turn) {
+                        let next =
+                            output.map(|(guided, delta)| sequence.resume(guided, delta, cache, limits));
                         thinker.handle_next(turn, next, context);
                     }
                     thinker.replan(context);

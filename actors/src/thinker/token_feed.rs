@@ -27,6 +27,11 @@ impl TokenFeed {
         self.waiting.push_back((token, text.unwrap_or_default()));
     }
 
+    /// The reply has backtracked. Any text of these tokens that is sent all the same is fed as text.
+    pub fn discard_waiting(&mut self) {
+        self.waiting.clear();
+    }
+
     /// What the talker gets now that `text` was sent.
     pub fn release(&mut self, text: &str, upcoming: Upcoming) -> Vec<FeedItem> {
         let mut items = Vec::new();

@@ -27,7 +27,8 @@ const READINGS: &[(Position, &str)] = &[
     ),
     (
         Position::BeforeNumber,
-        "no=number,fig=figure,vol=volume,ch=chapter,p=page,pp=pages,c=circa,ca=circa,ext=extension",
+        "no=number,fig=figure,vol=volume,ch=chapter,p=page,pp=pages,c=circa,ca=circa,ext=extension,\
+         Sat=Saturday,Sun=Sunday",
     ),
     (Position::Trailing, "etc=et cetera,misc=miscellaneous"),
     (
@@ -109,6 +110,8 @@ pub fn stop_ends_sentence(word: &str, next: &str, next_is_whole: bool, language:
 }
 
 fn position(word: &str, language: Language) -> Option<Position> {
+    // The stop after a range such as "Mon.-Fri." is its last word's.
+    let word = word.rsplit_once(".-").map_or(word, |(_, last)| last);
     // The hour in "7p.m." is no part of the abbreviation.
     let letters = word.trim_start_matches(|c: char| c.is_ascii_digit() || c == ':');
     let is_single_letter = |part: &str| part.chars().count() == 1 && part.chars().all(char::is_alphabetic);

@@ -13,7 +13,7 @@ const WORDS_BEFORE_PREPOSITION: usize = 5;
 const CLAUSE_WORDS: usize = 3;
 
 /// Marks that need no space after them, or are never part of a word.
-const SENTENCE_MARKS: &str = "!?。！？؟।۔";
+pub const SENTENCE_MARKS: &str = "!?。！？؟।۔";
 const CLAUSE_MARKS: &str = ";；：؛";
 const COMMAS: &str = ",，、،—";
 const CLOSERS: &str = "\"'”’»)」』）";

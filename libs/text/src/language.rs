@@ -28,12 +28,11 @@ const LONGEST_UNKNOWN_ARTICLE: usize = 4;
 impl Language {
     /// Reads an espeak voice name such as `en-us`, `de+f2` or `gmw/en`.
     pub fn of_voice(voice: &str) -> Self {
-        let name = voice.rsplit('/').next().unwrap_or(voice).to_ascii_lowercase();
-        match name.split(['-', '_', '+']).next() {
-            Some("en") => Self::English,
-            Some("fr") => Self::French,
-            Some("de") => Self::German,
-            Some("es") => Self::Spanish,
+        match language_code(voice).to_ascii_lowercase().as_str() {
+            "en" => Self::English,
+            "fr" => Self::French,
+            "de" => Self::German,
+            "es" => Self::Spanish,
             _ => Self::Other,
         }
     }
@@ -56,6 +55,11 @@ impl Language {
             Self::Other => &[],
         }
     }
+}
+
+/// The `en` of `gmw/en-US`.
+pub fn language_code(voice: &str) -> &str {
+    voice.rsplit('/').next().and_then(|name| name.split(['-', '_', '+']).next()).unwrap_or(voice)
 }
 
 /// Whether a space-separated list holds the word, in any ASCII case.

@@ -1,20 +1,28 @@
-//! Text on its way to a voice. Every voice needs its markup removed. For Piper, a streamed reply
-//! becomes phrases, and a phrase becomes phonemes.
+//! Text on its way to a voice.
 //!
-//! [`Phraser`] passes each character through `markup` (what is not meant to be heard goes), `breaks` (where
-//! a phrase ends) and `speakable` (how it is read). [`Phonemizer`] turns the result into IPA. Nothing here
-//! knows about audio, models or clocks.
+//! Every voice needs a [`SpeechFilter`], which passes each character through `markup` (what is not meant to be
+//! heard goes), `pronunciations` (the operator's table) and `codes` (what is read character by character).
+//! For Piper, a [`Phraser`] adds `breaks` (where a phrase ends) and `speakable` (how it is read), and a
+//! [`Phonemizer`] turns the result into IPA. Nothing here knows about audio, models or clocks.
 
 mod abbreviations;
 mod breaks;
+mod codes;
 mod english;
+mod filter;
 mod language;
 mod markup;
 mod phonemizer;
 mod phraser;
+mod pronunciations;
+mod rewriter;
+mod scripts;
 mod speakable;
+#[cfg(test)]
+mod tests;
 
-pub use english::read as read_english;
-pub use markup::Stripper;
+pub use filter::SpeechFilter;
 pub use phonemizer::Phonemizer;
 pub use phraser::{Phrase, Phraser};
+pub use pronunciations::Pronunciations;
+pub use speakable::read_english;

@@ -5,8 +5,10 @@
 
 use super::breaks::{forced_end, phrase_end};
 use super::english;
+use super::filter::SpeechFilter;
 use super::language::Language;
-use super::markup::{Audible, Stripper};
+use super::markup::Audible;
+use super::pronunciations::Pronunciations;
 use super::speakable::{ends_in_pause, speakable};
 
 const MAX_SPOKEN_CHARS: usize = 300;
@@ -24,12 +26,12 @@ pub struct Phrase {
 /// Turns one reply at a time into phrases for a voice that reads whole clauses.
 pub struct Phraser {
     language: Language,
-    stripper: Stripper,
+    filter: SpeechFilter,
     /// Input that no phrase covers yet.
     written: String,
     /// Bytes of the reply that came before `written`.
     released: usize,
-    /// What is left of `written` without its markup.
+    /// What the filter has made of `written`.
     pending: String,
     /// For each byte of `pending`, the offset in the reply that it came from.
     origins: Vec<usize>,
@@ -37,19 +39,19 @@ pub struct Phraser {
 }
 
 impl Phraser {
-    /// `language` is an espeak voice such as `en`, `en-us` or `de`.
-    pub fn new(language: &str) -> Self {
-        let language = Language::of_voice(language);
+    /// `voice` is an espeak voice such as `en`, `en-us` or `de`.
+    pub fn new(voice: &str, pronunciations: Pronunciations) -> Self {
+        let language = Language::of_voice(voice);
         if language == Language::English {
             english::compile_rules();
         }
-        Self::start(language)
+        Self::start(language, SpeechFilter::new(&[voice], pronunciations))
     }
 
-    fn start(language: Language) -> Self {
+    fn start(language: Language, filter: SpeechFilter) -> Self {
         Self {
             language,
-            stripper: Stripper::default(),
+            filter,
             written: String::new(),
             released: 0,
             pending: String::new(),
@@ -58,13 +60,17 @@ impl Phraser {
         }
     }
 
+    pub fn filter(&self) -> &SpeechFilter {
+        &self.filter
+    }
+
     /// Takes more of the reply and returns the phrases that it completes.
     pub fn push(&mut self, text: &str) -> Vec<Phrase> {
         let mut phrases = Vec::new();
         for c in text.chars() {
             self.written.push(c);
-            self.stripper.push(c);
-            self.drain_stripper(&mut phrases);
+            self.filter.push(Some(c));
+            self.drain_filter(&mut phrases);
         }
         phrases
     }
@@ -72,8 +78,8 @@ impl Phraser {
     /// Returns whatever is left, and makes the phraser ready for another reply.
     pub fn finish(&mut self) -> Vec<Phrase> {
         let mut phrases = Vec::new();
-        self.stripper.close();
-        self.drain_stripper(&mut phrases);
+        self.filter.push(None);
+        self.drain_filter(&mut phrases);
         while !self.pending.is_empty() {
             phrases.extend(self.release(self.pending.len(), true));
         }
@@ -84,12 +90,12 @@ impl Phraser {
                 None => phrases.push(Phrase { written, spoken: String::new() }),
             }
         }
-        *self = Self::start(self.language);
+        *self = Self::start(self.language, self.filter.fresh());
         phrases
     }
 
-    fn drain_stripper(&mut self, phrases: &mut Vec<Phrase>) {
-        while let Some(audible) = self.stripper.next_audible() {
+    fn drain_filter(&mut self, phrases: &mut Vec<Phrase>) {
+        while let Some(audible) = self.filter.next_audible() {
             if self.append(audible) {
                 while let Some(end) = self.next_end() {
                     phrases.extend(self.release(end, false));
@@ -128,7 +134,7 @@ impl Phraser {
             // Without it the voice would fall as at the end of a sentence.
             spoken.push(',');
         }
-        let covered = self.origins.first().copied().unwrap_or(self.stripper.position());
+        let covered = self.origins.first().copied().unwrap_or(self.filter.position());
         let written = self.written.drain(..covered - self.released).collect();
         self.released = covered;
         self.is_first = false;
@@ -138,7 +144,11 @@ impl Phraser {
     /// Shortens a phrase until its reading, which numbers can make far longer, leaves room for a comma.
     fn fit(&self, mut end: usize) -> (usize, String) {
         loop {
-            let spoken = speakable(&self.pending[..end], self.language);
+            let (phrase, scripts) = (&self.pending[..end], self.filter.scripts);
+            if scripts.is_unreadable(phrase) {
+                return (end, String::new());
+            }
+            let spoken = speakable(&scripts.readable_part(phrase), self.language);
             if spoken.chars().count() < MAX_SPOKEN_CHARS {
                 return (end, spoken);
             }
@@ -155,8 +165,14 @@ mod tests {
 
     use super::*;
 
+    fn phraser(voice: &str) -> Phraser {
+        let table =
+            [("the word", "a 12, b"), ("Km", "kay")].map(|(written, spoken)| (written.into(), spoken.into()));
+        Phraser::new(voice, Pronunciations::new(&table.into()).unwrap())
+    }
+
     fn phrases(language: &str, reply: &str) -> Vec<Phrase> {
-        let mut phraser = Phraser::new(language);
+        let mut phraser = phraser(language);
         let mut phrases = phraser.push(reply);
         phrases.extend(phraser.finish());
         phrases
@@ -211,7 +227,7 @@ mod tests {
     #[test]
     fn endless_text_is_released_in_bounded_phrases() {
         for unit in ["word ", "x", "語", "7", "777,777 ", "$7.77", "the ", "a, ", "Dr. ", "a%"] {
-            let phrases = Phraser::new("en").push(&unit.repeat(600));
+            let phrases = phraser(if unit.is_ascii() { "en" } else { "cmn" }).push(&unit.repeat(600));
             assert!(phrases.len() > 1, "{unit:?}");
             assert!(
                 phrases.iter().all(|phrase| phrase.spoken.chars().count() <= MAX_SPOKEN_CHARS),
@@ -222,16 +238,17 @@ mod tests {
 
     #[test]
     fn an_unclosed_marker_holds_back_little() {
-        for marker in ["*", "*laughs ", "**", "`", "```", "[", "[a](", "[a](b \"", "<", "<a b=\"", "<|", "&"]
+        for marker in
+            ["*", "*laughs ", "**", "`", "```", "[", "[a](", "[a](b \"", "(", "<", "<a b=\"", "<|", "&"]
         {
-            let phrases = Phraser::new("en").push(&format!("{marker}{}", "It goes on. ".repeat(30)));
+            let phrases = phraser("en").push(&format!("{marker}{}", "It goes on. ".repeat(30)));
             assert!(phrases.len() >= 10, "{marker:?} gave {}", phrases.len());
         }
     }
 
     #[test]
     fn a_finished_phraser_starts_afresh() {
-        let mut phraser = Phraser::new("en");
+        let mut phraser = phraser("en");
         phraser.push("Hello there. <think>cut off");
         phraser.finish();
         assert_eq!(phraser.push("Well,"), [Phrase { written: "Well,".into(), spoken: "Well,".into() }]);
@@ -266,7 +283,7 @@ mod tests {
     fn any_split_gives_the_phrases_of_the_whole_and_loses_no_text() {
         let visible = r#". , ! : - — * ** _ ` ``` # | [ ] ]( ( ) < > \ " &amp; <b> <think> </think> <|im_end|>
             *sighs* https:// www. a.com / $ % ° 0 1 12 1999 99999999999999999999 ٣ ½ th km May Dr. St. e.g.
-            A the and word é İ 語 。 😀"#;
+            A the and word PIN is 7305 B-C Ü- + ~ (laughs) é İ 語 。 😀"#;
         let invisible = [" ", " ", " ", " ", "\n", "\r\n", "\u{200d}", "\0"];
         let fragments: Vec<&str> = visible.split_whitespace().chain(invisible).collect();
         let mut rng = StdRng::seed_from_u64(7);
@@ -275,7 +292,7 @@ mod tests {
             let reply: String = (0..length).filter_map(|_| fragments.choose(&mut rng).copied()).collect();
             let whole = phrases(language, &reply);
 
-            let mut phraser = Phraser::new(language);
+            let mut phraser = phraser(language);
             let tokens = reply.split_inclusive(|_| rng.random_bool(0.3));
             let mut streamed: Vec<Phrase> = tokens.flat_map(|token| phraser.push(token)).collect();
             streamed.extend(phraser.finish());

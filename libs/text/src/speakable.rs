@@ -1,21 +1,33 @@
 //! The last step before phonemes: a phrase without markup becomes tidy words and punctuation.
 
 use super::breaks::{is_pause_mark, without_closers};
-use super::english;
 use super::language::Language;
+use super::markup::Audible;
+use super::rewriter::Rewriter;
+use super::{codes, english};
 
 /// The phrase as it is to be read, or nothing when it holds no words.
 pub fn speakable(phrase: &str, language: Language) -> String {
     let phrase = phrase.trim();
     let mut spoken = match language {
-        Language::English => tidy(&english::read(phrase)),
-        _ => tidy(phrase),
+        Language::English => tidy(&codes::render(&english::read(phrase))),
+        _ => tidy(&codes::render(phrase)),
     };
     // Spelling out "etc." takes a full stop that also closed the sentence.
     if !spoken.is_empty() && phrase.ends_with('.') && !ends_in_pause(&spoken) {
         spoken.push('.');
     }
     spoken
+}
+
+/// A whole text that has no markup, in English words.
+pub fn read_english(text: &str) -> String {
+    let mut speller = Rewriter::default();
+    let input =
+        text.char_indices().map(|(origin, character)| Some(Audible { character, origin })).chain([None]);
+    let spelled: String =
+        input.flat_map(|next| speller.push(next, codes::edit)).map(|it| it.character).collect();
+    speakable(&spelled, Language::English)
 }
 
 pub fn ends_in_pause(spoken: &str) -> bool {

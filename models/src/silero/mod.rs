@@ -16,6 +16,8 @@ use anyhow::Context;
 use gain::Gain;
 use network::{Network, Weights};
 
+use crate::rumble::RumbleFilter;
+
 /// The model. Clones share its weights.
 #[derive(Clone)]
 pub struct Silero {
@@ -31,12 +33,17 @@ impl Silero {
 
     /// A detector for a new stream.
     pub fn detector(&self) -> Detector {
-        Detector { gain: Gain::default(), network: Network::new(self.weights.clone()) }
+        Detector {
+            rumble: RumbleFilter::default(),
+            gain: Gain::default(),
+            network: Network::new(self.weights.clone()),
+        }
     }
 }
 
 /// Listens to one stream.
 pub struct Detector {
+    rumble: RumbleFilter,
     gain: Gain,
     network: Network,
 }
@@ -47,7 +54,8 @@ impl VoiceDetector for Detector {
     /// The usual threshold is 0.5. A buzz can pass it for a few frames as it starts, so wait for a longer
     /// run before acting.
     fn speech_probability(&mut self, frame: &[f32; FRAME]) -> f32 {
-        self.network.step(&self.gain.apply(frame))
+        let filtered = self.rumble.apply(frame);
+        self.network.step(&self.gain.apply(&std::array::from_fn(|index| filtered[index])))
     }
 }
 

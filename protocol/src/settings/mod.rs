@@ -7,6 +7,7 @@ pub(crate) mod format;
 mod patch;
 mod resolve;
 mod turn_detection;
+mod vocabulary;
 
 use std::num::NonZeroU64;
 
@@ -154,6 +155,9 @@ fn is_streaming_asr(model: &str) -> bool {
 
 impl SessionObject {
     pub fn new(engine: &impl EngineClient) -> Self {
+        if let Some(session) = engine.default_session() {
+            return Self { id: fresh_id("sess"), model: engine.model_name(), ..session.clone() };
+        }
         let capabilities = engine.capabilities();
         let input = Input {
             format: Format::default(),

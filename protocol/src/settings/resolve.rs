@@ -8,10 +8,11 @@ use antiphon_actors::talker::VoiceSettings;
 use antiphon_actors::thinker::{Overflow, Sampling, Tools};
 
 use super::turn_detection::TurnDetection;
+use super::vocabulary::vocabulary;
 use super::{MaxTokens, Modality, SessionObject, is_streaming_asr};
 use crate::engine::EngineClient;
 use crate::json::within;
-use crate::{Error, tools};
+use crate::{Error, Transcription, tools};
 
 impl SessionObject {
     pub fn settings(&self, engine: &impl EngineClient) -> Result<Settings, Error> {
@@ -28,8 +29,18 @@ impl SessionObject {
             interruptible: conversational.is_some_and(|detection| detection.interrupt_response),
             idle_timeout: conversational.and_then(TurnDetection::idle_timeout),
             hints: Arc::new(engine.asr_params(&transcription)?),
+            vocabulary: self.vocabulary(&transcription).filter(|_| engine.uses_asr_context()),
             reply: self.reply_settings(engine)?,
         })
+    }
+
+    /// A prompt of the client's own takes its place. A plain chat has none, and is spared the work.
+    fn vocabulary(&self, transcription: &Transcription) -> Option<String> {
+        if !transcription.prompt.trim().is_empty() || !transcription.keywords.is_empty() {
+            return None;
+        }
+        let terms = vocabulary(self.tools.iter().map(|tool| &tool.parameters), &self.instructions);
+        (!terms.is_empty() || !self.tools.is_empty()).then_some(terms)
     }
 
     /// Also compiles the tools' grammar, which is slow.

@@ -60,6 +60,10 @@ impl EngineClient for FakeEngine {
         Ok(AsrParams::default())
     }
 
+    fn uses_asr_context(&self) -> bool {
+        true
+    }
+
     fn media_loader(&self) -> impl LoadMedia {
         SpeechOnly
     }

@@ -9,7 +9,7 @@ use antiphon_actors::talker::{VoiceId, VoiceSettings};
 use antiphon_actors::thinker::{Part, Role, Sampling, Tool};
 use antiphon_config::Limits;
 use antiphon_protocol::engine::{Capabilities, EngineClient, ItemAudio, LoadMedia};
-use antiphon_protocol::{Error, Transcription};
+use antiphon_protocol::{Error, SessionObject, Transcription};
 
 use crate::api::media::MediaLoader;
 use crate::api::transcriptions::asr_params;
@@ -23,6 +23,10 @@ impl EngineClient for Engine {
 
     fn default_instructions(&self) -> &str {
         &self.config.instructions
+    }
+
+    fn default_session(&self) -> Option<&SessionObject> {
+        self.default_session.as_ref()
     }
 
     fn default_sampling(&self) -> Sampling {
@@ -58,6 +62,10 @@ impl EngineClient for Engine {
         let Some(asr) = &self.stages.processors().asr else { return Ok(AsrParams::default()) };
         let Transcription { language, languages, prompt, keywords, .. } = transcription;
         asr_params(&**asr, (language.clone(), languages.clone()), (prompt, keywords))
+    }
+
+    fn uses_asr_context(&self) -> bool {
+        self.config.asr.call_context
     }
 
     fn media_loader(&self) -> impl LoadMedia {

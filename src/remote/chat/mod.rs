@@ -1,5 +1,6 @@
 //! The remote thinker: a client of any server that speaks OpenAI's chat protocol.
 
+mod leaked_calls;
 mod reply;
 mod request;
 mod sse;
@@ -94,11 +95,12 @@ impl ChatServer {
             &model,
             &self.config.extra,
         )?);
+        let retry = request.try_clone();
         let response = upstream
             .send(request, deadline)
             .await?
             .map_err(|error_response| self.refused(&error_response))?;
-        Ok(Reply::new(upstream.clone(), response, think.tools.clone()))
+        Ok(Reply::new(upstream.clone(), response, think, retry))
     }
 
     fn refused(&self, error_response: &ErrorResponse) -> Failure {

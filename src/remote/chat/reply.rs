@@ -1,15 +1,17 @@
 //! A streamed chat completion, read as a thinker's reply.
 //!
 //! Text is passed on as it comes. Tool calls are held to the end: servers may interleave them with each other and
-//! with text, and nothing here constrained them, so each is checked before a client sees it.
+//! with text, and nothing here constrained them, so each is checked before a client sees it. A reply that
+//! turns out to be only malformed markup is asked for once more.
 
 use std::collections::VecDeque;
 
-use antiphon_actors::thinker::{FinishReason, RemoteReply, ReplyDelta, ToolCallDelta, Tools, Usage};
+use antiphon_actors::thinker::{FinishReason, RemoteReply, ReplyDelta, Think, ToolCallDelta, Tools, Usage};
 use antiphon_actors::{Failure, RemoteFuture};
-use reqwest::Response;
+use reqwest::{RequestBuilder, Response};
 use serde_json::Value;
 
+use super::leaked_calls::LeakedCalls;
 use super::sse::SseParser;
 use crate::remote::upstream::Upstream;
 
@@ -24,6 +26,10 @@ pub struct Reply {
     events: SseParser,
     unread: VecDeque<Vec<u8>>,
     tools: Tools,
+    /// Absent if the conversation has nothing to do with tools.
+    leaked: Option<LeakedCalls>,
+    /// The request and a fresh filter for a second try, until some text has been sent.
+    retry: Option<(RequestBuilder, LeakedCalls)>,
     tool_calls: Vec<PartialToolCall>,
     buffered_bytes: usize,
     finish_reason: Option<FinishReason>,
@@ -44,19 +50,40 @@ fn text_of(value: &Value) -> &str {
 }
 
 impl Reply {
-    pub fn new(upstream: Upstream, response: Response, tools: Tools) -> Self {
+    pub fn new(upstream: Upstream, response: Response, think: &Think, retry: Option<RequestBuilder>) -> Self {
+        let has_tools = !think.tools.offered.is_empty()
+            || think.messages.iter().any(|it| it.tool_calls().next().is_some());
+        let leaked = || {
+            (has_tools && think.schema.is_none())
+                .then(|| LeakedCalls::new(&think.messages, &think.tools.offered))
+        };
         let (events, unread, tool_calls, usage) = Default::default();
         Self {
             upstream,
             response,
             events,
             unread,
-            tools,
+            tools: think.tools.clone(),
+            leaked: leaked(),
+            retry: retry.zip(leaked()),
             tool_calls,
             buffered_bytes: 0,
             finish_reason: None,
             usage,
         }
+    }
+
+    async fn next_delta(&mut self) -> Result<ReplyDelta, Failure> {
+        let delta = self.advance().await?;
+        let is_only_markup = delta.text.is_empty()
+            && delta.tool_calls.is_empty()
+            && self.leaked.as_ref().is_some_and(|it| it.held_bytes() > 0);
+        let Some((request, leaked)) = self.retry.take().filter(|_| is_only_markup) else { return Ok(delta) };
+        let response = self.upstream.send(request, self.upstream.deadline()).await?;
+        self.response = response.map_err(|error_response| self.upstream.refused(&error_response))?;
+        (self.events, self.unread, self.buffered_bytes, self.finish_reason) = Default::default();
+        self.leaked = Some(leaked);
+        self.advance().await
     }
 
     /// Only new tokens extend the deadline, so that keep-alives cannot hold a turn for ever.
@@ -132,6 +159,9 @@ impl Reply {
                 self.usage.reply_tokens + usize::from(!text.is_empty()),
             ),
         };
+        let Some(leaked) = &mut self.leaked else { return Ok(text) };
+        let (held_before, text) = (leaked.held_bytes(), leaked.push(&text));
+        self.buffered_bytes += leaked.held_bytes() - held_before;
         Ok(text)
     }
 
@@ -161,6 +191,15 @@ impl Reply {
     fn finish(&mut self) -> Result<ReplyDelta, Failure> {
         let (reason, mut deltas) = (self.finish_reason.unwrap_or(FinishReason::Stop), Vec::new());
         let limit = if self.tools.single_tool_call { 1 } else { MAX_TOOL_CALLS };
+        let text = self.leaked.as_mut().map(LeakedCalls::finish).unwrap_or_default();
+        if let Some(leaked) = self.leaked.as_ref().filter(|_| self.tool_calls.is_empty()) {
+            let calls = leaked.calls(self.tools.shown()).into_iter();
+            self.tool_calls.extend(calls.map(|(name, arguments)| PartialToolCall {
+                name,
+                arguments,
+                ..Default::default()
+            }));
+        }
         for PartialToolCall { name, mut arguments, .. } in self.tool_calls.drain(..).take(limit) {
             if arguments.trim().is_empty() && reason == FinishReason::Stop {
                 arguments = "{}".into();
@@ -183,12 +222,12 @@ impl Reply {
                 ToolCallDelta::Closed,
             ]);
         }
-        Ok(ReplyDelta { text: String::new(), tool_calls: deltas, finish_reason: Some(reason) })
+        Ok(ReplyDelta { text, tool_calls: deltas, finish_reason: Some(reason), rewrite: None })
     }
 }
 
 impl RemoteReply for Reply {
     fn next(&mut self) -> RemoteFuture<'_, (ReplyDelta, Usage)> {
-        Box::pin(async { Ok((self.advance().await?, self.usage)) })
+        Box::pin(async { Ok((self.next_delta().await?, self.usage)) })
     }
 }

@@ -172,6 +172,21 @@ async fn long_text_is_spoken_in_passages_and_requests_are_followed_or_refused() 
 }
 
 #[tokio::test]
+async fn codes_and_pronunciations_are_respelled_and_an_unreadable_script_is_refused() {
+    let tts = small("tts");
+    let server = start_exact([None, None, Some(&tts)], Device::Cpu, 1, "pronunciations.lead = 'led'").await;
+    let say = async |input: &str| recite(&server, &json!({"input": input})).await;
+    for (written, spoken, is_same) in
+        [("PIN 7305", "PIN 7 3 0 5", true), ("a lead", "a led", true), ("in 1987", "in 1 9 8 7", false)]
+    {
+        assert_eq!(say(written).await == say(spoken).await, is_same, "{written}");
+    }
+    assert!(!say("はい").await.is_empty());
+    assert_refused(server.speech(&json!({"input": "مرحبا"})).await, 400, "invalid_value", "Arabic script")
+        .await;
+}
+
+#[tokio::test]
 async fn pictures_match_when_an_encoder_tier_sees_them() {
     let (vl, seen) = (small("vl"), expected("vl"));
     let config = config_file("precision = \"f32\"\n[thinker]\nimage_pixels = 65536");

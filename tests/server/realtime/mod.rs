@@ -4,6 +4,7 @@ mod dialects;
 mod interruptions;
 mod items;
 mod refusals;
+mod session_files;
 mod settings;
 mod tools;
 mod turn_detection;

@@ -80,3 +80,21 @@ async fn replies_go_on_when_tool_calls_and_results_outgrow_the_context() {
     }
     assert!(!prompt_sizes.is_sorted() && prompt_sizes.iter().all(|&tokens| tokens < 512), "{prompt_sizes:?}");
 }
+
+#[tokio::test]
+async fn a_model_that_was_not_trained_on_tools_says_no_markup_and_invents_no_argument() {
+    let server = Server::usual().await;
+    let questions = ["Hello.", "Call the function now.", "Which tools do you have?", "I need the weather."];
+    for (seed, question) in questions.into_iter().cycle().take(8).enumerate() {
+        let mut call =
+            Call::open(&server, json!({"tools": [weather()], "temperature": 1, "seed": seed})).await;
+        call.write(question).await;
+        let reply = call.respond(json!({"output_modalities": ["text"], "max_output_tokens": 48})).await;
+        assert_eq!(reply.count("response.function_call_arguments.done"), 0, "{}", reply.response());
+        let said = reply.text();
+        assert!(
+            !said.is_empty() && !["<tool", "{\"", "get_weather"].iter().any(|markup| said.contains(markup)),
+            "{said}"
+        );
+    }
+}

@@ -1,7 +1,7 @@
 //! `--thinker URL`: what is sent, and what becomes of each kind of answer.
 
 mod engines;
-mod script;
+pub mod script;
 
 use std::net::TcpListener;
 use std::process::Command;
@@ -105,6 +105,18 @@ async fn calls_come_whole_however_they_are_streamed_and_return_as_one_message() 
             (1, "required")
         );
     }
+}
+
+#[tokio::test]
+async fn markup_in_the_text_becomes_a_call_or_is_asked_for_again() {
+    let (engine, server) = start("").await;
+    let mut call = Call::open(&server, json!({"tools": [{"type": "function", "name": "time"}]})).await;
+    call.write("Hello.").await;
+    engine.will(says(r#"<tool_call>{"name": "time", "argum"#));
+    engine.will(says(r#"One moment. <tool_call>{"name": "time", "arguments": {}}</tool_call>"#));
+    let reply = call.respond(json!({})).await;
+    assert_eq!((&*reply.text(), text(&reply.response()["output"][1]["name"])), ("One moment.", "time"));
+    assert_eq!(engine.answered(), engine.answered());
 }
 
 #[tokio::test]

@@ -37,8 +37,12 @@ pub trait CodecProcessor: Send + Sync {
     fn frame_budget(&self, prefill_rows: usize, tokens: usize) -> usize;
 }
 
-/// Keeps back what is not meant to be heard, such as markup.
+/// Keeps back what is not meant to be heard, such as markup, and respells what would be misread.
 pub trait TextFilter: Send {
+    /// Refuses a full text that the voice cannot read. A streamed reply is not checked, so that its call goes on.
+    fn check(&self, _text: &str) -> Result<(), Failure> {
+        Ok(())
+    }
     /// Takes the next character, or nothing at the end, and gives those that are now known to be spoken.
     fn push(&mut self, written: Option<char>) -> String;
 }

@@ -80,6 +80,7 @@ impl Passages {
                 self.tokenize(whole_words(&self.untokenized))?;
             }
             SpeechInput::FullText(text, params) => {
+                self.text_filter.check(&text)?;
                 self.params = Some(params);
                 self.write(&text)?;
                 self.finish()?;

@@ -115,6 +115,9 @@ impl Stream for PhraseStream {
     }
 
     fn push(&mut self, input: SpeechInput) -> Result<(), Failure> {
+        if let (SpeechInput::FullText(text, _), Some(phraser)) = (&input, &self.phraser) {
+            phraser.check(text)?;
+        }
         let phrases = match input {
             SpeechInput::Text(text) | SpeechInput::FullText(text, _) => {
                 self.phraser.as_mut().map(|phraser| phraser.push(&text))

@@ -398,7 +398,7 @@ const RESPONSE_TRIGGERS: &[Case] = &[
             (Ready, &[]),
             (Stopped, &["B stopped", "commit B", "transcribe #2 Live"]),
             (Ready, &[]),
-            (Transcribed(2, "You"), &["record B", "B: You"]),
+            (Transcribed(2, "Tom"), &["record B", "B: Tom"]),
             (Ready, &["respond"]),
             (Assistant(Silent), &[]),
             (Ready, &[]),

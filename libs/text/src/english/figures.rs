@@ -1,23 +1,24 @@
-//! Figures that are neither dates nor measures: phone numbers, versions, signs, fractions and plain numbers.
+//! Figures that are neither dates nor measures: house numbers, versions, signs, fractions and plain numbers.
 
 use unicode_normalization::UnicodeNormalization;
 
-use super::numbers::{amount, amount_or_year, cardinal, digits, fraction, ordinal};
-use super::{Found, Rule};
-use crate::language::is_listed;
+use super::numbers::{amount, amount_or_year, cardinal, digits, fraction, ordinal, year};
+use super::{Found, Rule, is_unit};
+use crate::codes::{counts_something, follows_amount_word, has_unit};
+use crate::language::{Language, Role, is_listed};
 
-/// Digit groups that are not amounts. They go first, before their hyphens and dots are taken for more.
-pub(super) fn code_rules() -> Vec<Rule> {
+const ROADS: &str = "St|Street|Ave|Avenue|Rd|Road|Blvd|Boulevard|Ln|Lane|Dr|Drive|Way";
+
+/// Figures that are not amounts. They go first, before their dots are taken for more.
+pub(super) fn label_rules() -> Vec<Rule> {
     vec![
-        Rule::new(
-            r"(?:\+[0-9]{1,3}[ .-]?|\b1-)?(?:\([0-9]{3}\) ?|\b[0-9]{3}[.-])[0-9]{3}[.-][0-9]{4}\b",
-            phone,
-        ),
-        Rule::new(r"\+[0-9]{1,3}(?:[ -][0-9]{2,6}){2,5}\b", phone),
-        // A round end makes it a range, as in "500-1000".
-        Rule::new(r"\b[0-9]{3}-[0-9]{4}\b", |found| phone(found).filter(|_| !found.group(0).ends_with("00"))),
-        Rule::new(r"\b(?:911|999|112)\b", |found| {
-            is_listed("call calling dial dialing", found.word_before()).then(|| digits(found.group(0)))
+        Rule::new(&format!(r"\b([0-9]{{4,5}})((?: [A-Z][a-z]*\.?){{1,3}} (?:{ROADS}))\b"), house_number),
+        // Before anything else, since times and measures look for "to".
+        Rule::new(r"( ?)[~～〜]( ?)", |found| {
+            let is_evenly_spaced = found.group(1) == found.group(2);
+            let follows_figure =
+                found.word_before().contains(char::is_numeric) || is_unit(found.word_before());
+            (is_evenly_spaced && follows_figure && precedes_figure(found)).then(|| " to ".to_owned())
         }),
         Rule::new(r"\bv([0-9]+(?:\.[0-9]+)*)\b", |found| {
             let has_label = found.word_before().eq_ignore_ascii_case("version");
@@ -48,18 +49,45 @@ pub(super) fn number_rules() -> Vec<Rule> {
             Some(ordinal(found.group(1).replace(',', "").parse().ok()?))
         }),
         Rule::new(r"\b(?:([0-9]+) )?([0-9]+)/([0-9]+)\b", slashed),
-        Rule::new("{number}(,?)", |found| {
-            let text = found.group(0).trim_end_matches(',');
-            Some(amount_or_year(text) + found.group(1))
-        }),
+        Rule::new("{number}(,?)", plain_number),
     ]
 }
 
-fn phone(found: &Found) -> Option<String> {
-    let text = found.group(0);
-    let groups: Vec<String> =
-        text.split(|c: char| !c.is_ascii_digit()).filter(|group| !group.is_empty()).map(digits).collect();
-    Some(format!("{}{}", if text.starts_with('+') { "plus " } else { "" }, groups.join(", ")))
+/// "4821 Elm Street" is read in pairs, like a year.
+fn house_number(found: &Found) -> Option<String> {
+    let number = found.group(1);
+    let words = if number.len() == 4 {
+        year(number.parse().ok().filter(|&value| value >= 1000)?)
+    } else {
+        digits(number)
+    };
+    Some(words + found.group(2))
+}
+
+/// A number in the range of years is one, unless the words around it make it an amount.
+fn plain_number(found: &Found) -> Option<String> {
+    let (text, has_comma) = (found.group(0).trim_end_matches(','), !found.group(1).is_empty());
+    let is_amount =
+        text.len() == 4 && (!has_comma && is_count(text, found) || follows_amount_word(found.before));
+    Some(if is_amount { amount(text) } else { amount_or_year(text) } + found.group(1))
+}
+
+fn is_count(number: &str, found: &Found) -> bool {
+    if is_listed("in since by from until till before after during year the circa", found.word_before()) {
+        return false;
+    }
+    // The start of a range counts what its end does.
+    let after =
+        found.after.strip_prefix(" to ").map_or(found.after, |end| end.trim_start_matches(char::is_numeric));
+    // Recent years often stand before a plural: "2024 models".
+    if number >= "1900" {
+        return has_unit(after);
+    }
+    let after_adjective =
+        after.strip_prefix(' ').map_or("", |rest| rest.trim_start_matches(char::is_lowercase));
+    counts_something(after)
+        || has_unit(after_adjective) && Language::English.role(found.word_after()) == Role::Content
+        || is_listed("be pay owe have has only just exactly", found.word_before())
 }
 
 fn version(text: &str) -> String {
@@ -85,8 +113,9 @@ fn dash(found: &Found) -> Option<String> {
         if space_before { " minus " } else { "minus " }
     } else if is_between_figures(found) {
         let is_spaced_hyphen = found.group(0) == " - ";
+        let gives_hours = found.before.contains("day");
         let descends = || edge_number(found.before.rsplit(' ')) > edge_number(found.after.split(' '));
-        if is_subtraction || is_spaced_hyphen && descends() { " minus " } else { " to " }
+        if is_subtraction || is_spaced_hyphen && descends() && !gives_hours { " minus " } else { " to " }
     } else if space_before && space_after {
         if is_subtraction { " minus " } else { ", " }
     } else {
@@ -147,6 +176,15 @@ mod tests {
             ("-5 and (-0.5)", "minus five and (minus zero point five)"),
             ("the 22nd", "the twenty-second"),
             ("in 1066", "in ten sixty-six"),
+            (
+                "1013 widgets, a total of 1250",
+                "one thousand thirteen widgets, a total of one thousand two hundred fifty",
+            ),
+            (
+                "in 1848 people rose; 2024 models",
+                "in eighteen forty-eight people rose; twenty twenty-four models",
+            ),
+            ("4821 N. Elm Street", "forty-eight twenty-one N Elm Street"),
             ("1,2,3", "one, two, three"),
             ("COVID-19 and MP3s", "COVID-nineteen and MP three s"),
             ("a 5-year plan", "a five-year plan"),
@@ -158,6 +196,7 @@ mod tests {
         assert_read(&[
             ("5-10 people", "five to ten people"),
             ("1939–1945", "nineteen thirty-nine to nineteen forty-five"),
+            ("5 kg~7 kg, 9am ~ 5pm", "five kilograms to seven kilograms, nine eigh-M to five P-M"),
             ("10 - 3", "ten minus three"),
             ("3-1=2", "three minus one equals two"),
             ("6 / 2", "six divided by two"),

@@ -30,7 +30,12 @@ const UNITS: &str = "%=percent,¢=cent~,°C ℃=degree~ Celsius,°F ℉=degree~ 
     mph=mile~ per hour,kph=kilometer~ per hour,rpm=revolution~ per minute,bpm=beat~ per minute,\
     KB kB=kilobyte~,MB=megabyte~,GB=gigabyte~,TB=terabyte~,Mbps=megabit~ per second,Gbps=gigabit~ per second,\
     Hz=hertz,kHz=kilohertz,MHz=megahertz,GHz=gigahertz,dB=decibel~,V=volt~,W=watt~,kW=kilowatt~,\
-    MW=megawatt~,kWh=kilowatt hour~,mAh=milliamp hour~,cal=calorie~,kcal=kilocalorie~,k=thousand,x=times";
+    MW=megawatt~,kWh=kilowatt hour~,mAh=milliamp hour~,cal=calorie~,kcal=kilocalorie~,k=thousand,x=times,\
+    Pa=pascal~,hPa=hectopascal~,kPa=kilopascal~,MPa=megapascal~,mbar=millibar~,psi=pound~ per square inch,\
+    mmHg=millimeter~ of mercury,kJ=kilojoule~,Wh=watt hour~,MWh=megawatt hour~,GW=gigawatt~,mA=milliamp~,\
+    mV=millivolt~,kV=kilovolt~,Nm=newton meter~,hp=horsepower,cc=cubic centimeter~,dL=deciliter~,\
+    mmol=millimole~,IU=international unit~,ppm=part~ per million,dpi=dot~ per inch,fps=frame~ per second,\
+    mpg=mile~ per gallon,kbps=kilobit~ per second";
 
 pub(super) fn rules() -> Vec<Rule> {
     const SCALE: &str = r"(?: (thousand|million|billion|trillion)\b|(k|K|m|M|bn|B|T)\b)?";
@@ -91,6 +96,10 @@ fn price(currency: &Currency, figure: &str) -> String {
         ("0", _) => change,
         _ => format!("{} and {change}", main(whole)),
     }
+}
+
+pub fn is_unit(symbol: &str) -> bool {
+    unit(symbol, false).is_some()
 }
 
 fn unit(symbol: &str, is_plural: bool) -> Option<String> {

@@ -7,11 +7,15 @@ mod calendar;
 mod figures;
 mod measures;
 mod numbers;
+mod roman;
 mod shorthand;
 
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
+
+pub use self::measures::is_unit;
+use super::codes::GAP;
 
 /// Digits with optional thousands commas and decimals; `{number}` in a pattern stands for it.
 const NUMBER: &str = r"(?:[0-9]{1,3}(?:,[0-9]{3})+\b|[0-9]+)(?:\.[0-9]+)?";
@@ -19,11 +23,13 @@ const NUMBER: &str = r"(?:[0-9]{1,3}(?:,[0-9]{3})+\b|[0-9]+)(?:\.[0-9]+)?";
 static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
     let stages = [
         shorthand::address_rules(),
-        figures::code_rules(),
+        shorthand::word_rules(),
+        figures::label_rules(),
         calendar::rules(),
         figures::sign_rules(),
         measures::rules(),
         shorthand::abbreviation_rules(),
+        roman::rules(),
         figures::number_rules(),
         shorthand::symbol_rules(),
     ];
@@ -68,6 +74,11 @@ impl<'a> Found<'a> {
     fn word_after(&self) -> &'a str {
         self.after.split_whitespace().next().unwrap_or("")
     }
+
+    /// Whether the next word is a number or a code.
+    fn precedes_number(&self) -> bool {
+        self.word_after().starts_with(|c: char| c.is_numeric() || c == GAP)
+    }
 }
 
 struct Rule {
@@ -108,9 +119,7 @@ impl Rule {
 fn assert_read(cases: &[(&str, &str)]) {
     let wrong: Vec<String> = cases
         .iter()
-        .map(|(text, expected)| {
-            (text, expected, super::speakable::speakable(text, super::language::Language::English))
-        })
+        .map(|(text, expected)| (text, expected, super::read_english(text)))
         .filter(|(_, expected, spoken)| spoken != *expected)
         .map(|(text, expected, spoken)| format!("{text:?} gave {spoken:?}, not {expected:?}"))
         .collect();

@@ -1,8 +1,9 @@
 //! What stands for words without being a number: addresses, abbreviations, initials and symbols.
 
-use super::numbers::{cardinal, ordinal};
+use super::numbers::digits;
 use super::{Found, Rule, spell};
 use crate::abbreviations::{Position, bare, reading};
+use crate::codes::GAP;
 use crate::language::{Language, Role, is_listed};
 
 /// Longer symbols come first, since the first match wins.
@@ -31,7 +32,6 @@ const SYMBOLS: &[(&str, &str)] = &[
     ("³", "cubed"),
     ("^", "to the power of"),
     ("√", "the square root of"),
-    ("π", "pi"),
     ("∞", "infinity"),
     ("→", "to"),
     ("&", "and"),
@@ -42,8 +42,9 @@ const SYMBOLS: &[(&str, &str)] = &[
     ("©", "copyright"),
 ];
 
-/// Words after which a Roman numeral is a plain number, not a ruler's.
-const NUMBERED_THINGS: &str = "war part chapter volume book act phase stage type class level title bowl";
+/// In the order of Unicode, which has two forms of sigma.
+const GREEK_LETTERS: &str = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi omicron pi \
+    rho sigma sigma tau upsilon phi chi psi omega";
 
 pub(super) fn address_rules() -> Vec<Rule> {
     vec![Rule::new(r"\b[A-Za-z0-9-]*[A-Za-z][A-Za-z0-9-]*(?:\.[a-z][a-z0-9-]+)+\b", |found| {
@@ -51,16 +52,50 @@ pub(super) fn address_rules() -> Vec<Rule> {
     })]
 }
 
+/// Words that espeak would mistake, and that later rules would hide the signs of.
+pub(super) fn word_rules() -> Vec<Rule> {
+    vec![
+        Rule::new(
+            r"\b([Ll])ead( (?:pip(?:es?|ing)|paint|poisoning|pencils?)|-(?:free|based|acid))\b",
+            |found| Some(format!("{}ed{}", found.group(1), found.group(2))),
+        ),
+        Rule::new("A", |found| is_letter_a(found).then(|| spell("A"))),
+        // espeak leaves the pronoun unstressed.
+        Rule::new(r"\bI\b", |found| found.before.ends_with(GAP).then(|| "eye".to_owned())),
+        Rule::new(r"\bPIN(s?)\b", |found| Some(format!("pin{}", found.group(1)))),
+        Rule::new(r"\bx([0-9]{2,5})\b", |found| {
+            found.before.trim_end().ends_with(GAP).then(|| format!(", extension {}", digits(found.group(1))))
+        }),
+        Rule::new(r"\bOTP\b", |found| Some(spell(found.group(0)))),
+        // A plus sign in a phrase makes its dashes minus signs.
+        Rule::new(r"\+", |found| found.before.ends_with(GAP).then(|| "plus".to_owned())),
+    ]
+}
+
+/// Whether a capital "A" is the letter: "seat 12A", "A4", "plan A is", "A as in apple".
+fn is_letter_a(found: &Found) -> bool {
+    let (before, after) = (found.before, found.after);
+    let is_in_word = before.ends_with(char::is_alphabetic) || after.starts_with(char::is_alphabetic);
+    let is_initial = after.starts_with('.');
+    let is_in_code =
+        before.ends_with(|c: char| c.is_numeric() || c == GAP) || after.starts_with(char::is_numeric);
+    // In a title, the article has a capital too, but so has the word after it.
+    let is_mid_sentence = before.strip_suffix(' ').is_some_and(|rest| rest.ends_with(char::is_alphabetic))
+        && !found.word_after().starts_with(char::is_uppercase);
+    let is_explained =
+        [" as in ", " for ", " is ", " or ", " and "].iter().any(|words| after.starts_with(words));
+    !is_in_word && !is_initial && (is_in_code || is_mid_sentence || is_explained)
+}
+
 pub(super) fn abbreviation_rules() -> Vec<Rule> {
     vec![
         Rule::new(r"\b([A-Za-z]+(?:\.[A-Za-z])*)\.", abbreviation),
         Rule::new(r"\b(?:Mr|Mrs|Ms|Dr|St|Jr|vs|etc)\b", |found| listed(found.group(0), found)),
-        Rule::new(r"\b([A-Z][a-z]+) ([IVX]{1,5})\b", roman_numeral),
         Rule::new(r"\bw/(o\b)?", |found| {
             Some(if found.group(1).is_empty() { "with" } else { "without" }.into())
         }),
         Rule::new(r"[#~]", |found| {
-            let word = match (found.group(0), found.after.starts_with(char::is_numeric)) {
+            let word = match (found.group(0), found.precedes_number() && !found.after.starts_with(' ')) {
                 ("#", true) => "number",
                 ("#", _) if is_listed("C F", bare(found.word_before())) => "sharp",
                 ("~", _) if found.after.starts_with(char::is_alphanumeric) => "about",
@@ -78,6 +113,10 @@ pub(super) fn symbol_rules() -> Vec<Rule> {
         Rule::new(&symbols.join("|"), |found| {
             let (_, words) = SYMBOLS.iter().find(|(symbol, _)| *symbol == found.group(0))?;
             Some(format!(" {words} "))
+        }),
+        Rule::new("[Α-Ωα-ω]", |found| {
+            let place = (found.group(0).to_lowercase().chars().next()? as usize).checked_sub('α' as usize)?;
+            GREEK_LETTERS.split(' ').nth(place).map(str::to_owned)
         }),
         Rule::new(r"/(second|minute|hour|day|night|week|month|year|person)\b", |found| {
             Some(format!(" per {}", found.group(1)))
@@ -101,7 +140,7 @@ fn listed(written: &str, found: &Found) -> Option<String> {
     let words = match written {
         "St" if names_what_follows(found) => "Saint",
         "Dr" if !names_what_follows(found) && follows_name(found) => "Drive",
-        _ if position == Position::BeforeNumber && !found.word_after().starts_with(char::is_numeric) => {
+        _ if position == Position::BeforeNumber && !found.precedes_number() => {
             return None;
         }
         _ => words,
@@ -124,20 +163,6 @@ fn follows_name(found: &Found) -> bool {
         && Language::English.role(word) == Role::Content
 }
 
-fn roman_numeral(found: &Found) -> Option<String> {
-    const ONES: [&str; 10] = ["", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX"];
-    let (name, numeral) = (found.group(1), found.group(2));
-    let ones = numeral.trim_start_matches('X');
-    let value = (10 * (numeral.len() - ones.len()) + ONES.iter().position(|listed| *listed == ones)?) as u64;
-    let is_name = Language::English.role(name) == Role::Content;
-    if is_listed(NUMBERED_THINGS, name) {
-        Some(format!("{name} {}", cardinal(value)))
-    } else {
-        // One letter is more often the pronoun or an initial.
-        (is_name && numeral.len() > 1).then(|| format!("{name} the {}", ordinal(value)))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::super::assert_read;
@@ -154,7 +179,9 @@ mod tests {
             ("No. 5? No.", "number five? No."),
             ("J. K. Rowling", "J K Rowling"),
             ("the U.S.A. team", "the U-S-eigh team"),
-            ("Henry VIII, World War I, May I", "Henry the eighth, World War one, May I"),
+            ("Seat 12A, A4 or plan A today", "Seat twelve eigh, eigh four or plan eigh today"),
+            ("A as in apple. A cat. Once Upon A Time", "eigh as in apple. A cat. Once Upon A Time"),
+            ("lead-free paint may lead people", "led-free paint may lead people"),
         ]);
     }
 

@@ -1,5 +1,6 @@
 //! Markers that can stand anywhere in a line: emphasis, actions, tags, entities, brackets and emoji.
 
+use super::directions::direction_bytes;
 use super::spans::Span;
 use super::{Ahead, Context, Step};
 use crate::language::is_listed;
@@ -32,6 +33,11 @@ const ADDRESS_OPENERS: [&str; 5] = ["https://www.", "http://www.", "https://", "
 pub(super) fn step(ahead: Ahead, context: &mut Context) -> Option<Step> {
     let first = ahead.at(0)?;
     let bytes = first.len_utf8();
+    if "([（".contains(first)
+        && let direction @ 1.. = direction_bytes(ahead, context)?
+    {
+        return Some(Step::say(direction, ' '));
+    }
     Some(match first {
         '*' => stars(ahead, context)?,
         '<' => angle_bracket(ahead, context)?,
@@ -91,11 +97,10 @@ fn stars(ahead: Ahead, context: &mut Context) -> Option<Step> {
 fn opens_action(ahead: Ahead, context: &Context) -> Option<bool> {
     let (end, _) = ahead.run(1, |c| c.is_ascii_alphabetic())?;
     let word = &ahead.text[1..end];
-    let is_between_sentences = context.previous_visible.is_none_or(|c| ".!?".contains(c));
     let is_verb_like = word.starts_with(char::is_lowercase)
         && word.len() > "yes".len()
         && ["s", "ing", "ly"].iter().any(|ending| word.ends_with(ending));
-    Some(is_listed(ACTIONS, word) || is_between_sentences && is_verb_like)
+    Some(is_listed(ACTIONS, word) || context.is_between_sentences() && is_verb_like)
 }
 
 fn angle_bracket(ahead: Ahead, context: &mut Context) -> Option<Step> {

@@ -4,6 +4,7 @@
 //! [`MAX_HELD_BYTES`]. Emphasis, code and link labels are not held at all: their markers are dropped one by
 //! one, so it does not matter whether they are ever closed.
 
+mod directions;
 mod inline;
 mod line_start;
 mod spans;
@@ -96,6 +97,10 @@ impl Context {
         }
     }
 
+    fn is_between_sentences(&self) -> bool {
+        self.previous_visible.is_none_or(|c| ".!?".contains(c))
+    }
+
     fn follows_word(&self) -> bool {
         self.previous.is_some_and(char::is_alphanumeric)
     }
@@ -140,22 +145,18 @@ impl Stripper {
     }
 }
 
-impl Stripper {
-    /// Takes the next character, or nothing at the end, and gives those that are now known to be spoken.
-    pub fn sift(&mut self, written: Option<char>) -> String {
-        match written {
-            Some(character) => self.push(character),
-            None => self.close(),
-        }
-        std::iter::from_fn(|| self.next_audible()).map(|audible| audible.character).collect()
-    }
+/// All of `text` at once, with single spaces between its words.
+pub fn without_markup(text: &str) -> String {
+    let mut stripper = Stripper { held: text.to_owned(), is_closed: true, ..Stripper::default() };
+    let heard: String =
+        std::iter::from_fn(|| stripper.next_audible()).map(|audible| audible.character).collect();
+    heard.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 #[cfg(test)]
 fn assert_heard(cases: &[(&str, &str)]) {
     for (text, expected) in cases {
-        let mut stripper = Stripper::default();
-        let heard: String = text.chars().map(Some).chain([None]).map(|next| stripper.sift(next)).collect();
+        let heard = crate::SpeechFilter::new(&[], Default::default()).whole(text);
         assert_eq!(heard.split_whitespace().collect::<Vec<_>>().join(" "), *expected, "{text:?}");
     }
 }

@@ -76,6 +76,17 @@ struct Rope {
 }
 
 impl Architecture {
+    /// Whether it is dense, with under three billion weights.
+    pub fn is_small(&self) -> bool {
+        let layer = (4 * self.hidden_size + 3 * self.intermediate_size) * self.hidden_size;
+        let is_dense = self.num_experts.or(self.num_local_experts).is_none();
+        is_dense && layer * self.num_hidden_layers + self.vocab_size * self.hidden_size < 3_000_000_000
+    }
+
+    pub fn is_smollm2_1_7b(&self) -> bool {
+        (self.hidden_size, self.num_hidden_layers, self.vocab_size) == (2048, 24, 49_152)
+    }
+
     /// Applies the `tie_word_embeddings` of the enclosing config, which takes precedence.
     pub fn tied(self, outer: Option<bool>) -> Self {
         Self { tie_word_embeddings: outer.or(self.tie_word_embeddings), ..self }

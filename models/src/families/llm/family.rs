@@ -14,7 +14,14 @@ impl Family for Llm {
         recognition: Recognition::ModelType(&["llama", "qwen2", "qwen3", "qwen3_moe"]),
         stages: &[(
             Stage::Thinker,
-            &["thinker.temperature", "thinker.context", "thinker.cache_tokens", "thinker.prefill_chunk"],
+            &[
+                "thinker.temperature",
+                "thinker.tool_format",
+                "thinker.ground_arguments",
+                "thinker.context",
+                "thinker.cache_tokens",
+                "thinker.prefill_chunk",
+            ],
         )],
         files: checkpoint_files,
     };

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::python_json::dumps;
 use super::tool_format::ToolFormat;
+use super::tool_prompt;
 
 pub const REASONING_END: &str = "</think>";
 /// How Qwen's templates write a part that is not text.
@@ -18,6 +19,8 @@ pub const IMAGE_MARKUP: [&str; 3] = ["<|vision_start|>", "<|image_pad|>", "<|vis
 pub struct TemplateSpec {
     /// Its tool call format, if it supports tools in a format that is known here.
     pub format: Option<ToolFormat>,
+    /// The format that the model is asked for in its instructions, if the template has none.
+    pub prompted_format: ToolFormat,
     pub has_system_role: bool,
     /// Whether it would cut the reasoning out of earlier replies. It cannot once they are escaped.
     pub drops_reasoning: bool,
@@ -116,7 +119,7 @@ impl MessageWriter<'_> {
     }
 
     /// For a template that knows only text: the instructions explain the tools, and the user reports each call
-    /// along with its result. A small model that saw the call's markup there would just write it again.
+    /// along with its result. A model that was not trained on a call's markup would write it again if it saw it.
     fn in_prose(&self, turns: &[Turn], tools: &[Value]) -> Vec<Value> {
         let result_id = |turn: &Turn| {
             if let Turn::ToolResult(result) = turn { Some(result.call_id.clone()) } else { None }
@@ -128,9 +131,11 @@ impl MessageWriter<'_> {
             let (role, text) = match turn {
                 Turn::Message { role, text, calls } => {
                     asked.extend(calls.iter().map(|&call| (&call.id, call)));
-                    let waiting = calls.iter().filter(|call| !answered.contains(&call.id));
-                    let markup = waiting
-                        .map(|call| ToolFormat::Tagged.call(&(self.escape)(&call.name), &arguments(call)));
+                    let is_trained = self.spec.prompted_format == ToolFormat::Listed;
+                    let shown = calls.iter().filter(|call| is_trained || !answered.contains(&call.id));
+                    let markup = shown.map(|call| {
+                        self.spec.prompted_format.call(&(self.escape)(&call.name), &arguments(call))
+                    });
                     let lines: Vec<_> =
                         (!text.is_empty()).then(|| text.clone()).into_iter().chain(markup).collect();
                     if lines.is_empty() && !calls.is_empty() {
@@ -142,13 +147,12 @@ impl MessageWriter<'_> {
                 Turn::ToolResult(ToolResult { call_id, output }) => {
                     let call =
                         asked.get(call_id).map(|call| format!("{} with {}", call.name, arguments(call)));
-                    let is_last = !matches!(turns.get(index + 1), Some(Turn::ToolResult(_)));
-                    let request = if is_last { "\nNow answer me in plain words." } else { "" };
-                    let call = call.as_deref().unwrap_or("a function");
-                    (
-                        Role::User,
-                        (self.escape)(&format!("You called {call}, and it returned: {output}{request}")),
-                    )
+                    let report = tool_prompt::report(
+                        call.as_deref().unwrap_or("a function"),
+                        output,
+                        index + 1 == turns.len(),
+                    );
+                    (Role::User, (self.escape)(&report))
                 }
             };
             // Some templates insist that the user and the assistant alternate.
@@ -162,12 +166,11 @@ impl MessageWriter<'_> {
             joins = is_report;
         }
         if !tools.is_empty() {
-            let (role, tool_instructions) =
-                (if self.spec.has_system_role { Role::System } else { Role::User }, tool_instructions(tools));
-            match written.first_mut() {
-                Some((first, text)) if *first == role => *text += &format!("\n\n{tool_instructions}"),
-                _ => written.insert(0, (role, tool_instructions)),
+            let role = if self.spec.has_system_role { Role::System } else { Role::User };
+            if written.first().is_none_or(|(first, _)| *first != role) {
+                written.insert(0, (role, String::new()));
             }
+            written[0].1 = tool_prompt::instructions(self.spec.prompted_format, &written[0].1, tools);
         }
         written.iter().map(|(role, text)| text_message(*role, text)).collect()
     }
@@ -202,14 +205,4 @@ fn text_message(role: Role, text: &str) -> Value {
         Role::Assistant => "assistant",
     };
     json!({"role": role, "content": text})
-}
-
-fn tool_instructions(tools: &[Value]) -> String {
-    let listed: Vec<_> = tools.iter().map(|tool| dumps(&tool["function"], None)).collect();
-    format!(
-        "You can call these functions:\n{}\n\nTo call one, write:\n{}\n\
-         Call a function only when you need it. Once you have its result, answer in plain words.",
-        listed.join("\n"),
-        ToolFormat::Tagged.call("its name", "{...}"),
-    )
 }

@@ -4,6 +4,7 @@
 
 mod architecture;
 mod family;
+mod grounding;
 mod guided;
 mod messages;
 mod processor;
@@ -15,12 +16,14 @@ mod template_tests;
 #[cfg(test)]
 mod tests;
 mod tool_format;
+mod tool_prompt;
 
 use std::rc::Rc;
 
 use antiphon_actors::Failure;
 use antiphon_actors::thinker::{
-    PENALTY_WINDOW, PlacedItem, Sampling, SamplingInput, ScheduledSequence, ThinkerLimits, ThinkerModel,
+    PENALTY_WINDOW, PlacedItem, SampledToken, Sampling, SamplingInput, ScheduledSequence, ThinkerLimits,
+    ThinkerModel,
 };
 use antiphon_config::Config;
 use antiphon_kernels::{Backend, MAX_ADJUSTMENTS, PAGE_TOKENS, SamplingParams, TokenMask};
@@ -103,7 +106,7 @@ impl<B: Backend> LlmModel<B> {
     pub fn step_with_hidden_states(
         &mut self,
         batch: &[ScheduledSequence],
-    ) -> Result<(Vec<Option<u32>>, Vec<f32>)> {
+    ) -> Result<(Vec<Option<SampledToken>>, Vec<f32>)> {
         let mask = |sequence: &ScheduledSequence| {
             Some(TokenMask::from_words(sequence.choice.as_ref()?.allowed.as_ref()?.to_vec()))
         };
@@ -126,14 +129,16 @@ impl<B: Backend> LlmModel<B> {
             .decoder
             .step_with(&inputs, &media)?
             .into_iter()
-            .map(|sampled| Some(sampled?.token))
+            .map(|sampled| {
+                sampled.map(|it| SampledToken { id: it.token, log_probability: it.log_probability })
+            })
             .collect();
         Ok((tokens, self.decoder.hidden_states(media.injected.len())?))
     }
 }
 
 impl<B: Backend> ThinkerModel for LlmModel<B> {
-    fn step(&mut self, batch: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure> {
+    fn step(&mut self, batch: &[ScheduledSequence]) -> Result<Vec<Option<SampledToken>>, Failure> {
         Ok(self.step_with_hidden_states(batch).map_err(internal)?.0)
     }
 }

@@ -3,20 +3,22 @@
 use std::sync::Arc;
 
 use antiphon_actors::thinker::{
-    Detokenizer, GrammarMatcher, MEDIA_ROW, Message, Part, Sampling, ThinkerLimits, ThinkerModel,
-    ThinkerProcessor, ToolChoice, Tools,
+    Detokenizer, GrammarMatcher, MEDIA_ROW, Message, Part, Role, Sampling, ThinkerLimits, ThinkerModel,
+    ThinkerProcessor, ToolChoice, Tools, common_prefix,
 };
 use antiphon_actors::{Budget, Failure, ThinkerPlacement};
-use antiphon_config::Config;
+use antiphon_config::{Config, ToolFormatChoice};
 use antiphon_kernels::PAGE_TOKENS;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::architecture::Architecture;
-use super::guided::{self, GrammarCompiler};
+use super::guided::{self, GrammarCompiler, Guidance};
 use super::messages::{AUDIO_MARKUP, IMAGE_MARKUP};
 use super::stand_in::chat_ml_stand_in;
 use super::template::Template;
+use super::tool_format::ToolFormat;
+use super::tool_prompt;
 use crate::error::internal;
 use crate::family::LoadedStages;
 use crate::loading::pretrained::Pretrained;
@@ -35,8 +37,10 @@ pub struct Processor {
     /// The placeholder tokens. Each stands for all the rows of one recording or image.
     media_tokens: Vec<u32>,
     is_random: bool,
+    /// SmolLM2 can call or chat, but not both from one prompt.
+    has_two_prompts: bool,
     /// A tokenizer that grammars cannot read still serves plain replies.
-    grammars: Result<GrammarCompiler>,
+    guidance: Result<Guidance>,
     /// The defaults for the sampling parameters that a request does not set.
     sampling: Sampling,
 }
@@ -59,8 +63,17 @@ impl Processor {
         budget: &Budget,
     ) -> Result<Self> {
         let (config, tokenizer) = (&settings.thinker, tokenizer::file::load(pretrained, chat_ml_stand_in)?);
-        let (vocabulary, template) =
+        let (vocabulary, mut template) =
             (Vocabulary::new(tokenizer.clone())?, Template::load(&pretrained.source)?);
+        let is_smollm2 =
+            architecture.is_small() && !template.knows_tools() && template.introduces_itself_as("SmolLM");
+        // Of that family only the 1.7B was trained on tools, and nothing in its files says so.
+        let is_trained_smollm2 = is_smollm2 && architecture.is_smollm2_1_7b();
+        match config.tool_format {
+            ToolFormatChoice::Auto if !is_trained_smollm2 => {}
+            ToolFormatChoice::Auto | ToolFormatChoice::Smollm2 => template.prompt_for(ToolFormat::Listed),
+            ToolFormatChoice::Prompted => template.prompt_for(ToolFormat::Tagged),
+        }
         let generation: Generation = pretrained.generation_config()?;
         let mut end_tokens = pretrained.end_tokens()?;
         end_tokens.extend(template.end_token().and_then(|token| vocabulary.id(token)));
@@ -84,8 +97,27 @@ impl Processor {
         };
         let grammars =
             GrammarCompiler::new(&tokenizer, architecture.vocab_size, &end_tokens, template.format());
+        let guidance = grammars.map(|grammars| Guidance {
+            grammars,
+            vocabulary: vocabulary.clone(),
+            user_turn: template.user_turn(),
+            is_prompted: !template.knows_tools(),
+            grounds_arguments: config.ground_arguments.unwrap_or(architecture.is_small()),
+        });
         let (media_tokens, is_random) = (Vec::new(), pretrained.source.is_random());
-        Ok(Self { limits, vocabulary, template, end_tokens, media_tokens, is_random, grammars, sampling })
+        let has_two_prompts = is_smollm2 && config.tool_format == ToolFormatChoice::Auto
+            || template.format() == ToolFormat::Listed;
+        Ok(Self {
+            limits,
+            vocabulary,
+            template,
+            end_tokens,
+            media_tokens,
+            is_random,
+            has_two_prompts,
+            guidance,
+            sampling,
+        })
     }
 
     /// Makes this processor and its `model` the server's thinker.
@@ -110,6 +142,37 @@ impl Processor {
         Ok(self)
     }
 
+    fn tokenize(&self, messages: &[Message], tools: &Tools) -> Result<Vec<u32>, Failure> {
+        let refused =
+            |error| Failure::Invalid(format!("the model's chat template refuses these messages: {error}"));
+        let text = self.template.render(messages, tools, &self.vocabulary).map_err(refused)?;
+        Ok(self.expand(self.vocabulary.encode(&text).map_err(internal)?, messages))
+    }
+
+    /// A model whose template knows no tools tends to answer a result with the same call, for ever.
+    fn must_answer(&self, messages: &[Message], tools: &Tools) -> bool {
+        let follows_result = messages.last().is_some_and(|last| last.tool_results().next().is_some());
+        follows_result && tools.choice == ToolChoice::Auto && !self.template.knows_tools()
+    }
+
+    fn has_plain_prompt(&self, tools: &Tools) -> bool {
+        self.has_two_prompts && tools.choice == ToolChoice::Auto && !tools.offered.is_empty()
+    }
+
+    fn plain_prompt(&self, messages: &[Message], tools: &Tools) -> Result<Vec<u32>, Failure> {
+        let (own, history) = match messages {
+            [Message { role: Role::System, parts }, history @ ..] => (&parts[..], history),
+            history => (&[][..], history),
+        };
+        let own: Vec<_> = own
+            .iter()
+            .filter_map(|part| if let Part::Text(text) = part { Some(&**text) } else { None })
+            .collect();
+        let instructions =
+            Message::text(Role::System, tool_prompt::plain_instructions(&own.join("\n"), &tools.offered));
+        self.tokenize(&[&[instructions], history].concat(), &Tools::default())
+    }
+
     /// Expands the placeholder token of each recording or image to one token for each of its rows.
     fn expand(&self, tokens: Vec<u32>, messages: &[Message]) -> Vec<u32> {
         let parts = messages.iter().flat_map(|message| &message.parts);
@@ -129,10 +192,10 @@ impl ThinkerProcessor for Processor {
     }
 
     fn encode(&self, messages: &[Message], tools: &Tools) -> Result<Vec<u32>, Failure> {
-        let refused =
-            |error| Failure::Invalid(format!("the model's chat template refuses these messages: {error}"));
-        let text = self.template.render(messages, tools, &self.vocabulary).map_err(refused)?;
-        Ok(self.expand(self.vocabulary.encode(&text).map_err(internal)?, messages))
+        if self.has_plain_prompt(tools) && self.must_answer(messages, tools) {
+            return self.plain_prompt(messages, tools);
+        }
+        self.tokenize(messages, tools)
     }
 
     fn matcher(
@@ -144,17 +207,20 @@ impl ThinkerProcessor for Processor {
         if !guided::is_needed(messages, tools, schema) {
             return Ok(None);
         }
-        let grammars = self.grammars.as_ref().map_err(|cause| {
+        let guidance = self.guidance.as_ref().map_err(|cause| {
             Failure::Invalid(format!("this model's tokenizer does not allow tools or schemas: {cause}"))
         })?;
-        // A model that was not trained on tools tends to answer a result with the same call, for ever.
-        let follows_result = messages.last().is_some_and(|last| last.tool_results().next().is_some());
-        let must_answer = follows_result && tools.choice == ToolChoice::Auto && !self.template.knows_tools();
-        let tools = Tools {
-            choice: if must_answer { ToolChoice::None } else { tools.choice.clone() },
-            ..tools.clone()
-        };
-        Ok(Some(Box::new(guided::ReplyMatcher::new(grammars, messages, &tools, schema)?)))
+        let choice = if self.must_answer(messages, tools) { ToolChoice::None } else { tools.choice.clone() };
+        let tools = Tools { choice, ..tools.clone() };
+        let matcher = guided::ReplyMatcher::new(guidance, messages, &tools, schema)?;
+        if !self.has_plain_prompt(&tools) || messages.is_empty() {
+            return Ok(Some(Box::new(matcher)));
+        }
+        let instructions = messages.first().filter(|first| first.role == Role::System).cloned();
+        let bare: Vec<_> = instructions.into_iter().chain([Message::text(Role::User, "")]).collect();
+        let (bare, prompt) = (self.plain_prompt(&bare, &tools)?, self.plain_prompt(messages, &tools)?);
+        let instructions = common_prefix(&bare, &prompt);
+        Ok(Some(Box::new(matcher.with_plain_prompt(prompt, instructions))))
     }
 
     fn is_eos(&self, token: u32) -> bool {

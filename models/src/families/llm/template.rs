@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Kwargs, Serde};
 use minijinja::{Environment, ErrorKind};
+use regex::Regex;
 use serde_json::{Map, Value};
 
 use super::messages::{MessageWriter, REASONING_END, TemplateSpec};
@@ -63,23 +64,30 @@ impl Template {
                 .map_err(|error| refusal(error.to_string()))
         });
         environment.add_filter("tojson", to_json);
-        environment.add_template_owned(NAME, text.replace("\r\n", "\n"))?;
+        // transformers' `generation` tag only marks text for training.
+        let generation = Regex::new(r"(\{%-?\s*(?:end)?)generation(\s*-?%\})")?;
+        environment
+            .add_template_owned(NAME, generation.replace_all(text, "${1}with$2").replace("\r\n", "\n"))?;
 
         let named_tokens = config
             .into_iter()
             .filter(|(key, _)| key.ends_with("_token"))
             .filter_map(|(key, token)| Some((key, token.get("content").unwrap_or(&token).as_str()?.into())));
         let drops_reasoning = text.contains(&format!("split('{REASONING_END}')"));
-        let spec = TemplateSpec { format: None, has_system_role: true, drops_reasoning, takes_media: false };
+        let spec = TemplateSpec {
+            format: None,
+            prompted_format: ToolFormat::Tagged,
+            has_system_role: true,
+            drops_reasoning,
+            takes_media: false,
+        };
         let mut template = Self { environment, named_tokens: named_tokens.collect(), spec };
         let briefed = [Message::text(Role::System, "Be brief."), Message::text(Role::User, "Hi")];
         template.spec = TemplateSpec {
             format: [ToolFormat::Tagged, ToolFormat::Bare]
                 .into_iter()
                 .find(|&format| template.uses_format(format)),
-            has_system_role: template
-                .fill(&MessageWriter { spec, escape: &str::to_owned }, &briefed, &[])
-                .is_ok(),
+            has_system_role: template.trial(&briefed).is_some(),
             ..spec
         };
         Ok(template)
@@ -112,7 +120,30 @@ impl Template {
 
     /// A model with no tool call format of its own is prompted to use the commonest.
     pub fn format(&self) -> ToolFormat {
-        self.spec.format.unwrap_or(ToolFormat::Tagged)
+        self.spec.format.unwrap_or(self.spec.prompted_format)
+    }
+
+    /// Explains the tools in the instructions and asks for calls in `format`, whatever the template could do.
+    pub fn prompt_for(&mut self, format: ToolFormat) {
+        (self.spec.format, self.spec.prompted_format) = (None, format);
+    }
+
+    /// Whether the instructions that it writes for messages with none have this word.
+    pub fn introduces_itself_as(&self, name: &str) -> bool {
+        self.trial(&[Message::text(Role::User, "Hi")]).is_some_and(|text| text.contains(name))
+    }
+
+    /// What it writes between an assistant's message and the user's next, and between that and the reply.
+    pub fn user_turn(&self) -> Option<(String, String)> {
+        let [reply, next] = ["The trial's reply", "The trial's next"];
+        let turns = [(Role::User, "Hi"), (Role::Assistant, reply), (Role::User, next)];
+        let text = self.trial(&turns.map(|(role, text)| Message::text(role, text)))?;
+        let (before, after) = text.split_once(reply)?.1.split_once(next)?;
+        Some((before.into(), after.into()))
+    }
+
+    fn trial(&self, messages: &[Message]) -> Option<String> {
+        self.fill(&MessageWriter { spec: self.spec, escape: &str::to_owned }, messages, &[]).ok()
     }
 
     pub fn take_media(&mut self) {

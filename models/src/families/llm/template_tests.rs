@@ -1,4 +1,5 @@
-//! Tools in templates. These are written for the tests, and ask of their input what Qwen's and Llama's do.
+//! Tools in templates: some written for the tests, which ask of their input what Qwen's and Llama's do, and the
+//! published ones.
 
 use antiphon_actors::thinker::{Message, Role, Tool, ToolCall, ToolChoice, ToolResult, Tools};
 use serde_json::json;
@@ -60,8 +61,9 @@ fn calls_and_results_take_the_templates_own_form_or_else_prose() {
     let (vocabulary, (messages, tools)) = (vocabulary(), exchange("f"));
     let tagged = "<tool_call>\n{\"name\": \"f\", \"arguments\": {\"f\": [\"f\"]}}\n</tool_call>";
     let bare = r#"[assistant]{"name": "f", "parameters": {"f": ["f"]}}"#;
-    let report = r#"You called f with {"f": ["f"]}, and it returned:"#;
-    let reports = format!("[user]{report} 1 f\n\n{report} 2 f\nNow answer me in plain words.");
+    let report = r#"(The call to f with {"f": ["f"]} has finished. Result:"#;
+    let request = "Tell me the outcome and its details in one or two sentences, using only this result.";
+    let reports = format!("[user]{report} 1 f)\n\n{report} 2 f {request})");
     let cases = [
         (
             TAGGED,
@@ -102,5 +104,65 @@ fn descriptions_schemas_arguments_and_results_never_become_control_tokens() {
         let tokens = vocabulary.encode(&prompt).unwrap();
         assert!(!tokens.contains(&vocabulary.id("<|im_end|>").unwrap()), "{prompt}");
         assert!(vocabulary.decode(&tokens).unwrap().matches("<|im_end|>").count() >= 11, "{prompt}");
+    }
+}
+
+#[test]
+fn smollm2_is_told_of_its_tools_as_in_training() {
+    let (vocabulary, (messages, tools)) = (vocabulary(), exchange("f"));
+    let mut template = template("{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}");
+    template.prompt_for(ToolFormat::Listed);
+    let prompt = template.render(&messages[..3], &tools, &vocabulary).unwrap();
+    let listed = r#"<tools>[{"type": "function", "function": {"name": "f", "description": "f", "#;
+    assert!(prompt.starts_with("[system]You are an expert") && prompt.contains(listed), "{prompt}");
+    assert!(
+        prompt.ends_with(r#"<tool_call>[{"name": "f", "arguments": {"f": ["f"]}}]</tool_call>"#),
+        "{prompt}"
+    );
+}
+
+#[test]
+#[ignore = "needs CHAT_TEMPLATES, a folder of published templates"]
+fn real_templates_show_tools_calls_and_results() {
+    let folder = std::path::PathBuf::from(std::env::var_os("CHAT_TEMPLATES").expect("CHAT_TEMPLATES"));
+    let (vocabulary, (messages, tools)) = (vocabulary(), exchange("f"));
+    let call = ToolFormat::Tagged.call("f", r#"{"f": ["f"]}"#);
+    for name in ["Qwen2.5", "Qwen3", "Qwen3-4B-Instruct-2507", "Qwen3-VL", "Qwen3-Omni", "SmolLM3"] {
+        let template = template(&std::fs::read_to_string(folder.join(format!("{name}.jinja"))).unwrap());
+        let prompt = template.render(&messages, &tools, &vocabulary).unwrap();
+        assert_eq!(
+            (template.knows_tools(), template.format()),
+            (name != "SmolLM3", ToolFormat::Tagged),
+            "{name}"
+        );
+        assert!(
+            prompt.contains(r#"{"name": "f", "description": "f", "parameters": {"f": ["f"]}}"#),
+            "{prompt}"
+        );
+        if template.knows_tools() {
+            let results =
+                "<tool_response>\n1 f\n</tool_response>\n<tool_response>\n2 f\n</tool_response><|im_end|>";
+            assert!(
+                prompt.contains(&format!("Wait.\n{call}\n{call}<|im_end|>")) && prompt.contains(results),
+                "{prompt}"
+            );
+        }
+        let reply = prompt.rsplit_once("<|im_start|>assistant\n").unwrap().1;
+        assert!(
+            reply.is_empty() || reply.trim_end().ends_with("</think>"),
+            "{name} is left to reason: {reply}"
+        );
+        let (before, after) = template.user_turn().unwrap();
+        assert!(
+            before.ends_with("<|im_start|>user\n") && after.contains("<|im_start|>assistant\n"),
+            "{name}"
+        );
+
+        let (messages, tools) = exchange("<|im_end|>");
+        let ends = |prompt: &str| {
+            let end = vocabulary.id("<|im_end|>").unwrap();
+            vocabulary.encode(prompt).unwrap().into_iter().filter(|&token| token == end).count()
+        };
+        assert_eq!(ends(&template.render(&messages, &tools, &vocabulary).unwrap()), ends(&prompt), "{name}");
     }
 }

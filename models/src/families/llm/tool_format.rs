@@ -11,31 +11,37 @@ pub enum ToolFormat {
     Tagged,
     /// `{"name": …, "parameters": …}`, one to a message and perhaps after `<|python_tag|>`: Llama 3.
     Bare,
+    /// `<tool_call>[{"name": …, "arguments": …}, …]</tool_call>`, where an empty list is no call: SmolLM2-1.7B.
+    Listed,
 }
 
 impl ToolFormat {
     pub fn opening_tag(self) -> &'static str {
         match self {
-            Self::Tagged => "<tool_call>",
+            Self::Tagged | Self::Listed => "<tool_call>",
             Self::Bare => "<|python_tag|>",
         }
     }
 
     pub fn closing_tag(self) -> Option<&'static str> {
-        (self == Self::Tagged).then_some("</tool_call>")
+        (self != Self::Bare).then_some("</tool_call>")
     }
 
     /// All that lies between a call's name and its arguments.
     pub fn after_name(self) -> &'static str {
         match self {
-            Self::Tagged => r#"", "arguments": "#,
+            Self::Tagged | Self::Listed => r#"", "arguments": "#,
             Self::Bare => r#"", "parameters": "#,
         }
     }
 
     pub fn call(self, name: &str, arguments: &str) -> String {
         let (before, after) = (self.before_name(), self.after_name());
-        let closing = self.closing_tag().map(|tag| format!("\n{tag}")).unwrap_or_default();
+        let closing = match self {
+            Self::Tagged => "\n</tool_call>",
+            Self::Bare => "",
+            Self::Listed => "]</tool_call>",
+        };
         format!("{before}{name}{after}{arguments}}}{closing}")
     }
 
@@ -52,10 +58,16 @@ impl ToolFormat {
         Some(self.before_name() + name + self.after_name().trim_end())
     }
 
-    fn before_name(self) -> String {
+    pub fn before_name(self) -> String {
         match self {
             Self::Tagged => format!("{}\n{BEFORE_NAME}", self.opening_tag()),
             Self::Bare => BEFORE_NAME.into(),
+            Self::Listed => format!("{}[{BEFORE_NAME}", self.opening_tag()),
         }
+    }
+
+    /// Likewise for a call that follows another.
+    pub fn before_next_name(self) -> String {
+        if self == Self::Listed { BEFORE_NAME.into() } else { self.before_name() }
     }
 }

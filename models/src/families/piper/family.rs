@@ -19,7 +19,7 @@ impl Family for Piper {
     const SPEC: FamilySpec = FamilySpec {
         name: "Piper",
         recognition: Recognition::MarkerFile { kind: "Piper voice", locate: locate_config },
-        stages: &[(Stage::Talker, &["talker.voices"])],
+        stages: &[(Stage::Talker, &["talker.voices", "talker.pronunciations"])],
         files,
     };
 

@@ -37,6 +37,7 @@ use self::renderer::{PhraseState, Renderer};
 use self::voice_config::VoiceConfig;
 use crate::error::internal;
 use crate::loading::source::read_json;
+use crate::reading::pronunciations;
 
 pub struct PiperModel<B: Backend> {
     backend: Rc<B>,
@@ -50,7 +51,8 @@ pub fn load<B: Backend>(
     max_batch: usize,
     budget: &Budget,
 ) -> Result<(PiperModel<B>, Processor)> {
-    let (mut renderers, mut processor, mut files) = (Vec::new(), Processor::default(), Vec::new());
+    let mut processor = Processor::new(pronunciations(config)?);
+    let (mut renderers, mut files) = (Vec::new(), Vec::new());
     let mut add = |model: &str| {
         let (source, file) = locate(model)?;
         let voice_config: VoiceConfig = read_json(&source.file(&format!("{file}.json"))?)?;

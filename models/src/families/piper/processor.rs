@@ -4,7 +4,7 @@ use antiphon_actors::talker::{
     self, PhraseLimits, PhraseProcessor, PreparedPhrase, Voice, VoiceId, VoiceSettings,
 };
 use antiphon_actors::{Failure, Payload};
-use antiphon_text::{Phonemizer, Phrase, Phraser};
+use antiphon_text::{Phonemizer, Phraser, Pronunciations};
 use anyhow::{Result, ensure};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -16,14 +16,15 @@ use super::renderer::{PhraseState, Speaker};
 use super::text_encoder::TextEncoder;
 use super::voice_config::{Inference, VoiceConfig};
 use crate::error::internal;
+use crate::reading::Reader;
 
 /// A bound on a bad prediction: no sound lasts this long at the voice's own pace.
 const MAX_FRAMES_PER_PHONEME: f32 = 100.0;
 /// Attention is quadratic in these. A phrase has this many only if it is full of spelled-out symbols.
 const MAX_IDS: usize = 2048;
 
-#[derive(Default)]
 pub struct Processor {
+    pronunciations: Pronunciations,
     predictors: Vec<PriorPredictor>,
     voices: Vec<Voice>,
     /// The model and speaker of each voice.
@@ -40,6 +41,10 @@ struct PriorPredictor {
 }
 
 impl Processor {
+    pub(super) fn new(pronunciations: Pronunciations) -> Self {
+        Self { pronunciations, predictors: Vec::new(), voices: Vec::new(), speakers: Vec::new() }
+    }
+
     /// Adds a model, with a voice for each of its speakers.
     pub(super) fn add(
         &mut self,
@@ -135,7 +140,8 @@ impl PhraseProcessor for Processor {
     }
 
     fn phraser(&self, voice: VoiceId) -> Box<dyn talker::Phraser> {
-        Box::new(TextPhraser(Phraser::new(&self.predictor(voice).voice_config.espeak.voice)))
+        let language = &self.predictor(voice).voice_config.espeak.voice;
+        Box::new(Reader(Phraser::new(language, self.pronunciations.clone())))
     }
 
     fn prepare(&self, spoken: &str, settings: &VoiceSettings, seed: u64) -> Result<PreparedPhrase, Failure> {
@@ -144,20 +150,4 @@ impl PhraseProcessor for Processor {
             .and_then(|ids| self.prepare_ids(&ids, settings, seed))
             .map_err(internal)
     }
-}
-
-struct TextPhraser(Phraser);
-
-impl talker::Phraser for TextPhraser {
-    fn push(&mut self, text: &str) -> Vec<talker::Phrase> {
-        for_talker(self.0.push(text))
-    }
-
-    fn finish(&mut self) -> Vec<talker::Phrase> {
-        for_talker(self.0.finish())
-    }
-}
-
-fn for_talker(phrases: Vec<Phrase>) -> Vec<talker::Phrase> {
-    phrases.into_iter().map(|Phrase { written, spoken }| talker::Phrase { written, spoken }).collect()
 }

@@ -5,13 +5,11 @@
 
 use std::ops::Range;
 
-use antiphon_actors::SPEECH_RATE;
 use antiphon_actors::asr::{Segment, Token, Word};
 
 use super::tokens::Sequence;
-use super::{FRAMES_PER_SECOND, words};
+use super::{FRAME_SAMPLES, FRAMES_PER_SECOND, words};
 
-const FRAME_SAMPLES: usize = SPEECH_RATE as usize / FRAMES_PER_SECOND;
 const MEDIAN_FRAMES: usize = 7;
 /// A frame is quiet if it is 30 dB under its word's peak, or within 6 dB of the clip's background.
 const UNDER_PEAK: f32 = 1e-3;

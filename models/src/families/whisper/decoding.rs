@@ -1,6 +1,8 @@
 //! One clip's greedy decoding: its language, its text, and the guards against repetition loops and
 //! hallucination.
 
+use std::iter;
+
 use antiphon_actors::SPEECH_RATE;
 use antiphon_actors::asr::{AsrParams, Attempt, Decoded, Detail, Task, Transcript};
 use antiphon_kernels::{Sampled, SamplingParams};
@@ -8,15 +10,13 @@ use anyhow::Result;
 
 use super::tokens::{Sequence, SpecialTokens};
 use crate::transcription::{
-    CERTAIN_LOOP, LIKELY_LOOP, MAX_TOKENS_PER_SECOND, USUAL_TOKENS_PER_SECOND, clip_segment, repeated_tail,
+    CERTAIN_LOOP, ECHO_TOKENS, LIKELY_LOOP, MAX_TOKENS_PER_SECOND, USUAL_TOKENS_PER_SECOND, clip_segment,
+    repeated_tail,
 };
 
 /// Whisper's own test for a clip without speech: it says so, and is unsure of its words.
 const NO_SPEECH_PROBABILITY: f32 = 0.6;
 const UNSURE_LOG_PROBABILITY: f32 = -1.0;
-
-/// A transcript of this many tokens that stands in the prompt was probably copied from there.
-const ECHO_TOKENS: usize = 8;
 
 pub struct GreedyDecoding {
     /// The prompt, the control tokens and the text so far.
@@ -29,6 +29,8 @@ pub struct GreedyDecoding {
     samples: usize,
     context: usize,
     can_retry: bool,
+    /// A call's context. It joins the sequence once the language is settled, so that it cannot sway that.
+    pub call_context: Vec<u32>,
     no_speech: f32,
     /// The log-probability of each token of the text, and of the end token.
     log_probabilities: Vec<f32>,
@@ -44,10 +46,11 @@ impl GreedyDecoding {
         context: usize,
         short_window: bool,
     ) -> Self {
-        let (mut tokens, prompted) = (Vec::new(), attempt == Attempt::First && !params.prompt.is_empty());
+        let prompt = if attempt == Attempt::First { &params.prompt[..] } else { &[] };
+        let (mut tokens, prompted) = (Vec::new(), !prompt.is_empty() && !params.is_context);
         if prompted {
             tokens.push(special.previous);
-            tokens.extend(&params.prompt);
+            tokens.extend(prompt);
         }
         tokens.push(special.start);
         Self {
@@ -59,6 +62,7 @@ impl GreedyDecoding {
             samples,
             context,
             can_retry: short_window || prompted,
+            call_context: if params.is_context { prompt.to_vec() } else { Vec::new() },
             no_speech: 0.0,
             log_probabilities: Vec::new(),
         }
@@ -72,14 +76,31 @@ impl GreedyDecoding {
             .collect()
     }
 
+    /// What comes before a text without timestamps.
+    pub fn control_tokens(&self, special: &SpecialTokens) -> Vec<u32> {
+        [self.sot_sequence(special), vec![special.no_timestamps]].concat()
+    }
+
+    pub fn text(&self) -> &[u32] {
+        self.text_start.map_or(&[], |start| &self.sequence.tokens[start..])
+    }
+
+    pub fn has_context(&self) -> bool {
+        !self.call_context.is_empty()
+    }
+
+    /// Keeps the language.
+    pub fn restart_without_context(&mut self, special: &SpecialTokens) {
+        self.sequence = Sequence::new(self.control_tokens(special));
+        self.text_start = Some(self.sequence.tokens.len());
+        self.call_context.clear();
+        self.log_probabilities.clear();
+    }
+
     pub fn sampling_params<'a>(&self, special: &'a SpecialTokens) -> SamplingParams<'a> {
         let among = |allowed| SamplingParams { allowed: Some(allowed), ..SamplingParams::GREEDY };
         match self.text_start {
-            None => SamplingParams {
-                probe: Some(special.no_speech),
-                adjustments: special.language_prior.as_slice(),
-                ..among(&special.language_mask)
-            },
+            None => special.language_sampling(),
             Some(start) if start == self.sequence.tokens.len() => among(&special.first_text_mask),
             Some(_) => among(&special.text_mask),
         }
@@ -92,6 +113,12 @@ impl GreedyDecoding {
                 self.sequence.tokens.extend([*self.language.get_or_insert(sampled.token), self.task]);
             }
             self.sequence.tokens.push(special.no_timestamps);
+            if self.no_speech > NO_SPEECH_PROBABILITY {
+                self.call_context.clear();
+            } else if self.has_context() {
+                let tokens = [&[special.previous][..], &self.call_context, &self.sequence.tokens].concat();
+                self.sequence = Sequence::new(tokens);
+            }
             self.text_start = Some(self.sequence.tokens.len());
             return Ok(Decoded::Continuing);
         };
@@ -129,7 +156,7 @@ impl GreedyDecoding {
         }
     }
 
-    fn transcript(&self, text: &[u32], special: &SpecialTokens) -> Result<Transcript> {
+    pub fn transcript(&self, text: &[u32], special: &SpecialTokens) -> Result<Transcript> {
         let mean_log_probability = self.log_probabilities.iter().sum::<f32>() / (text.len() + 1) as f32;
         if self.no_speech > NO_SPEECH_PROBABILITY && mean_log_probability < UNSURE_LOG_PROBABILITY {
             return Ok(Transcript::default());
@@ -137,7 +164,10 @@ impl GreedyDecoding {
         let language =
             self.language.and_then(|token| special.languages.get(&token)).map_or("en", String::as_str);
         let written = special.vocabulary.decode(text)?.replace(char::REPLACEMENT_CHARACTER, "");
-        let tokens = text.iter().copied().zip(self.log_probabilities.iter().copied());
+        // A text that was corrected may have more tokens than were sampled.
+        let log_probabilities =
+            self.log_probabilities.iter().copied().chain(iter::repeat(mean_log_probability));
+        let tokens = text.iter().copied().zip(log_probabilities);
         let clip = (self.detail > Detail::Text && !written.trim().is_empty())
             .then(|| clip_segment(&special.vocabulary, tokens, self.samples, self.no_speech));
         Ok(Transcript {

@@ -1,5 +1,7 @@
 //! Whisper's encoder over packed clips, in steps short enough to share a device with live audio.
 
+use std::ops::Range;
+
 use antiphon_actors::Budget;
 use antiphon_kernels::{
     Activation, Backend, BucketRows, Fusion, Layout, LayoutLimits, Mask, PAGE_TOKENS, RealRows, RowIndex,
@@ -7,8 +9,8 @@ use antiphon_kernels::{
 };
 use anyhow::Result;
 
-use super::FULL_WINDOW;
 use super::architecture::EncoderWeights;
+use super::window::{FULL_WINDOW, SILENCE_PAGES, WINDOW_PAGES, match_stored_level, silence_pages};
 use crate::nn::block::{KvCache, Workspace};
 use crate::nn::mel::Mel;
 use crate::nn::packing::packed_ranges;
@@ -27,13 +29,15 @@ pub struct Encoder<B: Backend> {
     work: Workspace<B>,
     segments: Segments<B>,
     positions: RowIndex<B>,
-    /// One layer's keys and values: each block overwrites the last one's.
+    /// The stored silence of each block, and then the clips' pages, which each block overwrites.
     kv: KvCache<B>,
-    kv_pages: Vec<u32>,
     memory_layout: Layout<B>,
     /// Multiply-adds in a step, which is never less than one layer.
     step_work: usize,
-    rows: usize,
+    /// The frames of each clip that is being encoded.
+    clips: Vec<usize>,
+    /// Whether that is the silence, which fills the stored pages.
+    is_storing: bool,
     next_block: usize,
 }
 
@@ -43,7 +47,7 @@ impl<B: Backend> Encoder<B> {
         let rows = BucketRows::eager(RealRows(FULL_WINDOW));
         let limits =
             LayoutLimits { rows, spans: max_batch, keys_per_span: FULL_WINDOW.next_multiple_of(PAGE_TOKENS) };
-        let pages = FULL_WINDOW.div_ceil(PAGE_TOKENS) + max_batch;
+        let pages = weights.blocks.len() * SILENCE_PAGES + WINDOW_PAGES + max_batch;
         Ok(Self {
             mel: Mel::new(weights.bands),
             features: b.buffer(2 * FULL_WINDOW * weights.bands)?,
@@ -54,31 +58,51 @@ impl<B: Backend> Encoder<B> {
                 cache: b.cache(weights.dimensions.cache(1, pages + 1))?,
                 layout: Layout::new(b, Mask::Full, limits)?,
             },
-            kv_pages: (1..=pages as u32).collect(),
             memory_layout: Layout::new(b, Mask::Full, limits)?,
             step_work: budget.encoder_multiply_adds,
-            rows: 0,
+            clips: Vec::new(),
+            is_storing: false,
             next_block: 0,
             weights,
         })
     }
 
-    /// Starts to encode `clips`: the spectrogram, the convolutions and the positions.
+    /// Starts to encode the silence, backwards. `pages` are the cross-attention pages for it.
+    pub fn begin_silence(&mut self, b: &B, pages: &[u32]) -> Result<()> {
+        let memory = Span { rows: FULL_WINDOW, keys: FULL_WINDOW, pages };
+        self.is_storing = true;
+        self.embed(b, &[Clip { samples: &[], memory }])?;
+        let (rows, width) = (FULL_WINDOW, self.weights.dimensions.width);
+        let Workspace { hidden, normed, .. } = &mut self.work;
+        self.positions.stage(b, (0..rows as u32).rev(), BucketRows::eager(RealRows(rows)))?;
+        let backwards = View::new(&mut *normed, rows, width);
+        b.gather(View::new(&*hidden, rows, width), &self.positions, Write::Replace, backwards);
+        std::mem::swap(hidden, normed);
+        Ok(())
+    }
+
+    /// Starts to encode `clips`.
     pub fn begin(&mut self, b: &B, clips: &[Clip]) -> Result<()> {
+        self.is_storing = false;
+        self.embed(b, clips)
+    }
+
+    /// The spectrogram, the convolutions and the positions.
+    fn embed(&mut self, b: &B, clips: &[Clip]) -> Result<()> {
         let frames = || clips.iter().map(|clip| clip.memory.rows);
-        (self.rows, self.next_block) = (frames().sum(), 0);
-        let (rows, width, bucket) =
-            (self.rows, self.weights.dimensions.width, BucketRows::eager(RealRows(self.rows)));
+        (self.clips, self.next_block) = (frames().collect(), 0);
+        let (rows, width) = (frames().sum(), self.weights.dimensions.width);
+        let bucket = BucketRows::eager(RealRows(rows));
         self.positions.stage(b, frames().flat_map(|frames| 0..frames as u32), bucket)?;
         self.memory_layout.stage(b, clips.iter().map(|clip| clip.memory), bucket)?;
-        let pages = packed_ranges(frames().map(|frames| frames.div_ceil(PAGE_TOKENS)));
-        let spans =
-            frames().zip(pages).map(|(rows, pages)| Span { rows, keys: rows, pages: &self.kv_pages[pages] });
-        self.kv.layout.stage(b, spans, bucket)?;
 
         let mut features = Vec::with_capacity(2 * rows * self.weights.bands);
         for clip in clips {
+            let start = features.len();
             self.mel.append(clip.samples, 2 * clip.memory.rows, &mut features)?;
+            if self.is_storing || clip.memory.rows < FULL_WINDOW {
+                match_stored_level(&mut features[start..]);
+            }
         }
         b.write(&mut self.features, &features);
 
@@ -104,19 +128,35 @@ impl<B: Backend> Encoder<B> {
         Ok(())
     }
 
+    /// Gives each clip a full window of keys: the next block's stored silence, and then its own.
+    fn stage_attention(&mut self, b: &B, rows: usize) -> Result<()> {
+        let (first_stored, first_own) =
+            (self.next_block * SILENCE_PAGES, self.weights.blocks.len() * SILENCE_PAGES);
+        let own = packed_ranges(self.clips.iter().map(|frames| frames.div_ceil(PAGE_TOKENS)));
+        let table = |(&frames, own): (&usize, Range<usize>)| -> Vec<u32> {
+            let stored = if self.is_storing { SILENCE_PAGES } else { silence_pages(frames) };
+            let pages = (first_stored..).take(stored).chain(own.map(|page| first_own + page));
+            pages.map(|page| 1 + page as u32).collect()
+        };
+        let tables: Vec<_> = self.clips.iter().zip(own).map(table).collect();
+        let spans =
+            self.clips.iter().zip(&tables).map(|(&rows, pages)| Span { rows, keys: FULL_WINDOW, pages });
+        Ok(self.kv.layout.stage(b, spans, BucketRows::eager(RealRows(rows)))?)
+    }
+
     /// Runs some blocks. After the last, fills `memory` and returns `true`.
-    pub fn advance(&mut self, b: &B, memory: &mut B::Cache) -> bool {
-        let (rows, dimensions) = (self.rows, self.weights.dimensions);
+    pub fn advance(&mut self, b: &B, memory: &mut B::Cache) -> Result<bool> {
+        let (rows, dimensions) = (self.clips.iter().sum::<usize>(), self.weights.dimensions);
         let width = dimensions.width;
-        let block_work = rows * width * (4 * width + 2 * dimensions.feed_forward + 2 * rows);
-        for block in
-            self.weights.blocks.iter().skip(self.next_block).take((self.step_work / block_work.max(1)).max(1))
-        {
-            block.forward(b, &mut self.work, rows, &mut self.kv, None, 0);
+        let block_work = rows * width * (4 * width + 2 * dimensions.feed_forward + 2 * FULL_WINDOW);
+        let blocks = (self.step_work / block_work.max(1)).max(1);
+        for block in (self.next_block..self.weights.blocks.len()).take(blocks) {
+            self.stage_attention(b, rows)?;
+            self.weights.blocks[block].forward(b, &mut self.work, rows, &mut self.kv, None, 0);
             self.next_block += 1;
         }
         if self.next_block < self.weights.blocks.len() {
-            return false;
+            return Ok(false);
         }
         let Workspace { hidden, normed, wide, .. } = &mut self.work;
         b.norm(View::new(hidden, rows, width), &self.weights.norm, View::new(&mut *normed, rows, width));
@@ -131,6 +171,6 @@ impl<B: Backend> Encoder<B> {
                 layer,
             );
         }
-        true
+        Ok(true)
     }
 }

@@ -1,22 +1,24 @@
 //! Whisper as a speech recogniser.
 //!
-//! Whisper was trained on 30 s windows, and encoding one for a short question would be most of a turn's delay.
-//! A plainly cut window makes it loop. So a clip is encoded with 2 s of silence after it, and the decoder also
-//! attends to the end of one stored encoding of 30 s of silence, whose cache pages all clips share. A clip that
-//! loops all the same is tried again on the full window, and then in halves.
+//! A clip is encoded on a [short window](window). One that loops is tried again on the full window, and then in
+//! halves.
 //!
 //! Times are found after the text, and only for a request that asks for them.
 
 mod alignment;
 mod architecture;
+mod context;
 mod decoding;
 mod encoder;
 mod family;
+mod languages;
+mod repeats;
 mod segments;
 mod slot;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod window;
 mod words;
 
 use std::rc::Rc;
@@ -36,19 +38,18 @@ use self::encoder::{Clip, Encoder};
 pub use self::family::Whisper;
 use self::slot::{Pages, Passes, Slot};
 use self::tokens::SpecialTokens;
+use self::window::{FULL_WINDOW, SILENCE_PAGES, WINDOW_PAGES};
 use crate::error::internal;
 use crate::loading::checkpoint::Checkpoint;
 use crate::loading::pretrained::Pretrained;
 use crate::nn::decoder::{CacheCapacity, Capacity, Decoder};
+use crate::rumble::without_rumble;
 use crate::transcription::{LIVE_SLOTS, prompt_tail};
 
 const FRAMES_PER_SECOND: usize = 50;
-const FULL_WINDOW: usize = 30 * FRAMES_PER_SECOND;
-const WINDOW_PAGES: usize = FULL_WINDOW.div_ceil(PAGE_TOKENS);
-const TRAILING_SILENCE_SECONDS: usize = 2;
-/// The stored silence takes the first pages of the cross-attention cache.
-const SILENCE_PAGES: usize = 16;
-const SILENCE_FRAMES: usize = SILENCE_PAGES * PAGE_TOKENS;
+const FRAME_SAMPLES: usize = SPEECH_RATE as usize / FRAMES_PER_SECOND;
+/// Whisper needs some silence in its window to see that the speech has ended.
+const LONGEST_CLIP_SECONDS: usize = 28;
 
 pub struct Processor {
     tokens: SpecialTokens,
@@ -79,15 +80,13 @@ pub fn load<B: Backend>(
 ) -> Result<(WhisperModel<B>, Arc<Processor>)> {
     let architecture: Architecture = pretrained.config()?;
     let (context, slots) = (architecture.max_target_positions, max_batch + LIVE_SLOTS);
-    let longest_clip_samples =
-        (FULL_WINDOW / FRAMES_PER_SECOND - TRAILING_SILENCE_SECONDS) * SPEECH_RATE as usize;
     let mut tokens = SpecialTokens::load(pretrained, architecture.vocab_size)?;
     tokens.favour_language(&config.likely_language).context("asr.likely_language")?;
     let alignment_heads = architecture.alignment_heads(pretrained)?;
     let limits = AsrLimits {
         max_batch,
         slots,
-        longest_clip_samples,
+        longest_clip_samples: LONGEST_CLIP_SECONDS * SPEECH_RATE as usize,
         encoder_rows: FULL_WINDOW,
         finest_detail: if alignment_heads.is_empty() { Detail::Segments } else { Detail::Words },
         translates: !tokens.languages.is_empty(),
@@ -112,16 +111,12 @@ pub fn load<B: Backend>(
         memory: Some(CacheCapacity::fixed(SILENCE_PAGES + slots * WINDOW_PAGES, FULL_WINDOW)),
     };
     let pages = |first: usize, count: usize| (first as u32 + 1..).take(count);
-    let placeholder = Admission { slot: 0, params: Arc::default(), attempt: Attempt::First };
-    let slot = |index: usize| Slot {
-        pages: Pages {
-            text: pages(index * text_pages, text_pages).collect(),
-            memory: pages(0, SILENCE_PAGES)
-                .chain(pages(SILENCE_PAGES + index * WINDOW_PAGES, WINDOW_PAGES))
-                .collect(),
-            frames: FULL_WINDOW,
-        },
-        passes: Passes::new(&processor, &[], &placeholder, FULL_WINDOW),
+    let placeholder =
+        Admission { slot: 0, params: Arc::default(), attempt: Attempt::First, pauses: Vec::new() };
+    let slot = |index: usize| {
+        let own = pages(SILENCE_PAGES + index * WINDOW_PAGES, WINDOW_PAGES);
+        let pages = Pages::new(pages(index * text_pages, text_pages).collect(), own.collect());
+        Slot { passes: Passes::new(&processor, &[], &placeholder, &pages), pages }
     };
     let mut whisper = WhisperModel {
         backend: Rc::clone(backend),
@@ -139,12 +134,10 @@ pub fn load<B: Backend>(
 }
 
 impl<B: Backend> WhisperModel<B> {
-    /// Encodes a window of silence so that its last frames land in the shared pages, and the rest in a slot's.
+    /// The few frames that no window takes land in the first slot's pages.
     fn store_silence(&mut self) -> Result<()> {
-        let (shared, kv) = self.slots[0].pages.memory.split_at(SILENCE_PAGES);
-        let pages = [&kv[..WINDOW_PAGES - SILENCE_PAGES], shared].concat();
-        let memory = Span { rows: FULL_WINDOW, keys: WINDOW_PAGES * PAGE_TOKENS, pages: &pages };
-        self.encoder.begin(&self.backend, &[Clip { samples: &[], memory }])?;
+        let pages: Vec<_> = (1..=WINDOW_PAGES as u32).collect();
+        self.encoder.begin_silence(&self.backend, &pages)?;
         while !self.encode()? {}
         Ok(())
     }
@@ -177,6 +170,16 @@ impl<B: Backend> WhisperModel<B> {
         indices.into_iter().zip(results).map(accept).collect()
     }
 
+    /// One step of a slot's check, which fills a batch by itself.
+    fn check(&mut self, slot: usize) -> Result<Decoded> {
+        let (Slot { pages, passes }, processor) = (&mut self.slots[slot], &self.processor);
+        let inputs = passes.check_inputs(&processor.tokens, pages, processor.limits.max_batch);
+        match self.decoder.step(&inputs)?.into_iter().collect::<Option<Vec<_>>>() {
+            Some(sampled) => passes.accept_check(&sampled, processor),
+            None => Ok(Decoded::Failed(Failure::not_numbers())),
+        }
+    }
+
     /// One step of the alignment that gives a slot its word timestamps.
     fn align(&mut self, slot: usize) -> Result<Decoded> {
         let Slot { pages, passes } = &mut self.slots[slot];
@@ -186,7 +189,7 @@ impl<B: Backend> WhisperModel<B> {
             let segments = aligner.advance();
             return Ok(passes.finish(segments));
         }
-        let (tokens, silence) = (input.tokens.len(), pages.memory().0 - pages.frames);
+        let (tokens, silence) = (input.tokens.len(), FULL_WINDOW - pages.frames());
         let keys = silence + aligner.frames();
         let weights =
             self.decoder.cross_attention(input, &self.alignment_heads, keys, &mut self.attention)?;
@@ -201,10 +204,11 @@ impl AsrProcessor for Processor {
     }
 
     fn encoder_rows(&self, samples: usize, attempt: Attempt) -> usize {
-        let frames = (samples.div_ceil(SPEECH_RATE as usize) + TRAILING_SILENCE_SECONDS) * FRAMES_PER_SECOND;
-        let is_short =
-            self.short_window && attempt == Attempt::First && frames + SILENCE_FRAMES < FULL_WINDOW;
-        if is_short { frames } else { FULL_WINDOW }
+        if self.short_window && attempt == Attempt::First {
+            window::short_frames(samples)
+        } else {
+            FULL_WINDOW
+        }
     }
 
     fn params(&self, language: Option<&str>, prompt: &str) -> Result<AsrParams, Failure> {
@@ -222,33 +226,38 @@ impl AsrProcessor for Processor {
 impl<B: Backend> AsrModel for WhisperModel<B> {
     fn admit(&mut self, audio: &PackedAudio, admissions: &[Admission]) -> Result<(), Failure> {
         let processor = &self.processor;
-        for (samples, admission) in audio.clips().zip(admissions) {
+        let clips: Vec<_> = audio.clips().map(without_rumble).collect();
+        for (samples, admission) in clips.iter().zip(admissions) {
             let slot = &mut self.slots[admission.slot];
-            slot.pages.frames = processor.encoder_rows(samples.len(), admission.attempt);
-            slot.passes = Passes::new(processor, samples, admission, slot.pages.frames);
+            slot.pages.set_frames(processor.encoder_rows(samples.len(), admission.attempt));
+            slot.passes = Passes::new(processor, samples, admission, &slot.pages);
         }
-        let clips = audio.clips().zip(admissions).map(|(samples, admission)| {
+        let clips = clips.iter().zip(admissions).map(|(samples, admission)| {
             let slot = &self.slots[admission.slot].pages;
             let (keys, pages) = slot.memory();
-            Clip { samples, memory: Span { rows: slot.frames, keys, pages } }
+            Clip { samples, memory: Span { rows: slot.frames(), keys, pages } }
         });
         self.encoder.begin(&self.backend, &clips.collect::<Vec<_>>()).map_err(internal)
     }
 
     fn encode(&mut self) -> Result<bool, Failure> {
         let memory = self.decoder.memory().context("the decoder has no memory").map_err(internal)?;
-        Ok(self.encoder.advance(&self.backend, memory))
+        self.encoder.advance(&self.backend, memory).map_err(internal)
     }
 
     fn decode(&mut self, slots: &[usize]) -> Result<Vec<Decoded>, Failure> {
         let mut results: Vec<_> = slots.iter().map(|_| Decoded::Continuing).collect();
         let aligning = slots.iter().position(|&slot| self.slots[slot].passes.aligner().is_some());
+        let checking = slots.iter().position(|&slot| self.slots[slot].passes.is_checking());
         for (index, decoded) in self.sample_tokens(slots).map_err(internal)? {
             results[index] = decoded;
         }
         // One clip at a time, since each takes a pass of its own.
         if let Some(index) = aligning {
             results[index] = self.align(slots[index]).map_err(internal)?;
+        }
+        if let Some(index) = checking {
+            results[index] = self.check(slots[index]).map_err(internal)?;
         }
         Ok(results)
     }

@@ -18,8 +18,9 @@ fn question() -> Vec<f32> {
 }
 
 fn encode(whisper: &mut WhisperModel<Cpu>, clips: &[&[f32]], params: &AsrParams, attempt: Attempt) {
-    let admissions: Vec<_> =
-        (0..clips.len()).map(|slot| Admission { slot, params: Arc::new(params.clone()), attempt }).collect();
+    let admissions: Vec<_> = (0..clips.len())
+        .map(|slot| Admission { slot, params: Arc::new(params.clone()), attempt, pauses: Vec::new() })
+        .collect();
     whisper.admit(&clips.iter().copied().collect(), &admissions).unwrap();
     while !whisper.encode().unwrap() {}
 }
@@ -45,7 +46,7 @@ fn transcribe(
             match decoded {
                 Decoded::Failed(failure) => panic!("{failure}"),
                 Decoded::Continuing => continue,
-                Decoded::NeedsRetry => {}
+                Decoded::NeedsRetry | Decoded::NeedsSplit(_) => {}
                 Decoded::Finished(transcript) | Decoded::Truncated(transcript) => {
                     results[slot].0 = Some(transcript)
                 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use antiphon_actors::Failure;
-use antiphon_kernels::TokenMask;
+use antiphon_kernels::{SamplingParams, TokenMask};
 use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::Value;
@@ -114,6 +114,16 @@ impl SpecialTokens {
             None => Err(Failure::Invalid(format!(
                 "the speech recogniser has no language {code:?}: use an ISO 639-1 code such as \"en\""
             ))),
+        }
+    }
+
+    /// For the token after the start: it detects the language, and reports how likely it is that nobody speaks.
+    pub fn language_sampling(&self) -> SamplingParams<'_> {
+        SamplingParams {
+            probe: Some(self.no_speech),
+            adjustments: self.language_prior.as_slice(),
+            allowed: Some(&self.language_mask),
+            ..SamplingParams::GREEDY
         }
     }
 

@@ -6,7 +6,7 @@ cd "$(dirname "$0")"
 question() { ffmpeg -v error -y -i ../../../reference/question.wav "$@"; }
 
 question -bitexact -c:a libopus -b:a 16k opus.ogg
-question -bitexact -ar 44100 -ac 2 -b:a 32k stereo.mp3
+question -bitexact -ar 44100 -ac 2 -b:a 64k stereo.mp3
 question -bitexact -metadata_header_padding 0 lossless.flac
 question -bitexact -b:a 24k -movflags faststart index-first.m4a
 question -bitexact -b:a 24k index-last.m4a

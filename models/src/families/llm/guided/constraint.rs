@@ -79,6 +79,28 @@ impl JsonConstraint {
         self.matcher.compute_mask_or_eos().map_err(too_complex)
     }
 
+    /// The tokens that must come next. There are none so near the limit that the JSON may have to be closed.
+    pub fn forced_tokens(
+        &mut self,
+        tokens_left: usize,
+        tokenize: impl Fn(&[u8]) -> Vec<u32>,
+    ) -> Result<Vec<u32>, Failure> {
+        let mut tokens =
+            if self.looping { Vec::new() } else { tokenize(&self.matcher.clone().compute_ff_bytes()) };
+        let Some((&last, before)) = tokens.split_last() else { return Ok(tokens) };
+        if tokens.len() + CLOSING_WINDOW_TOKENS >= tokens_left {
+            return Ok(Vec::new());
+        }
+        // Token healing: the last is left to the model if a longer one could take its place.
+        let mut ahead = self.matcher.clone();
+        ahead.consume_tokens(before).map_err(too_complex)?;
+        let (allowed, trie) = (ahead.compute_mask_or_eos().map_err(too_complex)?, self.tokens.tok_trie());
+        if allowed.iter().any(|token| trie.token_len(token) > trie.token_len(last)) {
+            tokens.pop();
+        }
+        Ok(tokens)
+    }
+
     /// Whether nothing can follow.
     pub fn is_complete(&self) -> bool {
         self.matcher.is_stopped()

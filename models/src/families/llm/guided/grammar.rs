@@ -89,11 +89,13 @@ impl GrammarCompiler {
         }
         let calls: Vec<_> = (0..tools.len()).map(|index| format!("call{index}")).collect();
         let (tag, before_name) = (literal(self.format.opening_tag()), literal(BEFORE_NAME));
-        // The last line break is there for the token that ends in one.
-        self.compile(format!(
-            "start: {tag}? \"\\n\"? {before_name} ({}) \"}}\" \"\\n\"?\n{rules}",
-            calls.join(" | ")
-        ))
+        let call = format!("{before_name} ({}) \"}}\"", calls.join(" | "));
+        // What follows a call's last brace is there for the tokens that end in it.
+        let start = match self.format {
+            ToolFormat::Listed => format!("{tag} \"[]\" | ({tag} \"[\")? {call} (\"]\" | \",\")?"),
+            _ => format!("{tag}? \"\\n\"? {call} \"\\n\"?"),
+        };
+        self.compile(format!("start: {start}\n{rules}"))
     }
 
     fn compile(&self, source: String) -> Result<Matcher> {

@@ -11,7 +11,9 @@ use anyhow::{Context, Result};
 use super::CONTEXT;
 use super::processor::Processor;
 use crate::nn::injection::InjectedRow;
-use crate::transcription::{CERTAIN_LOOP, MAX_TOKENS_PER_SECOND, USUAL_TOKENS_PER_SECOND, repeated_tail};
+use crate::transcription::{
+    CERTAIN_LOOP, ECHO_TOKENS, MAX_TOKENS_PER_SECOND, USUAL_TOKENS_PER_SECOND, repeated_tail,
+};
 
 /// Drafting resumes where the draft has this many of the last generated tokens.
 const DRAFT_MATCH: usize = 2;
@@ -93,6 +95,13 @@ impl Clip {
         &self.tokens[self.tokens.len() - self.log_probabilities.len()..]
     }
 
+    /// Whether its last tokens are a stretch of a call's context, which the model may recite when it is unsure.
+    fn recites_context(&self) -> bool {
+        let is_in_prompt =
+            |last: &[u32; ECHO_TOKENS]| self.params.prompt.windows(ECHO_TOKENS).any(|part| part == last);
+        self.params.is_context && self.written().last_chunk().is_some_and(is_in_prompt)
+    }
+
     /// The draft's next tokens, as far as they fit in the context.
     pub fn draft_tokens(&self) -> &[u32] {
         let written = self.written();
@@ -133,6 +142,9 @@ impl Clip {
         }
         self.tokens.push(sampled.token);
         self.log_probabilities.push(sampled.log_probability);
+        if self.recites_context() {
+            return Ok(Decoded::NeedsRetry);
+        }
         let repeated = if processor.is_random { 0 } else { repeated_tail(self.written(), CERTAIN_LOOP) };
         let max_tokens = (self.samples / SPEECH_RATE as usize + 1) * MAX_TOKENS_PER_SECOND;
         if repeated > 0 || self.written().len() >= max_tokens || self.tokens.len() >= CONTEXT {

@@ -15,7 +15,9 @@ mod tests;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use antiphon_actors::asr::{Admission, AsrLimits, AsrModel, Decoded, Detail, PackedAudio};
+use antiphon_actors::asr::{
+    Admission, AsrLimits, AsrModel, AsrParams, Attempt, Decoded, Detail, PackedAudio,
+};
 use antiphon_actors::{Failure, SPEECH_RATE};
 use antiphon_config::Config;
 use antiphon_kernels::{Backend, PAGE_TOKENS, SamplingParams};
@@ -34,6 +36,7 @@ use crate::nn::decoder::{CacheCapacity, Capacity, Decoder, MultimodalInput, Sequ
 use crate::nn::injection::InjectionShape;
 use crate::registry::families::llm::{Architecture, BlockVariant};
 use crate::registry::families::qwen3::multimodal::{AudioConfig, AudioEncoder, AudioProcessor, STEP_ROWS};
+use crate::rumble::without_rumble;
 use crate::transcription::LIVE_SLOTS;
 
 const LONGEST_CLIP_SAMPLES: usize = 30 * SPEECH_RATE as usize;
@@ -232,8 +235,12 @@ impl<B: Backend> AsrModel for Qwen3AsrModel<B> {
         for entry in &mut self.entries {
             entry.slot.take_if(|slot| admissions.iter().any(|admission| admission.slot == *slot));
         }
-        for (samples, Admission { slot, params, .. }) in audio.clips().zip(admissions) {
-            Clip::new(&self.processor, params, samples)
+        for (samples, Admission { slot, params, attempt, .. }) in audio.clips().zip(admissions) {
+            let params = match attempt {
+                Attempt::First => Arc::clone(params),
+                Attempt::Retry => Arc::new(AsrParams { prompt: Vec::new(), ..AsrParams::clone(params) }),
+            };
+            Clip::new(&self.processor, &params, &without_rumble(samples))
                 .and_then(|clip| self.assign(clip, *slot))
                 .map_err(internal)?;
         }

@@ -42,7 +42,8 @@ fn transcribe(
     params: &Arc<AsrParams>,
     samples: &[f32],
 ) -> (Transcript, [usize; 2]) {
-    let admission = Admission { slot: 0, params: Arc::clone(params), attempt: Attempt::First };
+    let admission =
+        Admission { slot: 0, params: Arc::clone(params), attempt: Attempt::First, pauses: Vec::new() };
     model.admit(&[samples].into_iter().collect(), &[admission]).unwrap();
     let encodings = (1..).find(|_| model.encode().unwrap()).unwrap();
     let finished = (1..).find_map(|decodings| match model.decode(&[0]).unwrap().remove(0) {

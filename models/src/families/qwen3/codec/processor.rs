@@ -8,11 +8,12 @@ use antiphon_actors::talker::{
     CodecLimits, CodecProcessor, SpeechParams, TalkerPrefill, TextFilter, Voice, VoiceSettings,
 };
 use antiphon_actors::{Failure, Payload};
-use antiphon_text::Stripper;
+use antiphon_text::{Pronunciations, SpeechFilter};
 use anyhow::{Result, ensure};
 
 use super::{CodecConfig, Input, Row, SpecialTokens, rows_of};
 use crate::error::internal;
+use crate::reading::Reader;
 use crate::registry::families::qwen3::language::Language;
 use crate::tokenizer::vocabulary::Vocabulary;
 
@@ -25,6 +26,8 @@ const INSTRUCTIONS_SHARE: usize = 8;
 const PASSAGE_SHARE: usize = 3;
 /// A voice with a dialect speaks it in place of this language.
 const DIALECTS_OF: &str = "zh";
+/// The languages that Qwen3-TTS and Qwen3-Omni were trained to speak.
+const SPOKEN_LANGUAGES: [&str; 10] = ["de", "en", "es", "fr", "it", "ja", "ko", "pt", "ru", "zh"];
 
 /// What differs between the families of codec talkers.
 #[derive(Default)]
@@ -36,6 +39,7 @@ pub struct TalkerSpec {
     /// What the user is taken to have said, if there is no conversation and a request gives no instructions.
     pub instructions: String,
     pub follows_instructions: bool,
+    pub pronunciations: Pronunciations,
     /// Whether it can take the whole text in its prefill, as well as token by token.
     pub takes_full_text: bool,
     /// Absent if the model takes no language.
@@ -204,7 +208,10 @@ impl CodecProcessor for Processor {
     }
 
     fn text_filter(&self) -> Box<dyn TextFilter> {
-        Box::new(MarkupStripper::default())
+        // A fine-tuned checkpoint may name more.
+        let named = self.spec.languages.iter().flat_map(|languages| languages.codes.keys().copied());
+        let languages: Vec<&str> = named.chain(SPOKEN_LANGUAGES).collect();
+        Box::new(Reader(SpeechFilter::new(&languages, self.spec.pronunciations.clone())))
     }
 
     fn tokens(&self, text: &str) -> Result<Vec<u32>, Failure> {
@@ -245,14 +252,5 @@ impl CodecProcessor for Processor {
         (self.budget[0] + self.budget[1] * tokens)
             .min(self.spec.max_frames)
             .min(self.spec.slot_rows.saturating_sub(prefill_rows))
-    }
-}
-
-#[derive(Default)]
-struct MarkupStripper(Stripper);
-
-impl TextFilter for MarkupStripper {
-    fn push(&mut self, written: Option<char>) -> String {
-        self.0.sift(written)
     }
 }

@@ -21,6 +21,8 @@ impl Family for Qwen3Omni {
                 Stage::Thinker,
                 &[
                     "thinker.temperature",
+                    "thinker.tool_format",
+                    "thinker.ground_arguments",
                     "thinker.context",
                     "thinker.cache_tokens",
                     "thinker.prefill_chunk",
@@ -28,7 +30,7 @@ impl Family for Qwen3Omni {
                 ],
             ),
             (Stage::Encoder, &["thinker.context", "thinker.image_pixels"]),
-            (Stage::Talker, &["talker.slots", "thinker.prefill_chunk"]),
+            (Stage::Talker, &["talker.slots", "talker.pronunciations", "thinker.prefill_chunk"]),
         ],
         files: |model, config| multimodal::files(model, config, super::encoder_spec),
     };

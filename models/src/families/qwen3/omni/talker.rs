@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::config::{Generation, TalkerConfig};
 use crate::loading::checkpoint::Checkpoint;
+use crate::reading::pronunciations;
 use crate::registry::families::qwen3::codec::{
     self, CodecTalker, Processor, SpecialTokens, TalkerSpec, VocoderConfig,
 };
@@ -50,6 +51,7 @@ pub fn load<B: Backend>(
         name: "Qwen3-Omni",
         default_voice: "ethan",
         instructions: "Read this aloud.".into(),
+        pronunciations: pronunciations(&settings.talker)?,
         slot_rows: context.max(2 * RESERVED_FRAMES),
         reserved_frames: RESERVED_FRAMES,
         max_frames: generation.talker_max_new_tokens,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use antiphon_actors::encoder::fingerprint;
 use antiphon_actors::talker::TalkerPrefill;
-use antiphon_actors::thinker::{PlacedItem, ScheduledSequence, ThinkerModel, is_media_row};
+use antiphon_actors::thinker::{PlacedItem, SampledToken, ScheduledSequence, ThinkerModel, is_media_row};
 use antiphon_actors::{Failure, Payload};
 use antiphon_kernels::{Backend, PAGE_TOKENS};
 use anyhow::Context;
@@ -38,7 +38,7 @@ impl<B: Backend> Thinker<B> {
 }
 
 impl<B: Backend> ThinkerModel for Thinker<B> {
-    fn step(&mut self, batch: &[ScheduledSequence]) -> Result<Vec<Option<u32>>, Failure> {
+    fn step(&mut self, batch: &[ScheduledSequence]) -> Result<Vec<Option<SampledToken>>, Failure> {
         let (tokens, states) = self.llm.step_with_hidden_states(batch).map_err(internal)?;
         let mut states = states.chunks(self.llm.decoder.width());
         for sequence in batch {

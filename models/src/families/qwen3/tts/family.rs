@@ -25,6 +25,7 @@ impl Family for Qwen3Tts {
                 "talker.context",
                 "talker.language",
                 "talker.instructions",
+                "talker.pronunciations",
                 "thinker.prefill_chunk",
             ],
         )],

@@ -17,6 +17,7 @@ use serde_json::Value;
 pub use self::family::Qwen3Tts;
 use crate::loading::checkpoint::Checkpoint;
 use crate::loading::pretrained::Pretrained;
+use crate::reading::pronunciations;
 use crate::registry::families::llm::{Architecture, chat_ml_stand_in};
 use crate::registry::families::qwen3::codec::{
     self, CodecConfig, CodecTalker, Languages, Parts, Processor, SpecialTokens, TalkerSpec, VocoderConfig,
@@ -189,6 +190,7 @@ pub fn load<B: Backend>(
             .filter(|_| follows_instructions)
             .unwrap_or_default(),
         follows_instructions,
+        pronunciations: pronunciations(&settings.talker)?,
         takes_full_text: true,
         languages: Some(config.languages(settings.talker.language.clone().unwrap_or_default())),
         slot_rows: settings.talker.context,

@@ -18,6 +18,8 @@ impl Family for Qwen3Vl {
                 Stage::Thinker,
                 &[
                     "thinker.temperature",
+                    "thinker.tool_format",
+                    "thinker.ground_arguments",
                     "thinker.context",
                     "thinker.cache_tokens",
                     "thinker.prefill_chunk",

@@ -4,7 +4,7 @@ use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use regex::Regex;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Number, Value, json};
 
 const NAMES: [&str; 6] = ["a", "ab", "city name", "é\"\\", "type", "properties"];
 
@@ -88,9 +88,14 @@ fn is_of_type(value: &Value, kind: &str) -> bool {
     match value {
         Value::Null => kind == "null",
         Value::Bool(_) => kind == "boolean",
-        Value::Number(number) => kind == "number" || (kind == "integer" && !number.is_f64()),
+        Value::Number(number) => kind == "number" || (kind == "integer" && is_integer(number)),
         Value::String(_) => kind == "string",
         Value::Array(_) => kind == "array",
         Value::Object(_) => kind == "object",
     }
+}
+
+/// serde reads `-0` as a float.
+fn is_integer(number: &Number) -> bool {
+    !number.is_f64() || number.as_f64() == Some(0.0)
 }

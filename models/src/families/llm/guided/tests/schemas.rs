@@ -24,8 +24,8 @@ fn random_tokens<'a>(
 
 #[test]
 fn whatever_a_model_prefers_its_arguments_and_its_json_fit_the_schema() {
-    let grammars = grammars(ToolFormat::Tagged, false);
-    let (tokens, mut in_time) = (grammars.tokens(), 0);
+    let guidance = guidance(ToolFormat::Tagged, false);
+    let (tokens, mut in_time) = (guidance.grammars.tokens(), 0);
     for seed in 0..120 {
         let mut rng = StdRng::seed_from_u64(seed);
         let (schema, max_tokens) = (random_root(&mut rng), rng.random_range(60..180));
@@ -34,8 +34,8 @@ fn whatever_a_model_prefers_its_arguments_and_its_json_fit_the_schema() {
             // JSON allows 1e999, which `Value` cannot hold.
             Err(error) => assert!(error.to_string().contains("number out of range"), "seed {seed}: {text}"),
         };
-        let reply = ReplyMatcher::new(&grammars, &[], &required(&schema), None).unwrap();
-        let written = write(reply, max_tokens, random_tokens(&tokens, &mut rng)).0;
+        let reply = ReplyMatcher::new(&guidance, &[], &required(&schema), None).unwrap();
+        let written = generate(reply, max_tokens, random_tokens(&tokens, &mut rng)).0;
         assert!(
             written.calls.len() == 1 || written.finish_reason == Some(FinishReason::Length),
             "seed {seed}"
@@ -43,15 +43,15 @@ fn whatever_a_model_prefers_its_arguments_and_its_json_fit_the_schema() {
         written.calls.iter().for_each(|(_, arguments)| check(arguments));
         in_time += usize::from(written.finish_reason == Some(FinishReason::Stop));
 
-        let reply = ReplyMatcher::new(&grammars, &[], &Tools::default(), Some(&schema.to_string())).unwrap();
-        check(&write(reply, max_tokens / 4, random_tokens(&tokens, &mut rng)).0.text);
+        let reply = ReplyMatcher::new(&guidance, &[], &Tools::default(), Some(&schema.to_string())).unwrap();
+        check(&generate(reply, max_tokens / 4, random_tokens(&tokens, &mut rng)).0.text);
     }
     assert!(in_time >= 90, "only {in_time} calls were finished within their token budget");
 }
 
 #[test]
 fn schemas_as_pydantic_and_zod_write_them_are_enforced() {
-    let grammars = grammars(ToolFormat::Tagged, false);
+    let guidance = guidance(ToolFormat::Tagged, false);
     let pet = |kind| json!({"type": "object", "properties": {"kind": {"const": kind}}, "required": ["kind"]});
     let pets = json!({"oneOf": [{"$ref": "#/$defs/Cat"}, {"$ref": "#/$defs/Dog"}], "discriminator": {"propertyName": "kind"}});
     let part = |name: &str| json!({"properties": {name: {"type": "integer"}}, "required": [name]});
@@ -77,8 +77,8 @@ fn schemas_as_pydantic_and_zod_write_them_are_enforced() {
     for (schema, good, bad) in cases {
         let takes = |arguments: &str| {
             let call = ToolFormat::Tagged.call("act", arguments).replace("</tool_call>", "");
-            let grammar = grammars.call(&[tool("act", &schema)]).unwrap();
-            JsonConstraint::new(grammar, grammars.tokens()).admit(call.as_bytes()).unwrap().len()
+            let grammar = guidance.grammars.call(&[tool("act", &schema)]).unwrap();
+            JsonConstraint::new(grammar, guidance.grammars.tokens()).admit(call.as_bytes()).unwrap().len()
                 == call.len()
         };
         assert!(takes(good) && !takes(bad), "{schema}");
@@ -87,7 +87,7 @@ fn schemas_as_pydantic_and_zod_write_them_are_enforced() {
 
 #[test]
 fn a_schema_that_cannot_be_enforced_is_refused_with_its_tool_and_the_cause() {
-    let grammars = grammars(ToolFormat::Tagged, false);
+    let guidance = guidance(ToolFormat::Tagged, false);
     let field = |schema: Value| json!({"properties": {"x": schema}, "required": ["x"]});
     let cases = [
         (json!({"type": "string"}), "arguments are an object"),
@@ -102,12 +102,16 @@ fn a_schema_that_cannot_be_enforced_is_refused_with_its_tool_and_the_cause() {
         (field(json!({"$ref": "other.json"})), "within the schema"),
     ];
     for (schema, cause) in cases {
-        let refusal =
-            grammars.call(&[tool("good", &json!({})), tool("bad", &schema)]).err().unwrap().to_string();
+        let refusal = guidance
+            .grammars
+            .call(&[tool("good", &json!({})), tool("bad", &schema)])
+            .err()
+            .unwrap()
+            .to_string();
         assert!(refusal.starts_with("the parameters of bad cannot") && refusal.len() < 300, "{refusal}");
         assert!(refusal.split_once("enforced: ").unwrap().1.contains(cause), "{refusal}");
     }
-    let huge = grammars.text(&json!({"enum": (0..40_000).collect::<Vec<_>>()}).to_string());
+    let huge = guidance.grammars.text(&json!({"enum": (0..40_000).collect::<Vec<_>>()}).to_string());
     assert!(huge.err().unwrap().to_string().contains("over the limit of 131072"));
 }
 
@@ -133,24 +137,25 @@ fn a_small_schema_that_would_grow_huge_is_refused_uncompiled() {
         (json!({"properties": many(300, json!({"maxItems": 1000}))}), "50000 values"),
         (json!({"properties": many(401, json!({}))}), "401 properties"),
     ];
-    let grammars = grammars(ToolFormat::Tagged, false);
+    let guidance = guidance(ToolFormat::Tagged, false);
     for (schema, cause) in cases {
-        let refusal = grammars.text(&schema.to_string()).err().unwrap().to_string();
+        let refusal = guidance.grammars.text(&schema.to_string()).err().unwrap().to_string();
         assert!(refusal.contains(cause), "{refusal}");
     }
     let widest = json!({"type": "object", "properties": many(400, json!({}))}).to_string();
-    let reply = ReplyMatcher::new(&grammars, &[], &Tools::default(), Some(&widest)).unwrap();
+    let reply = ReplyMatcher::new(&guidance, &[], &Tools::default(), Some(&widest)).unwrap();
     assert_eq!(
-        write(reply, 30, scripted_tokens(&grammars.tokens(), r#"{"0": 1, "399": 2}"#, 40)).0.finish_reason,
+        generate(reply, 30, script(&guidance, r#"{"0": 1, "399": 2}"#, 40)).0.finish_reason,
         Some(FinishReason::Stop)
     );
 }
 
 #[test]
 fn a_schema_with_no_finite_value_ends_at_the_limit() {
-    let grammars = grammars(ToolFormat::Tagged, false);
+    let guidance = guidance(ToolFormat::Tagged, false);
     let schema = json!({"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a"]}).to_string();
-    let reply = ReplyMatcher::new(&grammars, &[], &Tools::default(), Some(&schema)).unwrap();
-    let written = write(reply, 20, random_tokens(&grammars.tokens(), &mut StdRng::seed_from_u64(0))).0;
+    let reply = ReplyMatcher::new(&guidance, &[], &Tools::default(), Some(&schema)).unwrap();
+    let written =
+        generate(reply, 20, random_tokens(&guidance.grammars.tokens(), &mut StdRng::seed_from_u64(0))).0;
     assert_eq!(written.finish_reason, Some(FinishReason::Length));
 }

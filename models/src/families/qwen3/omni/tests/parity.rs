@@ -102,8 +102,8 @@ fn every_case_matches_from_its_prompt_to_its_samples() {
             prompt.tokens.push(pair[0]);
             let last = prompt.tokens.len() - 1;
             assert_eq!(
-                model.thinker.0.step(&[prompt.run(last..last + 1)]).unwrap(),
-                [Some(pair[1])],
+                model.thinker.0.step(&[prompt.run(last..last + 1)]).unwrap()[0].map(|token| token.id),
+                Some(pair[1]),
                 "{}",
                 case.name
             );
