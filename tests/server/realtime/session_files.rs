@@ -27,7 +27,7 @@ async fn calls_start_from_the_session_and_its_prompt_stays_cached() {
     let default = config_file(&format!("\u{feff}{:#}", session("plumber")).replace('\n', "\r\n"));
     let warm = config_file(&session("roofer").to_string());
     let config = config_file(&format!(
-        "warm_sessions = [{:?}]\n[thinker]\ncontext = 512\ncache_tokens = 1200",
+        "warm_sessions = [{:?}]\n[thinker]\ncontext = 512\ncache_tokens = 1600",
         warm.path()
     ));
     let mut command = serve(&["--asr", "none", "--talker", "none"]);

@@ -15,6 +15,7 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 
 pub use self::measures::is_unit;
+pub use self::numbers::{TENS, UNDER_TWENTY};
 use super::codes::GAP;
 
 /// Digits with optional thousands commas and decimals; `{number}` in a pattern stands for it.

@@ -1,6 +1,6 @@
 //! Numbers as English words, given their digits. Which reading fits is the caller's decision.
 
-const UNDER_TWENTY: [&str; 20] = [
+pub const UNDER_TWENTY: [&str; 20] = [
     "zero",
     "one",
     "two",
@@ -22,7 +22,7 @@ const UNDER_TWENTY: [&str; 20] = [
     "eighteen",
     "nineteen",
 ];
-const TENS: [&str; 8] = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"];
+pub const TENS: [&str; 8] = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"];
 const SCALES: [(u64, &str); 5] = [
     (1_000_000_000_000, "trillion"),
     (1_000_000_000, "billion"),

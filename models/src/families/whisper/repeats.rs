@@ -5,13 +5,12 @@
 
 use std::sync::LazyLock;
 
+use antiphon_text::UNDER_TWENTY;
 use anyhow::Result;
 use regex::Regex;
 
 use crate::nn::mel::{HOP, Mel};
 
-const DIGIT_NAMES: [&str; 10] =
-    ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"];
 const SHORTEST_RUN: usize = 4;
 /// The most by which Whisper's count is changed.
 const MAX_CORRECTION: usize = 3;
@@ -53,7 +52,7 @@ pub fn recount(text: &str, samples: &[f32]) -> Result<Option<String>> {
 /// Where each repeat starts, in bytes.
 fn only_run(text: &str) -> Option<Vec<usize>> {
     let digit = |word: &str| {
-        word.parse().ok().or(DIGIT_NAMES.iter().position(|name| name.eq_ignore_ascii_case(word)))
+        word.parse().ok().or(UNDER_TWENTY[..10].iter().position(|name| name.eq_ignore_ascii_case(word)))
     };
     let words: Vec<_> =
         DIGIT_OR_WORD.find_iter(text).map(|word| (word.start(), digit(word.as_str()))).collect();

@@ -2,31 +2,9 @@
 
 use std::sync::LazyLock;
 
+use antiphon_text::{TENS, UNDER_TWENTY};
 use regex::Regex;
 
-const UNITS: [&str; 20] = [
-    "zero",
-    "one",
-    "two",
-    "three",
-    "four",
-    "five",
-    "six",
-    "seven",
-    "eight",
-    "nine",
-    "ten",
-    "eleven",
-    "twelve",
-    "thirteen",
-    "fourteen",
-    "fifteen",
-    "sixteen",
-    "seventeen",
-    "eighteen",
-    "nineteen",
-];
-const TENS: [&str; 8] = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"];
 const SCALES: [(&str, u64); 3] = [("hundred", 100), ("thousand", 1_000), ("million", 1_000_000)];
 /// How a recogniser may write a unit that was said in full.
 const ABBREVIATIONS: [(&str, &str); 8] = [
@@ -136,7 +114,7 @@ fn in_digits(mut rest: &[Word]) -> Vec<Word> {
 
 fn small_number(word: &Word) -> Option<u64> {
     let tens = || TENS.iter().position(|name| *name == word.text).map(|index| 20 + 10 * index);
-    UNITS.iter().position(|name| *name == word.text).or_else(tens).map(|value| value as u64)
+    UNDER_TWENTY.iter().position(|name| *name == word.text).or_else(tens).map(|value| value as u64)
 }
 
 /// The number that `words` start with, and how many of them it takes.
