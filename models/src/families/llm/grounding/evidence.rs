@@ -160,17 +160,28 @@ impl Evidence {
             })
     }
 
-    /// The number that the user dictated, if `value` is that number miscopied.
+    /// The number that the user dictated, if `value` is that number miscopied. Pauses may have cut it into turns.
     pub fn dictated_like(&self, value: &str) -> Option<String> {
         let written: String = value.chars().filter(char::is_ascii_digit).collect();
-        let runs = self
-            .from(Source::User)
-            .rev()
-            .flat_map(|passage| passage.words.split(|word| word.number().is_none()));
-        let mut numbers = runs.map(|run| run.iter().map(|word| &*word.text).collect::<String>());
         let is_close =
             |number: &String| number.len() >= 5 && 3 * strsim::levenshtein(number, &written) <= number.len();
-        (!value.contains(char::is_alphabetic)).then(|| numbers.find(is_close))?
+        let turns = self
+            .passages
+            .chunk_by(|a, b| a.source == b.source)
+            .filter(|turns| turns[0].source == Source::User);
+        turns.rev().filter(|_| !value.contains(char::is_alphabetic)).find_map(|turns| {
+            let said: Vec<_> = turns.iter().flat_map(|turn| &turn.words).collect();
+            let runs = said.split(|word| word.number().is_none());
+            runs.map(|run| run.iter().map(|word| &*word.text).collect()).find(is_close)
+        })
+    }
+
+    /// The whole of a number that was given in several turns, if `value` has only some of them.
+    pub fn completed(&self, value: &str) -> Option<String> {
+        let written: String = value.chars().filter(char::is_ascii_digit).collect();
+        let is_in_one_passage = self.passages.iter().any(|passage| has_code(&passage.words, value));
+        self.dictated_like(value)
+            .filter(|whole| !is_in_one_passage && *whole != written && whole.contains(&written))
     }
 
     /// Whether the user has used a word of this property's name.

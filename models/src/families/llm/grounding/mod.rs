@@ -286,6 +286,9 @@ impl Reviewer<'_> {
         {
             return None;
         }
+        if let Some(whole) = evidence.completed(value) {
+            return Some(whole.into());
+        }
         let is_supported = if place.is_named(PROSE_PROPERTIES) && place.is_required {
             !evidence.from(Source::User).all(|passage| is_small_talk(&passage.words))
         } else if is_code {

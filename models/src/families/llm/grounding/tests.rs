@@ -122,6 +122,15 @@ fn an_id_comes_from_a_result_and_a_call_is_not_repeated_unasked() {
 }
 
 #[test]
+fn a_number_that_pauses_cut_into_turns_is_given_whole() {
+    let turns = ["Plumbing. It's 628.", "555.", "01.", "1-9"].map(|text| Message::text(Role::User, text));
+    for (written, expected) in [("62855501", "6285550119"), ("628-555-0119", "628-555-0119")] {
+        let review = reviewed(&turns, &tool(), &json!({"trade": "plumbing", "phone": written}), 0.5);
+        assert_eq!(review.arguments["phone"], expected);
+    }
+}
+
+#[test]
 fn a_question_about_an_action_does_not_ask_for_it() {
     let cases = [
         ("Do you do plumbing?", true),
