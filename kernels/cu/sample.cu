@@ -162,8 +162,8 @@ DEVICE float bound_top_k(float own_peak, int k) {
 }
 
 template <typename T>
-DEVICE int draw_from_best(const Logits<T> &logits, const SamplingParams &params, int top_k, Masses mass, float own_peak,
-                          u64 *ranks) {
+DEVICE int draw_from_best(const Logits<T> &logits, const SamplingParams &params, int top_k, Masses mass,
+                          float own_peak, u64 *ranks) {
     __shared__ int count;
     if (threadIdx.x == 0) {
         count = 0;
@@ -173,7 +173,8 @@ DEVICE int draw_from_best(const Logits<T> &logits, const SamplingParams &params,
     if (top_k == 0) {
         // Tokens this light weigh under `1 - top_p` all together.
         const float weight = logits.total_weight(mass.peak, mass.per_logit);
-        bound = mass.peak + logf((1 - params.top_p) * weight / (2.0f * logits.vocabulary)) * params.temperature;
+        bound =
+            mass.peak + logf((1 - params.top_p) * weight / (2.0f * logits.vocabulary)) * params.temperature;
         total = double(weight) * WHOLE;
     } else if (top_k <= BOUNDED_TOP_K) {
         bound = bound_top_k(own_peak, top_k);
@@ -200,7 +201,8 @@ DEVICE int draw_from_best(const Logits<T> &logits, const SamplingParams &params,
     return static_cast<unsigned>(list.passing(u64(total * params.uniform), mass));
 }
 
-template <typename T> DEVICE Sampled choose(const Logits<T> &logits, const SamplingParams &params, u64 *ranks) {
+template <typename T>
+DEVICE Sampled choose(const Logits<T> &logits, const SamplingParams &params, u64 *ranks) {
     const u64 own_best = logits.own_best(), best = across_block(own_best, Least{}, ~u64(0));
     const float peak = score_of(best), total = logits.total_weight(peak, LOG2_E);
     int token = static_cast<unsigned>(best);
@@ -216,8 +218,8 @@ template <typename T> DEVICE Sampled choose(const Logits<T> &logits, const Sampl
 }
 
 // Copies the logits to f32 with the row's mask and adjustments applied.
-DEVICE void adjust(const Logits<Real> &raw, const SamplingParams &params, const unsigned *mask, int mask_words,
-                   float *adjusted) {
+DEVICE void adjust(const Logits<Real> &raw, const SamplingParams &params, const unsigned *mask,
+                   int mask_words, float *adjusted) {
     for (int first = threadIdx.x * CHUNK; first < raw.vocabulary; first += THREADS * CHUNK) {
         Chunk chunk = load(raw.values + first, raw.vocabulary - first);
         const unsigned allowed = params.masked ? mask[first / 32] >> first % 32 : ~0u;
