@@ -63,8 +63,11 @@ def notices(crate: Crate) -> list[str]:
 
 def third_party(crates: list[Crate]) -> str:
     """A list of the crates, then each distinct text once, under those that carry it."""
-    silero = (ROOT / "models/src/silero/LICENSE").read_text("utf-8").strip()
-    listed, carriers = ["Silero VAD: MIT"], defaultdict(list, {silero: ["Silero VAD"]})
+    listed = ["Silero VAD: MIT", "Smart Turn: BSD-2-Clause"]
+    carriers: dict[str, list[str]] = defaultdict(list)
+    for model, folder in [("Silero VAD", "silero"), ("Smart Turn", "smart_turn")]:
+        licence = ROOT / "models/src" / folder / "LICENSE"
+        carriers[licence.read_text("utf-8").strip()].append(model)
     for crate in crates:
         name, texts = f"{crate['name']} {crate['version']}", notices(crate)
         if not (crate["license"] or texts):

@@ -1,8 +1,8 @@
 //! The actors of a conversation, and the scheduling of the device they share.
 //!
 //! Each call has a [`Call`] (a Session and an Ingest actor). Each server has one set of [`Stages`] (the Asr,
-//! Encoder, Thinker and Talker actors), which batch across calls and offer their steps to one [`Device`].
-//! Models are seen only through the contracts in [`asr`], [`encoder`], [`thinker`] and [`talker`]: this crate
+//! EndOfTurn, Encoder, Thinker and Talker actors), which batch across calls and offer their steps to one [`Device`].
+//! Models are seen only through the contracts in [`asr`], [`end_of_turn`], [`encoder`], [`thinker`] and [`talker`]: this crate
 //! knows nothing of tensors, model families, HTTP or JSON.
 
 pub mod asr;
@@ -10,6 +10,7 @@ mod backpressure;
 mod budget;
 mod device;
 pub mod encoder;
+pub mod end_of_turn;
 pub mod faults;
 pub mod ingest;
 mod ingest_threads;

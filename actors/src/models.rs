@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use crate::asr::{AsrModel, AsrProcessor};
 use crate::encoder::{EncoderModel, EncoderProcessor, RemoteEncoder};
+use crate::end_of_turn::{EndOfTurnLimits, EndOfTurnModel};
 use crate::talker::{CodecModel, CodecProcessor, PhraseModel, PhraseProcessor, Voice};
 use crate::thinker::{RemoteThinker, ThinkerModel, ThinkerProcessor};
 
@@ -14,6 +15,7 @@ use crate::thinker::{RemoteThinker, ThinkerModel, ThinkerProcessor};
 #[derive(Default)]
 pub struct Models {
     pub asr: Option<Box<dyn AsrModel>>,
+    pub end_of_turn: Option<Box<dyn EndOfTurnModel>>,
     pub encoder: Option<Box<dyn EncoderModel>>,
     pub thinker: Option<Box<dyn ThinkerModel>>,
     pub talker: Option<TalkerModel>,
@@ -28,6 +30,7 @@ pub enum TalkerModel {
 #[derive(Clone, Default)]
 pub struct Processors {
     pub asr: Option<Arc<dyn AsrProcessor>>,
+    pub end_of_turn: Option<EndOfTurnLimits>,
     pub encoder: Option<EncoderPlacement>,
     pub thinker: Option<ThinkerPlacement>,
     pub talker: Option<TalkerProcessor>,

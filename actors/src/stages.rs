@@ -11,6 +11,8 @@ use tokio::time::Instant;
 use crate::asr::{Asr, AsrEvent, AsrProcessor, Transcribe, Transcript};
 use crate::device::Lane;
 use crate::encoder::{Encoder, EncoderProcessor, MultimodalItem, NO_ENCODER};
+use crate::end_of_turn::{self, EndOfTurn};
+use crate::ingest::Speech;
 use crate::request::Control;
 use crate::schedule::SchedulingState;
 use crate::supervision::{StageOutput, fail_on_drop, supervise};
@@ -45,6 +47,7 @@ enum ThinkerAddress {
 #[derive(Clone)]
 pub struct Stages {
     asr: Option<Addr<Asr>>,
+    end_of_turn: Option<Addr<EndOfTurn>>,
     encoder: Option<Addr<Encoder>>,
     thinker: Option<ThinkerAddress>,
     talker: Option<SpeechStreamFactory>,
@@ -79,6 +82,8 @@ impl Stages {
             Some(ThinkerAddress::Remote(_)) | None => None,
         };
         let asr = processors.asr.clone().map(|processor| supervise(|_| Asr::new(processor, lane("asr"))));
+        let end_of_turn =
+            processors.end_of_turn.map(|limits| supervise(|_| EndOfTurn::new(limits, lane("end_of_turn"))));
         let overruns = Arc::default();
         let talker = processors.talker.clone().map(|processor| match processor {
             TalkerProcessor::Phrase(processor) => {
@@ -89,7 +94,7 @@ impl Stages {
                 talker::start(Codec::new(processor), lane("talker"), demand, &overruns)
             }
         });
-        Self { asr, encoder, thinker, talker, device, processors, overruns }
+        Self { asr, end_of_turn, encoder, thinker, talker, device, processors, overruns }
     }
 
     pub fn processors(&self) -> &Processors {
@@ -166,6 +171,14 @@ impl Stages {
     ) -> Result<RequestHandle, Failure> {
         let asr = self.asr.as_ref().ok_or(NO_RECOGNISER)?;
         Ok(submit(asr, request, SchedulingState::new(priority, Instant::now()), sink))
+    }
+
+    /// The probability that a turn is over, from its audio up to a pause. Dropping the future cancels the request.
+    pub(crate) async fn score_end_of_turn(&self, speech: Speech) -> Result<f32, Failure> {
+        let (stage, (sink, mut score)) =
+            (self.end_of_turn.as_ref().ok_or(end_of_turn::NO_MODEL)?, OutputSink::channel());
+        let _handle = submit(stage, speech, SchedulingState::new(Priority::Live, Instant::now()), sink);
+        score.recv().await.ok_or(end_of_turn::NO_MODEL)?.event
     }
 
     pub fn think(

@@ -68,6 +68,7 @@ pub struct Config {
     pub encoder: EncoderConfig,
     pub thinker: ThinkerConfig,
     pub talker: TalkerConfig,
+    pub turns: TurnsConfig,
     pub cpu: CpuConfig,
     /// The dotted keys that the user's file sets, and the model settings that flags or variables set. A profile's
     /// own keys are not among them.
@@ -138,6 +139,16 @@ pub struct TalkerConfig {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
+pub struct TurnsConfig {
+    /// An ONNX file of Smart Turn v3 in place of the built-in one, or [`NO_MODEL`].
+    pub model: Option<String>,
+    pub suppress_echo: bool,
+    /// Whether talk that is far quieter than the caller's counts as silence.
+    pub ignore_background: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct CpuConfig {
     pub threads: Option<usize>,
     pub instruction_set: Option<String>,
@@ -161,6 +172,11 @@ impl Config {
         let config = serde_path_to_error::deserialize(settings)
             .map_err(|error| anyhow::anyhow!("{}: {}", error.path(), error.inner().message()))?;
         Ok(Self { user_keys, ..config })
+    }
+
+    /// Whether the end-of-turn model is loaded. A disaggregated encoder takes no calls.
+    pub fn detects_turn_ends(&self) -> bool {
+        self.turns.model.as_deref() != Some(NO_MODEL) && !self.encoder.only
     }
 
     /// Refuses values that are out of range or that contradict each other, and names the key.

@@ -6,6 +6,7 @@
 
 mod budget;
 mod disaggregated;
+pub mod echo;
 mod error;
 mod family;
 mod ignored_settings;
@@ -17,6 +18,7 @@ mod reading;
 mod registry;
 mod rumble;
 pub mod silero;
+mod smart_turn;
 #[cfg(test)]
 mod testing;
 mod tokenizer;

@@ -1,5 +1,6 @@
 //! Start-up: loads the model of each configured stage through the registry.
 
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use crate::budget::budget;
 use crate::disaggregated::Transport;
 use crate::family::{LoadRequest, LoadedStages, Stage};
 use crate::nn::graph_capture::ladders;
+use crate::smart_turn::SmartTurn;
 use crate::{ignored_settings, registry};
 
 /// What loading gives beside the models, which stay on the device thread.
@@ -57,7 +59,16 @@ fn load<B: Backend>(backend: &Rc<B>, config: &Config) -> Result<(Models, Loaded)
     for warning in ignored_settings::warnings(config, &families) {
         tracing::warn!("{warning}");
     }
-    let LoadedStages { models, processors, sampling, transport } = loaded;
+    let LoadedStages { mut models, mut processors, sampling, transport } = loaded;
+    if config.detects_turn_ends() {
+        let file = config.turns.model.as_deref();
+        let model =
+            SmartTurn::load(backend, file.map(Path::new), config.max_batch, &budget).with_context(|| {
+                format!("cannot load turns.model {:?} as Smart Turn v3", file.unwrap_or_default())
+            })?;
+        processors.end_of_turn = Some(model.limits());
+        models.end_of_turn = Some(Box::new(model));
+    }
     Ok((models, Loaded { processors, budget, sampling, stats: Arc::clone(backend.stats()), transport }))
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use antiphon_actors::{Budget, ComputeDevice};
+use antiphon_actors::{Budget, ComputeDevice, SPEECH_RATE};
 use antiphon_config::Config;
 use antiphon_kernels::Precision;
 use antiphon_kernels::cpu::{Cpu, Options};
@@ -40,6 +40,11 @@ pub fn tiny() -> (Config, MutexGuard<'static, ()>) {
 
 pub fn reference_path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/reference").join(name)
+}
+
+/// "What is the capital of France?", at 16 kHz.
+pub fn question() -> Vec<f32> {
+    antiphon_audio::decode(std::fs::read(reference_path("question.wav")).unwrap(), SPEECH_RATE, 30).unwrap()
 }
 
 pub fn reference<T: DeserializeOwned>(name: &str) -> T {

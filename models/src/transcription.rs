@@ -67,6 +67,17 @@ pub fn repeated_tail(text: &[u32], threshold: LoopThreshold) -> usize {
         .unwrap_or(0)
 }
 
+/// The probability of a text's words, from its tokens and their log-probabilities. Punctuation is a matter of taste,
+/// and is left out.
+pub fn confidence(vocabulary: &Vocabulary, tokens: impl Iterator<Item = (u32, f32)>) -> f32 {
+    let mut detokenizer = vocabulary.detokenizer();
+    let of_words = tokens.filter(|&(token, _)| {
+        let text = detokenizer.push(token);
+        text.is_empty() || text.contains(char::is_alphanumeric)
+    });
+    of_words.map(|(_, log_probability)| log_probability).sum::<f32>().exp()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

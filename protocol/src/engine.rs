@@ -34,6 +34,8 @@ pub trait EngineClient: 'static {
     fn asr_params(&self, transcription: &Transcription) -> Result<AsrParams, Failure>;
     /// Whether a call with no transcription prompt gives the recogniser its context.
     fn uses_asr_context(&self) -> bool;
+    /// Whether talk that is far quieter than the caller's counts as silence.
+    fn ignores_background(&self) -> bool;
     /// A loader for the media of one event, which share its limits.
     fn media_loader(&self) -> impl LoadMedia;
 }

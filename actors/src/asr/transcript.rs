@@ -19,6 +19,8 @@ pub struct Transcript {
     pub text: String,
     /// An ISO 639-1 code, unless nothing was said.
     pub language: Option<String>,
+    /// The probability that the recogniser gives to these very words, if it tells.
+    pub confidence: Option<f32>,
     /// In order, and together the whole text. There are none at [`Detail::Text`].
     pub segments: Vec<Segment>,
 }
@@ -81,6 +83,7 @@ impl Transcript {
         Self {
             text: parts.iter().map(|part| &*part.text).collect(),
             language: parts.iter().max_by_key(|part| part.text.len()).and_then(|part| part.language.clone()),
+            confidence: parts.iter().map(|part| part.confidence).product(),
             segments: parts.into_iter().flat_map(|part| part.segments).collect(),
         }
     }

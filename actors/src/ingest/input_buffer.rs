@@ -1,8 +1,11 @@
 //! A caller's input audio buffer: it decodes and resamples what is appended, and feeds it to the endpointer
 //! by frames.
 
+use tokio::time::Instant;
+
 use super::endpointing::{Endpointer, SpeechEvent};
-use super::{FRAME, Input, InputSettings, SHORTEST_COMMIT_MS, Speech, VoiceDetector};
+use super::playback::{EchoControl, Playback};
+use super::{FRAME, FrontEnd, Input, InputSettings, SHORTEST_COMMIT_MS, Speech, VoiceDetector};
 use crate::session::Refusal;
 use crate::{AudioFormat, RateError, Resampler, SPEECH_RATE, faults};
 
@@ -15,6 +18,7 @@ pub(crate) struct InputBuffer {
     resampler: Resampler,
     /// Resampled audio that is short of a frame, or is held for the turn detector's prediction.
     unscored: Vec<f32>,
+    echo: Option<EchoControl>,
     detector: Box<dyn VoiceDetector>,
     pub(super) endpointer: Endpointer,
     longest_turn_seconds: u32,
@@ -22,7 +26,7 @@ pub(crate) struct InputBuffer {
 
 impl InputBuffer {
     pub fn new(
-        detector: Box<dyn VoiceDetector>,
+        FrontEnd { voice_detector, echo_suppressor }: FrontEnd,
         settings: InputSettings,
         longest_turn_seconds: u32,
     ) -> Result<Self, RateError> {
@@ -36,7 +40,8 @@ impl InputBuffer {
             appended: 0,
             resampler,
             unscored: Vec::new(),
-            detector,
+            echo: echo_suppressor.map(EchoControl::new).transpose()?,
+            detector: voice_detector,
             endpointer,
             longest_turn_seconds,
         })
@@ -70,7 +75,15 @@ impl InputBuffer {
         }
     }
 
+    /// With push-to-talk, the client chooses what is heard.
+    pub(super) fn note_playback(&mut self, playback: Playback) {
+        if let Some(echo) = self.echo.as_mut().filter(|_| self.endpointer.detects_turns()) {
+            echo.note(playback, self.unscored.len(), Instant::now());
+        }
+    }
+
     fn append(&mut self, mut bytes: Vec<u8>) {
+        self.echo.iter_mut().for_each(|echo| echo.skip_unheard(self.unscored.len(), Instant::now()));
         bytes.splice(..0, self.odd_bytes.drain(..));
         self.odd_bytes = bytes.split_off(bytes.len() - bytes.len() % self.format.sample_bytes());
         let samples = self.format.decode(&bytes);
@@ -90,11 +103,13 @@ impl InputBuffer {
 
     pub(super) fn process_frames(&mut self, events: &mut Vec<SpeechEvent>) {
         let mut scored = 0;
-        for frame in self.unscored.as_chunks().0 {
+        for frame in self.unscored.as_chunks_mut().0 {
             if self.endpointer.awaits_prediction() {
                 break;
             }
-            self.endpointer.push(frame, self.detector.speech_probability(frame), events);
+            let may_be_echo = self.echo.as_mut().is_some_and(|echo| echo.process(frame));
+            let voicing = self.detector.speech_probability(frame);
+            self.endpointer.push(frame, if may_be_echo { 0.0 } else { voicing }, events);
             scored += FRAME;
         }
         self.unscored.drain(..scored);

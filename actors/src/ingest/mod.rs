@@ -4,10 +4,13 @@
 //! when its Session has dealt with the report. So a call has one input in flight, and a commit can never
 //! overtake the audio before it.
 
+mod caller_level;
 mod endpointing;
 mod input_buffer;
+mod playback;
 mod rules;
 mod speech;
+mod turn_buffer;
 
 use std::time::Duration;
 
@@ -16,6 +19,7 @@ use tokio::sync::oneshot;
 
 pub(crate) use self::endpointing::{PauseId, SpeechEvent};
 pub(crate) use self::input_buffer::InputBuffer;
+pub(crate) use self::playback::Playback;
 pub use self::rules::{Eagerness, TurnRules};
 pub use self::speech::Speech;
 pub(crate) use self::speech::quietest_middle;
@@ -41,6 +45,19 @@ fn duration_of(frames: usize) -> Duration {
 /// One stream's voice activity detector (VAD). It may carry state from frame to frame.
 pub trait VoiceDetector: Send {
     fn speech_probability(&mut self, frame: &[f32; FRAME]) -> f32;
+}
+
+/// Keeps the assistant's voice out of one stream. It may carry state from frame to frame.
+pub trait EchoSuppressor: Send {
+    /// Takes the echo out of `frame`, given what the client is playing as if with no delay. Returns `true` for a
+    /// frame that it has left alone, but that may be nothing but echo.
+    fn process(&mut self, frame: &mut [f32; FRAME], reference: &[f32; FRAME]) -> bool;
+}
+
+/// The models that listen to one call's input, frame by frame.
+pub struct FrontEnd {
+    pub voice_detector: Box<dyn VoiceDetector>,
+    pub echo_suppressor: Option<Box<dyn EchoSuppressor>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -134,5 +151,17 @@ impl Handler<EndOfTurnWait> for Ingest {
             });
             self.report(None, None);
         }
+    }
+}
+
+impl Message for Playback {
+    type Result = ();
+}
+
+impl Handler<Playback> for Ingest {
+    type Result = ();
+
+    fn handle(&mut self, playback: Playback, _: &mut Context<Self>) {
+        self.buffer.note_playback(playback);
     }
 }

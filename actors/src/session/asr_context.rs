@@ -5,9 +5,12 @@ use std::sync::Arc;
 use super::Settings;
 use crate::Failure;
 use crate::asr::{AsrParams, AsrProcessor};
+use crate::turn_taking::Purpose;
 
 /// A longer question is left out, since its answer will not depend on its wording.
 const LONGEST_QUESTION_BYTES: usize = 160;
+/// The context for a short sound over a reply. Without it, Whisper writes "uh-huh" as "bye-bye".
+const SOUNDS_OVER_A_REPLY: &str = "Uh-huh. Stop. Mm-hmm. Wait. Yeah.";
 
 /// The parameters last made. They are kept while they hold, since a model knows a caller by their allocation.
 #[derive(Default)]
@@ -19,10 +22,17 @@ impl AsrContext {
         &mut self,
         settings: &Settings,
         reply: &str,
+        purpose: Purpose,
         recogniser: &dyn AsrProcessor,
     ) -> Result<Arc<AsrParams>, Failure> {
-        let Some(vocabulary) = &settings.vocabulary else { return Ok(Arc::clone(&settings.hints)) };
-        let prompt = recogniser.params(None, &context(vocabulary, reply))?.prompt;
+        let context = match &settings.vocabulary {
+            _ if purpose == Purpose::BargeIn && settings.hints.prompt.is_empty() => {
+                SOUNDS_OVER_A_REPLY.into()
+            }
+            Some(vocabulary) => context(vocabulary, reply),
+            None => return Ok(Arc::clone(&settings.hints)),
+        };
+        let prompt = recogniser.params(None, &context)?.prompt;
         let params = AsrParams { prompt, is_context: true, ..AsrParams::clone(&settings.hints) };
         if *self.0 != params {
             self.0 = Arc::new(params);

@@ -6,7 +6,7 @@ use actix::{Addr, ArbiterHandle, AsyncContext};
 use tokio::sync::mpsc;
 
 use super::{CallLimits, Command, Event, HangUp, Refusal, Session, Settings};
-use crate::ingest::{Ingest, InputBuffer, VoiceDetector};
+use crate::ingest::{FrontEnd, Ingest, InputBuffer};
 use crate::supervision::{supervise, supervise_on};
 use crate::turn_taking::TurnDetector;
 use crate::{Permit, RateError, Stages};
@@ -27,11 +27,11 @@ impl Call {
         stages: Stages,
         settings: Settings,
         limits: CallLimits,
-        voice_detector: Box<dyn VoiceDetector>,
+        front_end: FrontEnd,
         turn_detector: Arc<dyn TurnDetector>,
         ingest_thread: &ArbiterHandle,
     ) -> Result<Self, RateError> {
-        let buffer = InputBuffer::new(voice_detector, settings.input, limits.turn_seconds)?;
+        let buffer = InputBuffer::new(front_end, settings.input, limits.turn_seconds)?;
         let (outbox, events) = mpsc::unbounded_channel();
         let session = supervise(|context| {
             let address: Addr<Session> = context.address();

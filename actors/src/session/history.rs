@@ -118,6 +118,7 @@ impl History {
     /// it.
     pub fn insert_output(&mut self, item: Item, behind: Option<&str>) -> Option<String> {
         let index = behind.map_or(0, |id| self.position(id).map_or(self.entries.len(), |index| index + 1));
+        self.entries.iter_mut().for_each(|entry| entry.timeline.free_audio());
         // What follows a tool call queues behind the words that led up to it.
         let same_turn = self.entries[..index].iter().rev().take_while(|entry| !entry.is_from_user());
         let player = same_turn.filter_map(|entry| entry.timeline.player()).next().unwrap_or_default();
@@ -163,6 +164,11 @@ impl History {
     /// The player of the latest spoken reply that was not cut off.
     pub fn player(&self) -> Player {
         self.entries.iter().rev().find_map(|entry| entry.timeline.player()).unwrap_or_default()
+    }
+
+    /// The last entry, if it is playing.
+    pub fn playing_last(&self, now: Instant) -> Option<&Entry> {
+        self.entries.last().filter(|entry| entry.is_playing(now))
     }
 
     /// Whether what is playing ends in a question.

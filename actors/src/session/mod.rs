@@ -12,6 +12,7 @@ mod protocol;
 mod replies;
 mod reply;
 mod shutdown;
+mod suspension;
 mod timeline;
 mod turn_driver;
 
@@ -35,8 +36,9 @@ pub use self::protocol::{
 };
 use self::reply::Reply;
 use self::shutdown::Shutdown;
+use self::suspension::Suspension;
 use self::turn_driver::TurnWork;
-use crate::ingest::{Ingest, Input, Report, Request, frames_in};
+use crate::ingest::{Ingest, Input, Playback, Report, Request, frames_in};
 use crate::thinker::Conversation;
 use crate::turn_taking::{self, TurnDetector, TurnTaking};
 use crate::{Delivery, Permit, Stages, faults};
@@ -71,6 +73,7 @@ struct Session {
     turn_work: TurnWork,
     backlog: watch::Sender<Backlog>,
     replies: Vec<Reply>,
+    suspension: Option<Suspension>,
     shutdown: Option<Shutdown>,
     timer: Option<(Instant, SpawnHandle)>,
 }
@@ -101,6 +104,7 @@ impl Session {
             turn_work: TurnWork::default(),
             backlog: watch::Sender::default(),
             replies: Vec::new(),
+            suspension: None,
             shutdown: None,
             timer: None,
         }
@@ -112,6 +116,17 @@ impl Session {
 
     /// Carries out a command, or returns what Ingest must do for it.
     fn execute(&mut self, command: Command) -> Result<Option<Input>, Refusal> {
+        // The client has moved the conversation on. Truncating and cancelling are only its usual part in a barge-in.
+        if matches!(
+            command,
+            Command::Commit
+                | Command::Clear
+                | Command::AddItem(..)
+                | Command::DeleteItem(_)
+                | Command::Cut(_)
+        ) {
+            self.suspension = None;
+        }
         match command {
             Command::Append(bytes) => return Ok(Some(Input::Append(bytes))),
             Command::Commit => return Ok(Some(Input::Commit)),
@@ -136,7 +151,10 @@ impl Session {
                 // Pipecat.
                 self.history.get(&id).into_iter().for_each(|entry| entry.timeline.cut = Some(played));
                 self.dispatch(turn_taking::Event::PromptChanged);
-                self.writer_of(&id).into_iter().for_each(|reply| self.end_reply(reply, Outcome::Cancelled));
+                self.writer_of(&id)
+                    .into_iter()
+                    .for_each(|reply| _ = self.end_reply(reply, Outcome::Cancelled));
+                self.ingest.do_send(Playback::Stopped);
                 self.emit(Event::ItemTruncated { id, played });
             }
             Command::Reply(_) if self.shutdown.is_some() => return Err(Refusal::Draining),

@@ -34,6 +34,7 @@ impl Session {
         }
         let context = context.map(|items| items.into_iter().map(|item| self.context_entry(item)).collect());
         if !out_of_band {
+            self.suspension = None;
             self.dispatch(turn_taking::Event::PromptChanged);
         }
         self.open_reply(id, settings, ResponseTrigger::at(Instant::now()), out_of_band).context = context;
@@ -57,15 +58,24 @@ impl Session {
         self.open_reply(fresh_id("resp"), self.settings.reply.clone(), trigger, false).automatic = true;
     }
 
-    fn open_reply(
+    pub(super) fn open_reply(
         &mut self,
         id: String,
         settings: ReplySettings,
         trigger: ResponseTrigger,
         out_of_band: bool,
     ) -> &mut Reply {
-        let (index, outbox) = (self.replies.len(), self.outbox.clone());
-        self.replies.push(Reply::start(id, settings, trigger, out_of_band, &mut self.history, outbox));
+        let (index, outbox, ingest) =
+            (self.replies.len(), self.outbox.clone(), self.ingest.clone().recipient());
+        self.replies.push(Reply::start(
+            id,
+            settings,
+            trigger,
+            out_of_band,
+            &mut self.history,
+            outbox,
+            ingest,
+        ));
         &mut self.replies[index]
     }
 
@@ -81,7 +91,10 @@ impl Session {
 
     fn advance_reply(&mut self, index: usize) -> Option<Outcome> {
         let reply = &self.replies[index];
-        if reply.pipeline.is_none() && !self.turn_taking.awaits_transcript(self.takes_audio()) {
+        if reply.pipeline.is_none()
+            && reply.resent.is_empty()
+            && !self.turn_taking.awaits_transcript(self.takes_audio())
+        {
             let pipeline = self.start_pipeline(reply);
             // This holds even if it could not start, since another would fail too.
             if reply.answers_history() {
@@ -138,17 +151,18 @@ impl Session {
 
     pub(super) fn on_reply_event(&mut self, Delivery { turn, event, permit }: Delivery<StageEvent>) {
         let open = self.replies.iter_mut().filter_map(|reply| reply.pipeline.as_mut());
-        let mut pipelines = open.chain(&mut self.turn_work.speculative_reply);
+        let suspended = self.suspension.as_mut().and_then(|suspension| suspension.pipeline.as_mut());
+        let mut pipelines = open.chain(&mut self.turn_work.speculative_reply).chain(suspended);
         if let Some(pipeline) = pipelines.find(|pipeline| pipeline.turn == turn) {
             pipeline.accept(event, permit);
         }
     }
 
-    pub(super) fn end_reply(&mut self, index: usize, outcome: Outcome) {
+    pub(super) fn end_reply(&mut self, index: usize, outcome: Outcome) -> Option<Pipeline> {
         let mut reply = self.replies.remove(index);
         for entry in reply.own_entries() {
             self.dispatch(turn_taking::Event::ContextDropped(entry.item.id.clone()));
         }
-        reply.end(outcome, &mut self.history);
+        reply.end(outcome, &mut self.history)
     }
 }

@@ -1,16 +1,19 @@
 //! One reply in progress: its items, and how its output reaches the client and the history.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
+use actix::Recipient;
 use tokio::time::Instant;
 
 use super::history::{Entry, History, fresh_id};
 use super::pipeline::{Pipeline, StageEvent};
 use super::{Content, Event, Item, Outbox, Outcome, ReplyEvent, ReplySettings, Settings, Timings};
+use crate::Permit;
+use crate::ingest::Playback;
 use crate::talker::TalkerEvent;
 use crate::thinker::{FinishReason, Role, ThinkerEvent, ToolCall, ToolCallDelta, ToolChoice, Usage};
 use crate::turn_taking::{ActiveReply, ResponseTrigger};
-use crate::{Permit, WIRE_RATE};
 
 /// A part of what a reply sees in place of the history.
 pub enum ContextEntry {
@@ -28,6 +31,8 @@ pub struct Reply {
     pub context: Option<Vec<ContextEntry>>,
     /// Absent while transcripts are awaited.
     pub pipeline: Option<Pipeline>,
+    /// For a reply that resumes another: what comes before the pipeline's events.
+    pub resent: VecDeque<StageEvent>,
     /// The item being written. It is a copy, since a client may delete the history's while the reply runs.
     pub open: Option<Item>,
     /// Whether the client has had any of its text or audio.
@@ -38,6 +43,8 @@ pub struct Reply {
     first_audio: Option<Duration>,
     usage: Usage,
     outbox: Outbox,
+    /// Is told of the audio, as the reference for echo suppression.
+    ingest: Recipient<Playback>,
 }
 
 impl Reply {
@@ -49,6 +56,7 @@ impl Reply {
         out_of_band: bool,
         history: &mut History,
         outbox: Outbox,
+        ingest: Recipient<Playback>,
     ) -> Self {
         let mut reply = Self {
             id,
@@ -58,6 +66,7 @@ impl Reply {
             out_of_band,
             context: None,
             pipeline: None,
+            resent: VecDeque::new(),
             open: None,
             has_begun: false,
             anchor: history.last().map(|item| item.id.clone()),
@@ -65,6 +74,7 @@ impl Reply {
             first_audio: None,
             usage: Usage::default(),
             outbox,
+            ingest,
         };
         reply.emit(ReplyEvent::Started { spoken: reply.settings.voice.is_some() }, Permit::default());
         // With tools, there may be no message at all.
@@ -104,7 +114,7 @@ impl Reply {
 
     /// Passes on all that its pipeline has ready. Returns its outcome if it has come to one.
     pub fn publish(&mut self, history: &mut History) -> Option<Outcome> {
-        while let Some((event, permit)) = self.pipeline.as_mut()?.ready.pop_front() {
+        while let Some((event, permit)) = self.next_event() {
             match event {
                 StageEvent::Thinker(ThinkerEvent::Started { dropped_messages }) => {
                     self.forget(dropped_messages, history)
@@ -144,8 +154,13 @@ impl Reply {
         None
     }
 
-    /// The one way out of a reply. Its pipeline is dropped here, which stops its compute.
-    pub fn end(mut self, outcome: Outcome, history: &mut History) {
+    fn next_event(&mut self) -> Option<(StageEvent, Permit)> {
+        let resent = self.resent.pop_front().map(|event| (event, Permit::default()));
+        resent.or_else(|| self.pipeline.as_mut()?.ready.pop_front())
+    }
+
+    /// The one way out of a reply. Dropping the pipeline that it returns stops its compute.
+    pub fn end(mut self, outcome: Outcome, history: &mut History) -> Option<Pipeline> {
         if self.settings.voice.is_some()
             && !matches!(outcome, Outcome::Completed | Outcome::OutOfTokens)
             && let Some(entry) = self.entry(history)
@@ -157,6 +172,7 @@ impl Reply {
         let first_token = self.pipeline.as_ref().and_then(|pipeline| Some(pipeline.first_token? - since));
         let timings = Timings { turn_ended, transcribed, first_token, first_audio: self.first_audio };
         self.emit(ReplyEvent::Ended { outcome, usage: self.usage, timings }, Permit::default());
+        self.pipeline
     }
 
     /// Messages that did not fit in the context of the conversation's own reply stay out of later ones too.
@@ -187,8 +203,8 @@ impl Reply {
             self.open_message(history);
         }
         self.has_begun = true;
-        let duration = Duration::from_secs_f64(samples.len() as f64 / f64::from(WIRE_RATE));
-        self.entry(history).into_iter().for_each(|entry| entry.timeline.add_audio(duration, Instant::now()));
+        self.entry(history).into_iter().for_each(|entry| entry.timeline.add_audio(&samples, Instant::now()));
+        self.ingest.do_send(Playback::Sent(samples.clone()));
         self.first_audio.get_or_insert(self.trigger.since.elapsed());
         self.emit(ReplyEvent::Audio(samples), permit);
     }

@@ -1,16 +1,21 @@
 //! Which text of a spoken reply goes with which audio, and how much of that was played.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::WIRE_RATE;
 use crate::player::Player;
+use crate::talker::TalkerEvent;
 
 #[derive(Default)]
 pub struct Timeline {
     /// Where each phrase ends, in bytes of text and in audio.
     phrase_ends: Vec<(usize, Duration)>,
     sent: Duration,
+    /// The end of what was sent, from the phrase that is playing on, in case it must be sent again.
+    latest_audio: VecDeque<f32>,
     player: Player,
     /// How much was played, if not all. The text stays whole, since the client may correct this.
     pub cut: Option<Duration>,
@@ -27,9 +32,42 @@ impl Timeline {
         self.phrase_ends.push((text + bytes, audio + duration));
     }
 
-    pub fn add_audio(&mut self, duration: Duration, now: Instant) {
+    pub fn add_audio(&mut self, samples: &[f32], now: Instant) {
+        let duration = Duration::from_secs_f64(samples.len() as f64 / f64::from(WIRE_RATE));
         self.sent += duration;
         self.player.queue(duration, now);
+        self.latest_audio.extend(samples);
+        self.latest_audio.drain(..self.samples_before(self.phrase_playing(now).1.1));
+    }
+
+    pub fn free_audio(&mut self) {
+        self.latest_audio = VecDeque::new();
+    }
+
+    /// Its index, and where it starts in text and in audio.
+    fn phrase_playing(&self, now: Instant) -> (usize, (usize, Duration)) {
+        let index = self.phrase_ends.partition_point(|&(_, end)| end <= self.played(now));
+        (index, index.checked_sub(1).map(|last| self.phrase_ends[last]).unwrap_or_default())
+    }
+
+    /// How many of the samples that are kept come before `time`.
+    fn samples_before(&self, time: Duration) -> usize {
+        let later = self.sent.saturating_sub(time).as_secs_f64() * f64::from(WIRE_RATE);
+        self.latest_audio.len().saturating_sub(later.round() as usize)
+    }
+
+    /// Where the phrase that is playing starts, and the events that sent it and all after it.
+    pub fn unplayed(&self, text: &str, now: Instant) -> (Duration, Vec<TalkerEvent>) {
+        let (index, mut start) = self.phrase_playing(now);
+        let (from, mut events) = (start.1, Vec::new());
+        for &end in &self.phrase_ends[index..] {
+            let text = text.get(start.0..end.0).unwrap_or_default().into();
+            events.push(TalkerEvent::Phrase { text, duration: end.1 - start.1 });
+            start = end;
+        }
+        let audio = Vec::from_iter(self.latest_audio.range(self.samples_before(from)..).copied());
+        events.extend(audio.chunks(WIRE_RATE as usize).map(|second| TalkerEvent::Audio(second.to_vec())));
+        (from, events)
     }
 
     /// Its player, unless it has had no audio or was cut off.
@@ -74,7 +112,7 @@ mod tests {
         let mut timeline = Timeline::default();
         for phrase in phrases {
             timeline.add_phrase(phrase.len(), Duration::from_secs(1));
-            timeline.add_audio(Duration::from_secs(1), Instant::now());
+            timeline.add_audio(&[0.0; WIRE_RATE as usize], Instant::now());
         }
         let text = phrases.concat();
         let cases = [

@@ -4,6 +4,7 @@
 //! No turn-taking decision is made here. This side has what the machine may not: the clock, the request
 //! handles, the history and the client.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,12 +13,14 @@ use tokio::time::Instant;
 
 use super::history::Entry;
 use super::pipeline::{Pipeline, StageEvent, sink};
-use super::{Content, Event, Item, Outcome, Session, Shutdown};
+use super::{Content, Event, Item, Session, Shutdown};
 use crate::asr::{Transcribe, Transcript};
 use crate::ingest::{EndOfTurnWait, PauseId, Speech};
 use crate::schedule::SchedulingState;
 use crate::thinker::{Part, Role};
-use crate::turn_taking::{self, Action, Assistant, Config, Snapshot, TranscriptionId};
+use crate::turn_taking::{
+    self, Action, Assistant, Completeness, Config, Evidence, Purpose, Snapshot, TranscriptionId,
+};
 use crate::{Failure, Priority, RequestHandle, TurnId};
 
 /// What the model is told after an idle timeout.
@@ -38,7 +41,7 @@ impl Session {
             answer_turns: settings.answer_turns,
             interruptible: settings.interruptible,
             interim_transcripts: settings.input.interim_transcripts,
-            is_semantic: settings.input.turns.is_some_and(|rules| rules.eagerness.is_some()),
+            is_semantic: self.is_semantic(),
             idle_timeout: settings.idle_timeout,
             has_asr: self.stages.recogniser().is_ok(),
             takes_audio: self.takes_audio(),
@@ -46,11 +49,16 @@ impl Session {
         };
         let assistant = Assistant {
             reply: self.main_reply().map(|main| self.replies[main].snapshot(settings, &self.history, now)),
+            suspended: self.suspension.as_ref().map(|suspension| suspension.summary),
             player: self.history.player(),
             is_asking: self.history.is_asking(now),
             awaits_tool_result: self.history.awaits_tool_result(),
         };
         Snapshot { now, config, assistant, detector: Arc::clone(&self.turn_detector) }
+    }
+
+    fn is_semantic(&self) -> bool {
+        self.settings.input.turns.is_some_and(|rules| rules.eagerness.is_some())
     }
 
     pub(super) fn takes_audio(&self) -> bool {
@@ -67,8 +75,8 @@ impl Session {
     /// Returns the event that reports its failure, if it failed.
     fn perform(&mut self, action: Action) -> Option<turn_taking::Event> {
         match action {
-            Action::StartTranscription { id, speech, priority, is_caption } => {
-                match self.transcribe(speech, priority, is_caption) {
+            Action::StartTranscription { id, speech, priority, purpose } => {
+                match self.transcribe(speech, priority, purpose) {
                     Ok(handle) => self.turn_work.transcriptions.push((id, handle)),
                     Err(failure) => return Some(turn_taking::Event::Transcribed(id, Err(failure))),
                 }
@@ -81,7 +89,7 @@ impl Session {
                 self.turn_work.transcriptions.retain(|(running, _)| *running != id)
             }
 
-            Action::StartPrediction { pause, speech, transcript } => self.predict(pause, &speech, transcript),
+            Action::StartPrediction { pause, speech, transcript } => self.predict(pause, speech, transcript),
             Action::CancelPrediction => self.turn_work.prediction = None,
             Action::SetEndOfTurnWait(pause, completeness) => {
                 self.ingest.do_send(EndOfTurnWait(pause, completeness))
@@ -102,10 +110,9 @@ impl Session {
             Action::AnnounceSpeechStarted { item, at_ms } => self.emit(Event::SpeechStarted { item, at_ms }),
             Action::AnnounceSpeechStopped { item, at_ms } => self.emit(Event::SpeechStopped { item, at_ms }),
             Action::AnnounceCleared => self.emit(Event::Cleared),
-            Action::BargeIn => {
-                self.main_reply().into_iter().for_each(|main| self.end_reply(main, Outcome::Interrupted));
-                self.history.stop_playback(Instant::now());
-            }
+            Action::BargeIn { suspends } => self.barge_in(suspends),
+            Action::ResumeReply => self.resume_reply(),
+            Action::DropSuspendedReply => self.suspension = None,
             Action::DropBackchannel => tracing::debug!("a backchannel did not interrupt the reply"),
 
             Action::Commit { item, audio } => self.commit(item, audio.map(|audio| vec![Part::Media(audio)])),
@@ -126,13 +133,13 @@ impl Session {
         &mut self,
         speech: Speech,
         priority: Priority,
-        is_caption: bool,
+        purpose: Purpose,
     ) -> Result<RequestHandle, Failure> {
         let reply = self.history.unanswered_reply().unwrap_or_default();
-        let params = self.asr_context.params(&self.settings, reply, self.stages.recogniser()?)?;
+        let params = self.asr_context.params(&self.settings, reply, purpose, self.stages.recogniser()?)?;
         let request = Transcribe { speech, params };
         let mut scheduling = SchedulingState::new(priority, Instant::now());
-        scheduling.incidental = is_caption;
+        scheduling.incidental = purpose == Purpose::Caption;
         self.stages.transcribe_since(
             request,
             scheduling,
@@ -151,8 +158,13 @@ impl Session {
         self.dispatch(turn_taking::Event::Transcribed(id, transcript));
     }
 
-    fn predict(&mut self, pause: PauseId, speech: &Speech, transcript: Option<Transcript>) {
-        let prediction = self.turn_detector.predict(speech, transcript.as_ref());
+    fn predict(&mut self, pause: PauseId, speech: Speech, transcript: Option<Transcript>) {
+        let reply = self.history.unanswered_reply().unwrap_or_default();
+        // An answer is due even under `server_vad`, since the client may switch within the pause.
+        let prediction = match self.is_semantic() {
+            true => self.turn_detector.predict(Evidence { speech, transcript: transcript.as_ref(), reply }),
+            false => Box::pin(ready(Completeness::Unknown)),
+        };
         let sink = sink(TurnId::next(), &self.inbox, |(pause, result)| StageEvent::Prediction(pause, result));
         let task = self.turn_work.prediction.insert(JoinSet::new());
         task.spawn_local(async move { sink.send((pause, prediction.await)) });

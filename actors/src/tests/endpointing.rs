@@ -1,17 +1,11 @@
 //! Semantic endpointing: how the turn detector moves the end of a turn.
 
-use std::sync::Arc;
-
-use actix::Arbiter;
-
 use super::caller::Caller;
 use super::harness::*;
-use super::simulated::Loudness;
-use crate::Call;
-use crate::asr::Transcript;
-use crate::ingest::{Eagerness, InputSettings, Speech, TurnRules};
+use super::simulated::Kind;
+use crate::end_of_turn::EndOfTurnLimits;
+use crate::ingest::{Eagerness, InputSettings, TurnRules};
 use crate::session::{Command, Event, Settings};
-use crate::turn_taking::{Completeness, Intent, Prediction, TurnDetector, WordRules};
 
 fn semantic() -> Settings {
     let rules = TurnRules { eagerness: Some(Eagerness::Medium), ..TurnRules::default() };
@@ -30,7 +24,7 @@ fn ends_ms(caller: &Caller) -> Vec<u64> {
 fn a_turn_ends_by_its_words_at_the_same_place_however_fast_its_audio_comes() {
     simulate(async {
         let server = Server::start(LIMITS);
-        for (words, wait_ms) in [("what time is it?", 256), ("what time is to", 4000)] {
+        for (words, wait_ms) in [("what time is it?", 256), ("what time is to", 2016)] {
             let audio = [speech(words), silence(20_000)];
             let (mut live, mut burst) = (server.call(semantic()), server.call(semantic()));
             live.stream(&audio).await;
@@ -80,43 +74,36 @@ fn a_recogniser_that_fails_leaves_the_turn_to_plain_silence() {
     });
 }
 
-/// Takes only audio, and answers long after the shortest wait. A turn of under half a second is unfinished.
-struct SlowAudioDetector;
-
-impl TurnDetector for SlowAudioDetector {
-    fn needs_transcript(&self) -> bool {
-        false
-    }
-
-    fn predict(&self, speech: &Speech, _: Option<&Transcript>) -> Prediction {
-        let is_short = speech.seconds() < 0.5;
-        Box::pin(async move {
-            tokio::time::sleep(ms(700)).await;
-            if is_short { Completeness::Unfinished } else { Completeness::Question }
-        })
-    }
-
-    fn intent(&self, transcript: &str) -> Intent {
-        WordRules.intent(transcript)
-    }
-
-    fn interim_intent(&self, transcript: &str) -> Intent {
-        WordRules.interim_intent(transcript)
-    }
+#[test]
+fn the_end_of_turn_model_needs_no_transcript_and_scores_several_calls_at_once() {
+    simulate(async {
+        let server = Server::omni(LIMITS, CODEC, |processors| {
+            (processors.asr, processors.end_of_turn) = (None, Some(EndOfTurnLimits { max_batch: 4 }));
+        });
+        let cases = [("what time is it", 640 + 256), ("what time", 320 + 1536), ("is it", 320 + 1536)];
+        let calls = cases.map(|(words, end_ms)| {
+            let mut caller = server.call(semantic());
+            async move {
+                caller.stream(&[speech(words), silence(3000)]).await;
+                assert_eq!(ends_ms(&caller), [end_ms], "{words}");
+                assert_eq!(caller.replies()[0].text, answer(words));
+            }
+        });
+        together(calls).await;
+        assert_eq!(Vec::from_iter(server.steps(Kind::ScorePause).iter().map(|step| step.tokens)), [2, 1]);
+    });
 }
 
 #[test]
-fn a_detector_that_answers_late_from_audio_alone_ends_a_turn_at_the_same_sample() {
+fn the_score_and_the_words_add_up() {
     simulate(async {
-        let server = Server::omni(LIMITS, CODEC, |processors| processors.asr = None);
-        for (words, end_ms) in [("what time is it", 640 + 256), ("what time", 320 + 4000)] {
-            let (stages, detector) = (server.stages.clone(), Arc::new(SlowAudioDetector));
-            let call =
-                Call::open(stages, semantic(), CALL, Box::new(Loudness), detector, &Arbiter::current());
-            let mut caller = Caller { call: call.unwrap(), reply: semantic().reply, events: Vec::new() };
-            caller.stream(&[speech(words), silence(5000)]).await;
+        let limits = Some(EndOfTurnLimits { max_batch: 4 });
+        let server = Server::start_with(LIMITS, |processors| processors.end_of_turn = limits);
+        // A whole question that sounds unfinished, and half a sentence that sounds finished.
+        for (words, end_ms) in [("is it?", 320 + 1120), ("what time is to", 640 + 960)] {
+            let mut caller = server.call(semantic());
+            caller.stream(&[speech(words), silence(3000)]).await;
             assert_eq!(ends_ms(&caller), [end_ms], "{words}");
-            assert_eq!(caller.replies()[0].text, answer(words));
         }
     });
 }

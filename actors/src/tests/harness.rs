@@ -12,11 +12,11 @@ use super::caller::Caller;
 use super::simulated::{self, Kind, Log, Loudness, Step, level_of, reply_to};
 use super::simulated_omni;
 use crate::asr::Transcribe;
-use crate::ingest::{InputSettings, Speech, TurnRules};
+use crate::ingest::{FrontEnd, InputSettings, Speech, TurnRules};
 use crate::session::{CallLimits, ReplySettings, Settings};
 use crate::talker::{CodecLimits, TalkerEvent, VoiceSettings};
 use crate::thinker::{Message, Overflow, Role, Sampling, Think, ThinkerEvent, ThinkerLimits, Usage};
-use crate::turn_taking::WordRules;
+use crate::turn_taking::SemanticDetector;
 use crate::{
     Budget, Call, ComputeDevice, Delivery, Device, Failure, OutputSink, Priority, Processors, RequestHandle,
     SPEECH_RATE, Stages, WIRE_RATE,
@@ -202,8 +202,8 @@ impl Server {
             self.stages.clone(),
             settings,
             CALL,
-            Box::new(Loudness),
-            Arc::new(WordRules),
+            FrontEnd { voice_detector: Box::new(Loudness), echo_suppressor: None },
+            Arc::new(SemanticDetector::new(self.stages.clone())),
             &Arbiter::current(),
         )
         .unwrap();

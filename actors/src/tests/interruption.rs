@@ -162,3 +162,41 @@ fn hanging_up_stops_compute_within_a_step() {
         assert!(server.reply_steps_after(hung_up) <= 1);
     });
 }
+
+#[test]
+fn a_reply_that_was_stopped_for_a_noise_goes_on_from_its_phrase() {
+    simulate(async {
+        let server = Server::start(LIMITS);
+        // While the thinker is still writing, and when all has been sent.
+        for (request, words_before) in [("say 60", 4), ("say 14", 8)] {
+            let mut caller = server.call(settings());
+            caller.ask(request).await;
+            caller.until_audio().await;
+            caller.listen(ms(words_before * WORD_MS - 500)).await;
+            caller.stream(&[speech(&"cough ".repeat(8)), silence(600)]).await;
+            caller.listen(ms(30_000)).await;
+            let (whole, resumed) = (answer(request), caller.replies().pop().unwrap());
+            let heard = first_words(&whole, words_before as usize);
+            assert_eq!(format!("{heard} {}", resumed.text), whole);
+            let spoken = ms(resumed.text.split_whitespace().count() as u64 * WORD_MS);
+            assert!(resumed.duration().abs_diff(spoken) < ms(5) && resumed.playback().0.is_zero());
+            assert_eq!(resumed.outcome, Some(Outcome::Completed));
+
+            caller.converse("go on").await;
+            let history = format!("{heard} <Assistant> {}", resumed.text);
+            assert_eq!(server.last_prompt(), prompt(&[request, &history, "go on"]));
+        }
+    });
+}
+
+#[test]
+fn a_caller_who_goes_on_just_after_the_turn_has_ended_gets_one_answer() {
+    simulate(async {
+        let server = Server::start(LIMITS);
+        let mut caller = server.call(settings());
+        caller.stream(&[speech("what time"), silence(540), speech("is it"), silence(600)]).await;
+        caller.listen(ms(5000)).await;
+        assert_eq!(caller.outcomes(), [Outcome::Interrupted, Outcome::Completed]);
+        assert_eq!(server.last_prompt(), prompt(&["what time <User> is it"]));
+    });
+}

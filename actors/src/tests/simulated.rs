@@ -15,6 +15,7 @@ use crate::asr::{
     Admission, AsrLimits, AsrModel, AsrParams, AsrProcessor, Attempt, Decoded, Detail, PackedAudio,
     Transcript,
 };
+use crate::end_of_turn::EndOfTurnModel;
 use crate::ingest::{FRAME, VoiceDetector};
 use crate::talker::{
     self, Chunk, Phrase, PhraseLimits, PhraseModel, PhraseProcessor, Phraser, PreparedPhrase, TalkerPrefill,
@@ -62,6 +63,7 @@ impl VoiceDetector for Loudness {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Admit,
+    ScorePause,
     Decode,
     Think,
     Render,
@@ -107,6 +109,7 @@ pub fn stages(limits: ThinkerLimits, vocabulary: &Vocabulary, log: &Rc<Log>) -> 
             layers_left: 0,
             slots: HashMap::new(),
         })),
+        end_of_turn: Some(Box::new(ByLength(Rc::clone(log)))),
         thinker: Some(Box::new(Writer {
             log: Rc::clone(log),
             vocabulary: processor.vocabulary.clone(),
@@ -445,5 +448,15 @@ impl PhraseModel for Voice {
             frames.clone().map(frame).collect::<Vec<_>>().into_flattened()
         };
         Ok(chunks.iter().map(render).collect())
+    }
+}
+
+/// An end-of-turn model that takes a turn of under half a second for unfinished.
+struct ByLength(Rc<Log>);
+
+impl EndOfTurnModel for ByLength {
+    fn score(&mut self, clips: &[&[f32]]) -> Result<Vec<f32>, Failure> {
+        self.0.step(Kind::ScorePause, clips.len(), clips.len());
+        Ok(clips.iter().map(|clip| f32::from(2 * clip.len() >= SPEECH_RATE as usize)).collect())
     }
 }

@@ -4,6 +4,9 @@
 //! speech over a reply is a *pending interruption*, which the client is not told of until it has real words
 //! or has gone on too long to be anything else. Without ASR there are no words to wait for, and any speech
 //! interrupts.
+//!
+//! If it interrupts before all its words are known, the reply is only *suspended*, and resumes if there prove to be
+//! none.
 
 use std::time::Duration;
 
@@ -20,6 +23,14 @@ use crate::asr::Transcript;
 const LONGEST_HOLD: Duration = Duration::from_millis(1200);
 /// A reply that is interrupted with less than this played has not answered its question.
 const FALSE_START: Duration = Duration::from_millis(1500);
+
+/// What an interruption is confirmed on.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Proof {
+    /// Its length, or a first word.
+    Provisional,
+    Conclusive,
+}
 
 /// The start of a pending interruption.
 #[derive(Clone, Copy)]
@@ -53,7 +64,7 @@ impl Transition<'_> {
         self.discard_current_turn();
         self.enter(State::speaking(Some(Onset { at_ms, detected: self.now })));
         if !self.would_cut_reply() || !self.config.has_asr {
-            self.confirm_interruption();
+            self.confirm_interruption(Proof::Conclusive);
         }
     }
 
@@ -63,28 +74,42 @@ impl Transition<'_> {
         self.config.interruptible && (self.assistant.reply.is_some() || is_playing)
     }
 
+    /// Whether even a "yes" would be a turn. Before a reply has begun there is nothing to acknowledge, so that is the
+    /// rest of the caller's turn.
+    pub(super) fn expects_answer(&self) -> bool {
+        self.assistant.is_asking || self.assistant.reply.as_ref().is_some_and(|reply| !reply.has_begun)
+    }
+
     /// Whether a pending interruption is a real turn. One that could not be transcribed is taken for one.
     pub(super) fn is_real_turn(&self, transcript: &Result<Transcript, Failure>) -> bool {
-        match transcript.as_ref().map_or(Intent::Words, |transcript| self.detector.intent(&transcript.text)) {
+        match transcript.as_ref().map_or(Intent::Words, |transcript| self.detector.intent(transcript)) {
             Intent::Noise => false,
             Intent::Backchannel => !self.would_cut_reply(),
-            Intent::Acknowledgement => {
-                // Before a reply has begun there is nothing to acknowledge, so it is the rest of the caller's
-                // turn.
-                let is_before_reply = self.assistant.reply.as_ref().is_some_and(|reply| !reply.has_begun);
-                !self.would_cut_reply() || is_before_reply || self.assistant.is_asking
-            }
+            Intent::Acknowledgement => !self.would_cut_reply() || self.expects_answer(),
             Intent::Words => true,
         }
     }
 
+    /// Drops the suspended reply if this is a real turn's transcript. The caller has been told that they were heard,
+    /// so doubtful words count too.
+    pub(super) fn review_suspended_reply(&mut self, transcript: &Result<Transcript, Failure>) {
+        let Some(suspended) = self.assistant.suspended else { return };
+        let intent =
+            |heard: &Transcript| self.detector.intent(&Transcript { confidence: None, ..heard.clone() });
+        let least = if suspended.is_asking { Intent::Acknowledgement } else { Intent::Words };
+        if transcript.as_ref().map_or(Intent::Words, intent) >= least {
+            self.assistant.suspended = None;
+            self.actions.push(Action::DropSuspendedReply);
+        }
+    }
+
     /// Tells the client of the current turn, if that is a pending interruption.
-    pub(super) fn confirm_interruption(&mut self) {
+    pub(super) fn confirm_interruption(&mut self, proof: Proof) {
         let Some(turn) = &mut self.turns.current else { return };
         if let Some(onset) = turn.state.confirm() {
             let item = turn.item.clone();
             self.confirm_ended_interruptions(self.turns.ended.len());
-            self.barge_in(item, onset);
+            self.barge_in(item, onset, proof);
         }
     }
 
@@ -96,20 +121,20 @@ impl Transition<'_> {
             if let Origin::PendingInterruption { onset, end, ref mut audio } = turn.origin {
                 let (item, audio) = (turn.item.clone(), audio.take());
                 turn.origin = Origin::Detected(end);
-                self.barge_in(item.clone(), onset);
+                self.barge_in(item.clone(), onset, Proof::Conclusive);
                 self.commit_detected_turn(item, end, audio);
             }
         }
     }
 
-    fn barge_in(&mut self, item: String, onset: Onset) {
+    fn barge_in(&mut self, item: String, onset: Onset, proof: Proof) {
         self.actions.push(Action::AnnounceSpeechStarted { item, at_ms: onset.at_ms });
         if self.config.interruptible {
-            self.actions.push(Action::BargeIn);
             // The rest of this transition must see that the reply is over.
-            if let Some(unanswered) = self.assistant.reply.take().and_then(ActiveReply::into_false_start) {
-                self.turns.unanswered = Some(unanswered);
-            }
+            let false_start = self.assistant.reply.take().and_then(ActiveReply::into_false_start);
+            let suspends = proof == Proof::Provisional && self.config.answer_turns && false_start.is_none();
+            self.actions.push(Action::BargeIn { suspends });
+            self.turns.unanswered = false_start.or(self.turns.unanswered.take());
         }
     }
 }

@@ -12,10 +12,10 @@
 
 use std::mem;
 
-use super::barge_in::Onset;
+use super::barge_in::{Onset, Proof};
 use super::speculative_turn::{Pause, SpeculativeTurn};
 use super::stable_words::StableWords;
-use super::{Action, Intent, TranscriptionId, Transition, TurnTaking};
+use super::{Action, Intent, Purpose, TranscriptionId, Transition, TurnTaking};
 use crate::asr::Transcript;
 use crate::ingest::Speech;
 use crate::{Failure, Priority};
@@ -135,7 +135,8 @@ impl Transition<'_> {
             None | Some(State::PendingSpeaking { interim: None, .. } | State::Speaking { interim: None })
         );
         if is_wanted && is_free {
-            let interim = Some(self.transcribe(speech, self.early_priority(), pending.is_some()));
+            let purpose = if pending.is_some() { Purpose::BargeIn } else { self.purpose(false, false) };
+            let interim = Some(self.transcribe(speech, self.early_priority(), purpose));
             self.enter(match pending {
                 Some(onset) => State::PendingSpeaking { onset, interim },
                 None => State::Speaking { interim },
@@ -153,13 +154,11 @@ impl Transition<'_> {
         else {
             return;
         };
-        if let (Some(_), Ok(Transcript { text, .. })) =
-            (interim.take_if(|running| *running == id), transcript)
-        {
-            if self.detector.interim_intent(&text) == Intent::Words {
-                self.confirm_interruption();
+        if let (Some(_), Ok(transcript)) = (interim.take_if(|running| *running == id), transcript) {
+            if self.detector.interim_intent(&transcript) == Intent::Words {
+                self.confirm_interruption(Proof::Provisional);
             }
-            self.send_stable_words(&text);
+            self.send_stable_words(&transcript.text);
         }
     }
 

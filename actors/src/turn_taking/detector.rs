@@ -5,41 +5,43 @@ use std::pin::Pin;
 use crate::asr::Transcript;
 use crate::ingest::Speech;
 
-/// One detector serves any number of calls, and is given to each as it opens.
+/// A detector is given to each call as it opens.
 pub trait TurnDetector: Send + Sync {
-    /// Whether [`predict`](Self::predict) must wait for the transcript. A model that takes only audio says
-    /// no, and is then asked as soon as a pause begins.
-    fn needs_transcript(&self) -> bool;
-
-    /// Judges whether the turn is over. It is asked at most once for each pause. `speech` is the turn so far,
-    /// with its prefix padding and the start of the pause. There is no transcript if the server has no ASR,
-    /// if transcription failed, or if the detector did not wait for it.
-    ///
-    /// It is called on the Session's thread and must not block. Slow or batched work belongs behind the
-    /// future.
-    fn predict(&self, speech: &Speech, transcript: Option<&Transcript>) -> Prediction;
+    /// Judges whether the turn is over. It is asked at most once for each pause, on the Session's thread, and must
+    /// not block. Slow or batched work belongs behind the future.
+    fn predict(&self, evidence: Evidence) -> Prediction;
 
     /// Classifies all that was said up to a pause or the end of a turn. It must be a pure function.
-    fn intent(&self, transcript: &str) -> Intent;
+    fn intent(&self, transcript: &Transcript) -> Intent;
 
-    /// Likewise for an interim transcript, whose last word may be cut off.
-    fn interim_intent(&self, transcript: &str) -> Intent;
+    /// Likewise for speech that is still going on, whose last word may be cut off.
+    fn interim_intent(&self, transcript: &Transcript) -> Intent;
+}
+
+/// What is known at a pause.
+pub struct Evidence<'a> {
+    /// The turn so far, with its prefix padding and the start of the pause.
+    pub speech: Speech,
+    /// Absent if the server has no ASR, or if transcription failed.
+    pub transcript: Option<&'a Transcript>,
+    /// What the caller heard of the assistant's last message, if they have not answered it yet.
+    pub reply: &'a str,
 }
 
 /// It is dropped if the pause ends first. Otherwise it must resolve, to [`Completeness::Unknown`] if the
-/// detector fails, because under `semantic_vad` the caller's later audio waits for it.
+/// detector fails, because the caller's later audio waits for it.
 pub type Prediction = Pin<Box<dyn Future<Output = Completeness>>>;
 
-/// How finished a turn seems at a pause. [`TurnRules`](crate::ingest::TurnRules) maps each to an end-of-turn
+/// How finished a turn seems at a pause. [`TurnRules`](crate::ingest::TurnRules) maps it to an end-of-turn
 /// wait.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Completeness {
-    /// A whole question, which hands the turn over.
-    Question,
-    /// A whole statement, which may yet be followed by another.
-    Sentence,
-    Doubtful,
-    Unfinished,
+    /// The natural logarithm of the odds that it is over.
+    LogOdds(f32),
+    /// It may be between the groups of a number, a spelling or an address.
+    Dictating,
+    /// The caller has asked for time.
+    OnHold,
     /// There is no evidence, so silence alone ends the turn.
     Unknown,
 }
@@ -51,7 +53,8 @@ pub enum Intent {
     Noise,
     /// "Mhmm."
     Backchannel,
-    /// "Yes", "okay": an answer after a question, and otherwise a backchannel.
+    /// "Yes", "okay", or a few words that were not heard well: an answer after a question, and otherwise a
+    /// backchannel.
     Acknowledgement,
     Words,
 }

@@ -42,6 +42,8 @@ pub(super) struct EndOfTurn {
     at_ms: u64,
     silent_since: Instant,
     detected: Instant,
+    /// Whether the model takes its audio, and so is asked before the transcript comes.
+    is_answered_unread: bool,
 }
 
 impl EndOfTurn {
@@ -91,7 +93,8 @@ impl Transition<'_> {
             Some(pause) => (pause.silent_since, pause.audio.clone()),
             None => (self.ago(silence), self.audio_of(&speech)),
         };
-        let end = EndOfTurn { at_ms, silent_since, detected: self.now };
+        let is_answered_unread = audio.is_some() && self.assistant.suspended.is_none();
+        let end = EndOfTurn { at_ms, silent_since, detected: self.now, is_answered_unread };
         let origin = match pending {
             Some(onset) => Origin::PendingInterruption { onset, end, audio },
             None => {
@@ -101,7 +104,8 @@ impl Transition<'_> {
         };
 
         let Some(Pause { transcription, transcript, .. }) = pause else {
-            let transcription = self.transcribe(speech, Priority::Live, pending.is_some());
+            let transcription =
+                self.transcribe(speech, Priority::Live, self.purpose(pending.is_some(), false));
             return self.turns.ended.push(EndedTurn { item, origin, transcription, seconds, words });
         };
         self.turns.ended.push(EndedTurn { item, origin, transcription, seconds, words });
@@ -119,7 +123,7 @@ impl Transition<'_> {
     }
 
     pub(super) fn commit_detected_turn(&mut self, item: String, end: EndOfTurn, audio: Option<Arc<Media>>) {
-        if audio.is_some() {
+        if end.is_answered_unread {
             self.trigger_response(end.trigger(None));
         }
         self.actions.push(Action::AnnounceSpeechStopped { item: item.clone(), at_ms: end.at_ms });
@@ -141,7 +145,7 @@ impl Transition<'_> {
 
     fn await_transcript(&mut self, item: String, speech: Speech, origin: Origin, words: StableWords) {
         let seconds = speech.seconds();
-        let transcription = self.transcribe(speech, Priority::Live, false);
+        let transcription = self.transcribe(speech, Priority::Live, self.purpose(false, false));
         self.turns.ended.push(EndedTurn { item, origin, transcription, seconds, words });
     }
 
@@ -160,16 +164,22 @@ impl Transition<'_> {
             self.confirm_ended_interruptions(index + 1);
         }
         let EndedTurn { item, origin, seconds, words, .. } = self.turns.ended.remove(index);
-        let text = transcript.map(|transcript| transcript.text);
-        if let Ok(text) = &text {
-            self.actions.push(Action::RecordTranscript { item: item.clone(), text: text.clone() });
-            if let (Origin::Detected(end), false) = (&origin, self.config.takes_audio) {
-                match self.detector.intent(text) {
-                    Intent::Noise => self.actions.push(Action::ForgetNoise(item.clone())),
-                    _ => self.trigger_response(end.trigger(Some(at))),
+        if !matches!(origin, Origin::ReplyContext) {
+            self.review_suspended_reply(&transcript);
+        }
+        if let Ok(transcript) = &transcript {
+            self.actions.push(Action::RecordTranscript { item: item.clone(), text: transcript.text.clone() });
+            if let Origin::Detected(end) = &origin
+                && !end.is_answered_unread
+            {
+                if self.detector.intent(transcript) == Intent::Noise || self.assistant.suspended.is_some() {
+                    self.actions.push(Action::ForgetNoise(item.clone()));
+                } else {
+                    self.trigger_response(end.trigger(Some(at)));
                 }
             }
         }
+        let text = transcript.map(|transcript| transcript.text);
         if !matches!(origin, Origin::ReplyContext) {
             self.send_transcript_delta(item.clone(), words.finish(text.as_deref().unwrap_or_default()));
             self.actions.push(Action::SendTranscript { item, seconds, text });

@@ -16,6 +16,15 @@ use crate::{Failure, Priority};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TranscriptionId(pub(super) u64);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Turn,
+    /// To tell whether a short sound over a reply is an interruption or a backchannel.
+    BargeIn,
+    /// The model takes the audio itself and no decision waits, so the transcript is only for display.
+    Caption,
+}
+
 pub(crate) enum Event {
     /// From the endpointer, or the client's commit or clear.
     Speech(SpeechEvent),
@@ -55,8 +64,7 @@ pub(crate) enum Action {
         id: TranscriptionId,
         speech: Speech,
         priority: Priority,
-        /// The model takes the audio itself and no decision waits, so the transcript is only for display.
-        is_caption: bool,
+        purpose: Purpose,
     },
     /// Raise it to live priority.
     ConfirmTranscription(TranscriptionId),
@@ -93,7 +101,13 @@ pub(crate) enum Action {
     },
     AnnounceCleared,
     /// End the conversation's reply, if there is one, and count whatever is still playing as cut off here.
-    BargeIn,
+    BargeIn {
+        /// Whether to suspend the reply, as the interruption may yet prove to be nothing.
+        suspends: bool,
+    },
+    /// Open a reply that goes on from where the suspended one was cut off.
+    ResumeReply,
+    DropSuspendedReply,
     /// A pending interruption proved to be a backchannel or a noise. The client never hears of it.
     DropBackchannel,
 

@@ -10,7 +10,7 @@
 //! | Module | Decides |
 //! |---|---|
 //! | `current_turn` | The states of the turn being spoken, and its interim transcripts |
-//! | `barge_in` | Whether speech over a reply is an interruption or a backchannel |
+//! | `barge_in` | Whether speech over a reply is an interruption or a backchannel, and whether the reply may resume |
 //! | `speculative_turn` | What starts in a pause, in case the turn ends there |
 //! | `ended_turn` | How a turn is committed, and what its final transcript changes |
 //! | `response_trigger` | When a reply starts without the client asking, including the idle timeout |
@@ -24,26 +24,27 @@ mod detector;
 mod ended_turn;
 mod events;
 mod response_trigger;
+mod semantic;
 mod snapshot;
 mod speculative_turn;
 mod stable_words;
 #[cfg(test)]
 mod tests;
-mod word_rules;
 mod words;
 
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use self::barge_in::Proof;
 use self::current_turn::CurrentTurn;
-pub use self::detector::{Completeness, Intent, Prediction, TurnDetector};
+pub use self::detector::{Completeness, Evidence, Intent, Prediction, TurnDetector};
 use self::ended_turn::{EndedTurn, Origin};
-pub(crate) use self::events::{Action, Event, TranscriptionId};
+pub(crate) use self::events::{Action, Event, Purpose, TranscriptionId};
 pub(crate) use self::response_trigger::ResponseTrigger;
 use self::response_trigger::Unanswered;
-pub(crate) use self::snapshot::{ActiveReply, Assistant, Config, Snapshot};
-pub use self::word_rules::WordRules;
+pub use self::semantic::SemanticDetector;
+pub(crate) use self::snapshot::{ActiveReply, Assistant, Config, Snapshot, SuspendedReply};
 use crate::Priority;
 use crate::encoder::{Media, Raw};
 use crate::ingest::{Speech, SpeechEvent};
@@ -140,8 +141,9 @@ impl Transition<'_> {
     fn on_speech(&mut self, event: SpeechEvent) {
         match event {
             SpeechEvent::Started { at_ms } => self.on_speech_started(at_ms),
-            SpeechEvent::Interim(speech) => self.transcribe_interim(speech),
-            SpeechEvent::Sustained => self.confirm_interruption(),
+            SpeechEvent::Opening(_) if self.turns.pending_interruption().is_none() => {}
+            SpeechEvent::Opening(speech) | SpeechEvent::Interim(speech) => self.transcribe_interim(speech),
+            SpeechEvent::Sustained => self.confirm_interruption(Proof::Provisional),
             SpeechEvent::Paused { pause, silence, speech } => self.on_pause(pause, silence, speech),
             SpeechEvent::Resumed => self.on_resume(),
             SpeechEvent::Stopped { at_ms, silence, speech } => self.on_speech_stopped(at_ms, silence, speech),
@@ -154,14 +156,22 @@ impl Transition<'_> {
         }
     }
 
-    /// `decides_turn` says that the transcript will settle whether this is a turn, or whether the turn is
-    /// over.
-    fn transcribe(&mut self, speech: Speech, priority: Priority, decides_turn: bool) -> TranscriptionId {
+    fn transcribe(&mut self, speech: Speech, priority: Priority, purpose: Purpose) -> TranscriptionId {
         self.turns.transcriptions_started += 1;
         let id = TranscriptionId(self.turns.transcriptions_started);
-        let is_caption = self.config.takes_audio && !decides_turn;
-        self.actions.push(Action::StartTranscription { id, speech, priority, is_caption });
+        self.actions.push(Action::StartTranscription { id, speech, priority, purpose });
         id
+    }
+
+    /// The purpose of a transcript that may be a turn's final one. `decides_turn` says that it will settle whether
+    /// the turn is over.
+    fn purpose(&self, is_pending: bool, decides_turn: bool) -> Purpose {
+        match () {
+            _ if is_pending && !self.expects_answer() => Purpose::BargeIn,
+            _ if is_pending || decides_turn || self.assistant.suspended.is_some() => Purpose::Turn,
+            _ if self.config.takes_audio => Purpose::Caption,
+            _ => Purpose::Turn,
+        }
     }
 
     /// The speech as a part of a prompt, if the model takes audio.

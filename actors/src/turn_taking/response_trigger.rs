@@ -1,5 +1,5 @@
-//! When the server starts a reply without being asked: after a detected turn, a false start or an idle
-//! timeout.
+//! When the server starts a reply without being asked: after a detected turn, a false start, an interruption that
+//! proved to be nothing, or an idle timeout.
 
 use std::time::Duration;
 
@@ -61,11 +61,15 @@ impl Transition<'_> {
         }
     }
 
-    /// Opens the reply that is owed, if nothing stands in its way. Returns whether it did.
+    /// Opens the reply that is owed, if nothing stands in its way. Returns whether it opened a new one.
     pub(super) fn respond(&mut self) -> bool {
         let is_blocked = self.turns.awaits_transcript(self.config.takes_audio)
             || self.assistant.reply.is_some()
             || (self.turns.current.is_some() && self.config.interruptible);
+        if !is_blocked && self.turns.ended.is_empty() && self.assistant.suspended.take().is_some() {
+            let is_wanted = self.turns.unanswered.is_none() && self.config.draining_since.is_none();
+            self.actions.push(if is_wanted { Action::ResumeReply } else { Action::DropSuspendedReply });
+        }
         let Some(Unanswered { trigger, false_start }) = self.turns.unanswered.take_if(|_| !is_blocked) else {
             return false;
         };

@@ -40,6 +40,7 @@ pub(crate) struct Config {
 #[derive(Clone, Default)]
 pub(crate) struct Assistant {
     pub reply: Option<ActiveReply>,
+    pub suspended: Option<SuspendedReply>,
     /// The client's player, which may still be playing a reply that has ended.
     pub player: Player,
     /// Whether what is playing ends in a question.
@@ -59,4 +60,11 @@ pub(crate) struct ActiveReply {
     pub played: Option<Duration>,
     /// Its trigger, if the server could make the same reply again by itself.
     pub retry: Option<ResponseTrigger>,
+}
+
+/// A reply that a barge-in has ended for the client, but that the Session could still go on with.
+#[derive(Clone, Copy)]
+pub(crate) struct SuspendedReply {
+    /// Whether it ends in a question.
+    pub is_asking: bool,
 }

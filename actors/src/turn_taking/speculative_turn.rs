@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::barge_in::Proof;
 use super::current_turn::{CurrentTurn, State};
 use super::{Action, Completeness, Intent, TranscriptionId, Transition, TurnTaking};
 use crate::Failure;
@@ -32,15 +33,8 @@ pub(super) struct Pause {
 /// A pause in a turn that the client knows of. A pending interruption gets no prediction and no reply.
 pub(super) struct SpeculativeTurn {
     pub pause: Pause,
-    prediction: PredictionState,
+    is_predicting: bool,
     pub has_reply: bool,
-}
-
-#[derive(PartialEq)]
-enum PredictionState {
-    NotStarted,
-    Running,
-    Done,
 }
 
 impl Pause {
@@ -55,7 +49,7 @@ impl Pause {
 
 impl SpeculativeTurn {
     pub fn new(pause: Pause) -> Self {
-        Self { pause, prediction: PredictionState::NotStarted, has_reply: false }
+        Self { pause, is_predicting: false, has_reply: false }
     }
 
     pub fn cancel(&self) -> Vec<Action> {
@@ -64,7 +58,7 @@ impl SpeculativeTurn {
     }
 
     pub fn cancel_prediction(&self) -> Option<Action> {
-        (self.prediction == PredictionState::Running).then_some(Action::CancelPrediction)
+        self.is_predicting.then_some(Action::CancelPrediction)
     }
 }
 
@@ -88,17 +82,14 @@ impl TurnTaking {
 impl Transition<'_> {
     pub(super) fn on_pause(&mut self, id: PauseId, silence: Duration, speech: Speech) {
         let pending = self.turns.pending_interruption();
-        let decides_turn = self.config.is_semantic || pending.is_some();
-        let transcription = self.transcribe(speech.clone(), self.early_priority(), decides_turn);
+        let purpose = self.purpose(pending.is_some(), self.config.is_semantic);
+        let transcription = self.transcribe(speech.clone(), self.early_priority(), purpose);
         let (silent_since, audio) = (self.ago(silence), self.audio_of(&speech));
         let pause = Pause { id, silent_since, speech, audio, transcription, transcript: None };
         self.enter(match pending {
             Some(onset) => State::PendingPaused { onset, pause },
             None => State::Paused(SpeculativeTurn::new(pause)),
         });
-        if !self.detector.needs_transcript() {
-            self.start_prediction(None);
-        }
         self.start_speculative_reply(None);
     }
 
@@ -123,32 +114,29 @@ impl Transition<'_> {
         pause.transcript = Some((transcript.clone(), self.now));
         let pause = pause.id;
         if self.is_real_turn(&transcript) {
-            self.confirm_interruption();
+            self.confirm_interruption(Proof::Conclusive);
         }
+        self.review_suspended_reply(&transcript);
         if self.turns.pending_interruption().is_some() {
             // A backchannel is not worth waiting on, however unfinished it sounds.
             return self.actions.push(Action::SetEndOfTurnWait(pause, Completeness::Unknown));
         }
-        let text = transcript.as_ref().ok().map(|transcript| transcript.text.clone());
-        self.start_prediction(transcript.ok());
-        if let Some(text) = &text {
-            self.send_stable_words(text);
-        }
-        self.start_speculative_reply(text.filter(|text| self.detector.intent(text) > Intent::Noise));
-    }
-
-    fn start_prediction(&mut self, transcript: Option<Transcript>) {
-        let Some(turn) = self.turns.speculative_turn() else { return };
-        if turn.prediction == PredictionState::NotStarted {
-            turn.prediction = PredictionState::Running;
-            let (pause, speech) = (turn.pause.id, turn.pause.speech.clone());
+        let transcript = transcript.ok();
+        if let Some(turn) = self.turns.speculative_turn() {
+            turn.is_predicting = true;
+            let (speech, transcript) = (turn.pause.speech.clone(), transcript.clone());
             self.actions.push(Action::StartPrediction { pause, speech, transcript });
         }
+        if let Some(transcript) = &transcript {
+            self.send_stable_words(&transcript.text);
+        }
+        let words = transcript.filter(|transcript| self.detector.intent(transcript) > Intent::Noise);
+        self.start_speculative_reply(words.map(|transcript| transcript.text));
     }
 
     pub(super) fn on_prediction(&mut self, pause: PauseId, completeness: Completeness) {
         if let Some(turn) = self.turns.speculative_turn().filter(|turn| turn.pause.id == pause) {
-            turn.prediction = PredictionState::Done;
+            turn.is_predicting = false;
             self.actions.push(Action::SetEndOfTurnWait(pause, completeness));
         }
     }
@@ -156,8 +144,9 @@ impl Transition<'_> {
     /// Starts the reply from the turn's audio, or else from `text`, provided that the history before it is
     /// settled.
     fn start_speculative_reply(&mut self, text: Option<String>) {
-        let is_settled =
-            self.assistant.reply.is_none() && !self.turns.awaits_transcript(self.config.takes_audio);
+        let is_settled = self.assistant.reply.is_none()
+            && self.assistant.suspended.is_none()
+            && !self.turns.awaits_transcript(self.config.takes_audio);
         if self.config.answer_turns
             && is_settled
             && let Some(CurrentTurn { item, state: State::Paused(turn), .. }) = &mut self.turns.current

@@ -13,6 +13,7 @@ use tokio::time::{Instant, Interval, interval, timeout};
 use super::exchange::{Exchange, Intent, PAUSE_BETWEEN_TURNS};
 use super::questions::{PACKET, Question};
 use super::report::{Calls, Outcome, Turn};
+use super::room::Room;
 use super::run::{Run, within};
 use crate::socket::{Closed, Complaint, Socket, message};
 
@@ -164,11 +165,14 @@ impl Caller<'_> {
     async fn converse(&mut self, mut socket: Socket) -> Result<()> {
         let Crowd { run, questions, calls, .. } = self.crowd;
         let (mut clock, mut talking_over) = (interval(PACKET), None);
+        let mut room = Room::new(&run.options.rooms, questions, &mut self.random);
         loop {
             let (question, began) =
                 (&questions[(self.index as usize + self.asked) % questions.len()], Instant::now());
             let mut exchange = Exchange::new(question, self.intent(question), talking_over, began);
+            exchange.room = room;
             let ended = carry(&mut exchange, &mut socket, &mut clock, run.options.timeout).await;
+            room = exchange.room.take();
             let outcome = match &ended {
                 Ok(outcome) => *outcome,
                 Err(error) if error.is::<Closed>() => exchange.outcome_if_closed(),
@@ -192,7 +196,8 @@ impl Caller<'_> {
             run.progress.count("turns", 1);
             run.progress.count("stalled", (turn.stalls > 0).into());
             calls.borrow_mut().turns.push(turn);
-            if ended? == Outcome::HungUp {
+            // After a false turn the server is answering something else, so the caller dials again.
+            if matches!(ended?, Outcome::HungUp | Outcome::FalseTurn) {
                 return Ok(());
             }
             if talking_over.is_none() && !self.goes_on(self.history.len()) {

@@ -4,9 +4,10 @@
 //! |---|---|
 //! | `options`, `questions`, `manifest` | What to do, and with which recordings |
 //! | `survey`, `capacity` | The order of the measurements, in which servers alternate |
-//! | `run`, `caller`, `exchange`, `player`, `load`, `metrics` | Callers and requests, and watching them |
+//! | `run`, `caller`, `exchange`, `player`, `room`, `load`, `metrics` | Callers and requests, and watching them |
 //! | `routes`, `stages`, `words` | Single requests, and what is measured with them alone |
 //! | `tasks` | Callers' turns, scored against the tool calls that they should lead to |
+//! | `turn_taking` | Where a server ends turns, beside plain silence |
 //! | `report` | The records, and their tables, plots and files |
 
 mod caller;
@@ -20,11 +21,13 @@ mod player;
 mod progress;
 mod questions;
 mod report;
+mod room;
 mod routes;
 mod run;
 mod stages;
 mod survey;
 mod tasks;
+mod turn_taking;
 mod words;
 
 use std::path::Path;
@@ -43,8 +46,8 @@ pub async fn run(options: Options, endpoints: impl Future<Output = Result<Vec<En
         return report::publish(&Report::read(&output.from, &output.name)?, output);
     }
     ensure!(
-        output.svg.is_none() || options.has_callers(),
-        "--svg plots callers: give --callers or --capacity"
+        output.svg.is_none() || options.has_callers() || options.turn_taking,
+        "--svg plots callers: give --callers or --capacity, or else --turn-taking"
     );
     ensure!(
         options.load.upload.is_empty() || options.rest.iter().any(|route| route.uploads()),

@@ -19,7 +19,7 @@ const MOST_AT_ONCE: i64 = 100_000;
 #[command(next_help_heading = "What to measure")]
 pub struct Options {
     /// Numbers of chat streams to decode at once; 0 skips this part [default: 1,8, unless one of --capacity,
-    /// --rest, --stages, --manifest and --tasks is given]
+    /// --rest, --stages, --manifest, --tasks and --turn-taking is given]
     #[arg(long, value_delimiter = ',', value_name = "N,...", value_parser = value_parser!(u32).range(..=MOST_AT_ONCE))]
     streams: Option<Vec<u32>>,
     /// Numbers of callers to simulate; 0 skips this part [default: 1,4, with the same exceptions]
@@ -41,6 +41,10 @@ pub struct Options {
     /// Score tool calls on the tasks in these folders, each with a session.json and a labels.jsonl
     #[arg(long, num_args = 1.., value_name = "FOLDER")]
     pub tasks: Vec<PathBuf>,
+    /// Score semantic_vad on --questions, each one whole turn: the share that it cuts against its wait, beside plain
+    /// silence
+    #[arg(long, requires = "questions")]
+    pub turn_taking: bool,
     /// Keep each run of callers or requests going for this long, such as 90s or 10m
     #[arg(long, value_name = "TIME", value_parser = positive_span)]
     pub duration: Option<Duration>,
@@ -52,6 +56,8 @@ pub struct Options {
     pub seed: u64,
     #[command(flatten)]
     pub habits: Habits,
+    #[command(flatten)]
+    pub rooms: Rooms,
     #[command(flatten)]
     pub load: Load,
     #[command(flatten)]
@@ -87,9 +93,23 @@ pub struct Habits {
 }
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Callers' rooms")]
+pub struct Rooms {
+    /// Each reply comes back through a room at this level, such as -15
+    #[arg(long, value_name = "DB", value_parser = decibels, allow_negative_numbers = true, conflicts_with = "commit")]
+    pub echo: Option<f32>,
+    /// The longest delay of that echo; each call has its own
+    #[arg(long, default_value = "600ms", value_name = "TIME", value_parser = echo_delay)]
+    pub echo_delay: Duration,
+    /// A neighbour says the questions without a break, at this level beside the caller's, such as -15
+    #[arg(long, value_name = "DB", value_parser = decibels, allow_negative_numbers = true, conflicts_with = "commit")]
+    pub babble: Option<f32>,
+}
+
+#[derive(clap::Args)]
 #[command(next_help_heading = "REST requests")]
 pub struct Load {
-    /// Numbers of requests to keep in flight; --manifest and --tasks use the first
+    /// Numbers of requests to keep in flight; --manifest, --tasks and --turn-taking use the first
     #[arg(long, value_delimiter = ',', default_value = "1", value_name = "N,...", value_parser = value_parser!(u32).range(1..=MOST_AT_ONCE))]
     pub concurrency: Vec<u32>,
     /// Mean numbers of requests a second, which arrive at random (Poisson) and wait for no answer
@@ -151,7 +171,7 @@ pub struct Output {
     #[arg(long, value_name = "FILE")]
     pub svg: Option<PathBuf>,
     /// Measure nothing, and report these files from --json side by side
-    #[arg(long, num_args = 1.., value_name = "FILE", conflicts_with_all = ["url", "streams", "callers", "capacity", "rest", "stages", "manifest", "tasks"])]
+    #[arg(long, num_args = 1.., value_name = "FILE", conflicts_with_all = ["url", "streams", "callers", "capacity", "rest", "stages", "manifest", "tasks", "turn_taking"])]
     pub from: Vec<PathBuf>,
 }
 
@@ -168,6 +188,7 @@ impl Options {
         let other_part = self.capacity.is_some()
             || !self.rest.is_empty()
             || self.stages
+            || self.turn_taking
             || self.manifest.is_some()
             || !self.tasks.is_empty();
         let counts = given.unwrap_or(if other_part { &[] } else { usual });
@@ -205,6 +226,9 @@ impl Options {
                 text += &format!(" They {deed} {:.0}% of turns.", chance * 100.0);
             }
         }
+        for (level, sound) in [(self.rooms.echo, "Replies echo"), (self.rooms.babble, "A neighbour talks")] {
+            text.extend(level.map(|db| format!(" {sound} at {db} dB.")));
+        }
         text
     }
 }
@@ -222,6 +246,14 @@ fn positive_span(text: &str) -> Result<Duration, String> {
 
 fn upload_length(text: &str) -> Result<Duration, String> {
     Some(positive_span(text)?).filter(|&length| length <= LONGEST_UPLOAD).ok_or("the limit is 2h".into())
+}
+
+fn echo_delay(text: &str) -> Result<Duration, String> {
+    Some(span(text)?).filter(|delay| delay.as_secs_f64() <= 5.0).ok_or("the limit is 5s".into())
+}
+
+fn decibels(text: &str) -> Result<f32, &'static str> {
+    text.parse().ok().filter(|db| (-90.0..=0.0).contains(db)).ok_or("give a number from -90 to 0")
 }
 
 fn chance(text: &str) -> Result<f64, &'static str> {

@@ -22,6 +22,8 @@ pub const PACKET: Duration = Duration::from_millis(20);
 pub const PACKET_SAMPLES: usize = WIRE_RATE as usize / 50;
 /// Speech is what lies above this share of a question's peak.
 const SILENCE_LEVEL: f32 = 0.02;
+/// The RMS of speech, without its pauses: -20 dBFS.
+const SPEAKING_LEVEL: f32 = 0.1;
 /// More silence before a question would use up the reply that it is meant to interrupt.
 const LONGEST_LEAD_SAMPLES: usize = 10 * PACKET_SAMPLES;
 /// Between the questions of a long upload.
@@ -33,6 +35,8 @@ const AUDIO_EXTENSIONS: [&str; 12] =
 pub struct Question {
     pub name: String,
     samples: Vec<f32>,
+    /// The same at [`SPEAKING_LEVEL`], since one caller asks several questions and is no louder in one than another.
+    pub spoken: Vec<f32>,
     /// Ready to send, so that a caller costs this process almost nothing.
     pub packets: Vec<Message>,
     /// The silence before its first word.
@@ -48,8 +52,10 @@ impl Question {
         samples.truncate(last + 1);
         let lead = first.min(LONGEST_LEAD_SAMPLES);
         samples.drain(..first - lead);
-        let packets = samples.chunks(PACKET_SAMPLES).map(append).collect();
-        Ok(Self { name, samples, packets, lead: PACKET * (lead / PACKET_SAMPLES) as u32 })
+        let gain = (SPEAKING_LEVEL / active_level(&samples)).min(1.0 / peak);
+        let spoken: Vec<_> = samples.iter().map(|sample| sample * gain).collect();
+        let packets = spoken.chunks(PACKET_SAMPLES).map(append).collect();
+        Ok(Self { name, samples, spoken, packets, lead: PACKET * (lead / PACKET_SAMPLES) as u32 })
     }
 
     pub fn length(&self) -> Duration {
@@ -59,6 +65,14 @@ impl Question {
     pub fn upload(&self) -> Result<Upload> {
         Upload::of_samples(&self.samples)
     }
+}
+
+/// The RMS of the packets within 16 dB of the mean power, much as in ITU-T P.56.
+fn active_level(samples: &[f32]) -> f32 {
+    let mean = |values: &[f32]| values.iter().sum::<f32>() / values.len() as f32;
+    let squares: Vec<_> = samples.iter().map(|sample| sample * sample).collect();
+    let least = mean(&squares) / 40.0;
+    mean(&Vec::from_iter(squares.chunks(PACKET_SAMPLES).map(mean).filter(|&power| power >= least))).sqrt()
 }
 
 /// Reads files, and the recordings in folders by the order of their names.

@@ -13,7 +13,7 @@ use super::questions::{self, Question};
 use super::report::{Capacity, Measurement, Report, Results, Stage, lines, ms};
 use super::routes::Server;
 use super::tasks::{self, Folder};
-use super::{run, stages, words};
+use super::{run, stages, turn_taking, words};
 use crate::Endpoint;
 use crate::RANDOM_WEIGHTS;
 
@@ -95,6 +95,9 @@ async fn measure_all(
     for subject in subjects {
         if let Some(limit) = options.capacity {
             subject.find_capacity(questions, limit).await;
+        }
+        if options.turn_taking {
+            subject.score_turn_taking(questions).await;
         }
         if !clips.is_empty() {
             subject.score(clips).await;
@@ -184,6 +187,14 @@ impl Subject<'_> {
         let set = self.showing(&folder.name, score).await;
         self.say(&lines::tasks(&set));
         self.results.task_sets.push(set);
+    }
+
+    async fn score_turn_taking(&mut self, questions: &[Question]) {
+        let score = turn_taking::score(&self.server, questions, self.options, &self.progress);
+        match self.showing("turn-taking", score).await {
+            Ok(scores) => self.results.turn_taking = scores,
+            Err(error) => self.fail("turn-taking", &error),
+        }
     }
 
     async fn score(&mut self, clips: &[Clip]) {

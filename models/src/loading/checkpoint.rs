@@ -28,6 +28,8 @@ struct Stored {
 pub struct Checkpoint<'a, B> {
     pub backend: &'a B,
     tensors: HashMap<String, Stored>,
+    /// Those that came from another format.
+    in_memory: HashMap<String, Tensor>,
     generator: Option<WeightGenerator>,
     renames: Renames,
 }
@@ -72,6 +74,10 @@ impl<'a, B: Backend> Checkpoint<'a, B> {
         Self::open_part(backend, source, "", |_| true)
     }
 
+    pub fn of_tensors(backend: &'a B, in_memory: HashMap<String, Tensor>) -> Self {
+        Self { backend, tensors: HashMap::new(), in_memory, generator: None, renames: &[] }
+    }
+
     /// Takes the arguments of [`shard_files`]. Shards with none of the `wanted` tensors need not exist.
     pub fn open_part(
         backend: &'a B,
@@ -80,9 +86,9 @@ impl<'a, B: Backend> Checkpoint<'a, B> {
         wanted: impl Fn(&str) -> bool,
     ) -> Result<Self> {
         if let Source::Random(_, generator) = source {
-            return Ok(Self { backend, tensors: HashMap::new(), generator: Some(*generator), renames: &[] });
+            return Ok(Self { generator: Some(*generator), ..Self::of_tensors(backend, HashMap::new()) });
         }
-        let mut checkpoint = Self { backend, tensors: HashMap::new(), generator: None, renames: &[] };
+        let mut checkpoint = Self::of_tensors(backend, HashMap::new());
         for path in shard_files(source, folder, &wanted)? {
             checkpoint
                 .add(&path)
@@ -129,7 +135,8 @@ impl<'a, B: Backend> Checkpoint<'a, B> {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.tensors.contains_key(&name_on_disk(self.renames, name))
+        let name = name_on_disk(self.renames, name);
+        self.tensors.contains_key(&name) || self.in_memory.contains_key(&name)
     }
 
     /// Some of a tensor's values, in f32 and in storage order.
@@ -137,6 +144,10 @@ impl<'a, B: Backend> Checkpoint<'a, B> {
         let name = &name_on_disk(self.renames, name);
         if let Some(make) = self.generator {
             return Ok(make(name, shape, values));
+        }
+        if let Some(tensor) = self.in_memory.get(name) {
+            ensure!(tensor.dims() == shape, "tensor {name} has shape {:?}, and not {shape:?}", tensor.dims());
+            return Ok(tensor.flatten_all()?.narrow(0, values.start, values.len())?.to_vec1()?);
         }
         let Stored { file, data_start, info } =
             self.tensors.get(name).with_context(|| format!("the checkpoint has no tensor {name}"))?;

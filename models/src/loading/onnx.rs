@@ -1,14 +1,17 @@
-//! Reads the f32 weights and the nodes of an ONNX file. The graph is never run: a family uses the nodes only to
+//! Reads the weights and the nodes of an ONNX file. The graph is never run: a family uses the nodes only to
 //! tell which weight is which.
 
 use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use candle_core::{DType, Device, Tensor};
+use candle_core::{Device, Tensor};
 use prost::Message;
 
 pub const FLOAT: i32 = 1;
+const UINT8: i32 = 2;
+const INT8: i32 = 3;
+const INT32: i32 = 6;
 
 // The few fields of onnx.proto that are needed.
 #[derive(Message)]
@@ -41,6 +44,8 @@ pub struct Node {
 pub struct Attribute {
     #[prost(string, tag = "1")]
     pub name: String,
+    #[prost(int64, tag = "3")]
+    pub integer: i64,
     #[prost(int64, repeated, tag = "8")]
     pub integers: Vec<i64>,
 }
@@ -51,25 +56,48 @@ pub struct Initializer {
     pub shape: Vec<i64>,
     #[prost(int32, tag = "2")]
     pub data_type: i32,
+    /// The values are in one of these two, or else in `data`.
+    #[prost(float, repeated, tag = "4")]
+    pub floats: Vec<f32>,
+    #[prost(int32, repeated, tag = "5")]
+    pub integers: Vec<i32>,
     #[prost(string, tag = "8")]
     pub name: String,
     #[prost(bytes, tag = "9")]
     pub data: Vec<u8>,
 }
 
-/// The weights in a file's `bytes`, by their stored names, and its nodes in order. `path` is only for errors.
+impl Initializer {
+    /// Its values, if they are of a type that weights have.
+    fn values(&self) -> Option<Vec<f32>> {
+        let (words, bytes) = (self.data.as_chunks().0.iter(), self.data.iter());
+        Some(match self.data_type {
+            FLOAT if self.data.is_empty() => self.floats.clone(),
+            UINT8 | INT8 | INT32 if self.data.is_empty() => self.integers.iter().map(|&n| n as f32).collect(),
+            FLOAT => words.map(|&word| f32::from_le_bytes(word)).collect(),
+            INT32 => words.map(|&word| i32::from_le_bytes(word) as f32).collect(),
+            UINT8 => bytes.map(|&byte| byte.into()).collect(),
+            INT8 => bytes.map(|byte| byte.cast_signed().into()).collect(),
+            _ => return None,
+        })
+    }
+}
+
+/// The weights in a file's `bytes`, in f32 and by their stored names, and its nodes in order. `path` is only for
+/// errors.
 pub fn parse(bytes: Vec<u8>, path: &Path) -> Result<(HashMap<String, Tensor>, Vec<Node>)> {
     let graph = Model::decode(&bytes[..]).ok().and_then(|model| model.graph);
     let graph = graph.with_context(|| format!("{} is not a whole ONNX file", path.display()))?;
     drop(bytes);
     let mut tensors = HashMap::new();
     // No weight is empty, and an empty tensor's other dimensions could ask for any amount of memory.
-    let is_weight = |tensor: &Initializer| tensor.data_type == FLOAT && !tensor.shape.contains(&0);
-    for Initializer { shape, name, data, .. } in graph.initializers.into_iter().filter(is_weight) {
+    for initializer in graph.initializers.into_iter().filter(|tensor| !tensor.shape.contains(&0)) {
+        let Some(values) = initializer.values() else { continue };
+        let Initializer { shape, name, .. } = initializer;
         let shape: Vec<usize> = shape.into_iter().map(usize::try_from).collect::<Result<_, _>>()?;
-        let size = shape.iter().try_fold(size_of::<f32>(), |size, &dimension| size.checked_mul(dimension));
-        ensure!(size == Some(data.len()), "tensor {name} does not hold the {shape:?} values it declares");
-        tensors.insert(name, Tensor::from_raw_buffer(&data, DType::F32, &shape, &Device::Cpu)?);
+        let size = shape.iter().try_fold(1, |size: usize, &dimension| size.checked_mul(dimension));
+        ensure!(size == Some(values.len()), "tensor {name} does not hold the {shape:?} values it declares");
+        tensors.insert(name, Tensor::from_vec(values, shape, &Device::Cpu)?);
     }
     Ok((tensors, graph.nodes))
 }

@@ -8,3 +8,4 @@ pub mod injection;
 pub mod mel;
 pub mod mrope;
 pub mod packing;
+pub mod whisper_layers;

@@ -19,10 +19,12 @@ impl SessionObject {
         let transcription = self.audio.input.transcription.clone().unwrap_or_default();
         let detection = self.audio.input.turn_detection.as_ref();
         let conversational = detection.filter(|_| !self.is_transcription_only());
+        // A transcription may be of a meeting, where every voice counts.
+        let ignores_background = engine.ignores_background() && !self.is_transcription_only();
         Ok(Settings {
             input: InputSettings {
                 format: self.input_format()?,
-                turns: detection.map(TurnDetection::rules).transpose()?,
+                turns: detection.map(|detection| detection.rules(ignores_background)).transpose()?,
                 interim_transcripts: self.is_transcription_only() || is_streaming_asr(&transcription.model),
             },
             answer_turns: conversational.is_some_and(|detection| detection.create_response),

@@ -63,7 +63,7 @@ impl TurnDetection {
             (self.kind == Detector::SemanticVad).then_some(self.eagerness.unwrap_or(Eagerness::Auto));
     }
 
-    pub fn rules(&self) -> Result<TurnRules, Error> {
+    pub fn rules(&self, ignores_background: bool) -> Result<TurnRules, Error> {
         within("turn_detection.threshold", Some(self.threshold), 0.0..=1.0)?;
         within("turn_detection.prefix_padding_ms", Some(self.prefix_padding_ms), 0..=10_000)?;
         within("turn_detection.silence_duration_ms", Some(self.silence_duration_ms), 0..=10_000)?;
@@ -78,6 +78,7 @@ impl TurnDetection {
             prefix_padding_ms: self.prefix_padding_ms,
             silence_ms: self.silence_duration_ms,
             eagerness,
+            ignores_background,
         })
     }
 

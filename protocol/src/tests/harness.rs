@@ -60,6 +60,10 @@ impl EngineClient for FakeEngine {
         Ok(AsrParams::default())
     }
 
+    fn ignores_background(&self) -> bool {
+        true
+    }
+
     fn uses_asr_context(&self) -> bool {
         true
     }

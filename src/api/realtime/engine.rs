@@ -68,6 +68,10 @@ impl EngineClient for Engine {
         self.config.asr.call_context
     }
 
+    fn ignores_background(&self) -> bool {
+        self.config.turns.ignore_background
+    }
+
     fn media_loader(&self) -> impl LoadMedia {
         EventMedia { engine: self, loader: MediaLoader::new(self, &FOR_CALLS) }
     }

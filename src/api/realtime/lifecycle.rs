@@ -4,10 +4,12 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use actix_web::web;
+use antiphon_actors::ingest::FrontEnd;
 use antiphon_actors::session::{CallLimits, Command, Commands, Outcome};
-use antiphon_actors::turn_taking::WordRules;
+use antiphon_actors::turn_taking::SemanticDetector;
 use antiphon_actors::{Call, Failure};
 use antiphon_config::Limits;
+use antiphon_models::echo::Suppressor;
 use antiphon_protocol::SessionObject;
 use tracing::Span;
 
@@ -27,8 +29,11 @@ pub fn open(state: &web::Data<State>, object: SessionObject) -> Result<(Session,
         engine.stages.clone(),
         object.settings(&**engine)?,
         CallLimits { turn_seconds, items, history_bytes },
-        Box::new(engine.silero.detector()),
-        Arc::new(WordRules),
+        FrontEnd {
+            voice_detector: Box::new(engine.silero.detector()),
+            echo_suppressor: engine.config.turns.suppress_echo.then(|| Box::new(Suppressor::default()) as _),
+        },
+        Arc::new(SemanticDetector::new(engine.stages.clone())),
         engine.ingest_threads.assign(),
     );
     let call = call.map_err(ApiError::internal)?;

@@ -1,15 +1,21 @@
 //! The table, by subject.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::Activity::*;
+use super::Case;
 use super::Input::*;
-use super::{AudioOnly, Case};
-use crate::turn_taking::Completeness::{Question, Unfinished};
+use crate::turn_taking::Completeness::{Dictating, LogOdds};
 
-pub const ALL: &[&[Case]] =
-    &[SPECULATIVE_TURNS, BARGE_IN, BACKCHANNELS, SEMANTIC_WAITS, MANUAL_TURNS, RESPONSE_TRIGGERS];
+pub const ALL: &[&[Case]] = &[
+    SPECULATIVE_TURNS,
+    BARGE_IN,
+    BACKCHANNELS,
+    SEMANTIC_WAITS,
+    SUSPENDED_REPLIES,
+    MANUAL_TURNS,
+    RESPONSE_TRIGGERS,
+];
 
 const SPECULATIVE_TURNS: &[Case] = &[
     Case {
@@ -20,7 +26,7 @@ const SPECULATIVE_TURNS: &[Case] = &[
             (Interim, &[]),
             (Paused, &["transcribe #1 Speculative"]),
             (Transcribed(1, "Hi"), &["predict from Hi", "speculate on Hi"]),
-            (Predicted(1, Question), &["pause 1 is Question"]),
+            (Predicted(1, LogOdds(2.0)), &["pause 1 is LogOdds(2.0)"]),
             (Ready, &[]),
             (Stopped, &["A stopped", "commit A", "record A", "A: Hi", "respond", "confirm reply"]),
             (Assistant(Silent), &[]),
@@ -119,9 +125,9 @@ const BARGE_IN: &[Case] = &[
             (Started, &[]),
             (Interim, &["transcribe #1 Live"]),
             (Interim, &[]),
-            (Transcribed(1, "Hold"), &[]),
+            (Transcribed(1, "Can"), &[]),
             (Interim, &["transcribe #2 Live"]),
-            (Transcribed(2, "Hold on"), &["A started", "barge in"]),
+            (Transcribed(2, "Can you"), &["A started", "barge in"]),
         ],
     },
     Case {
@@ -276,7 +282,7 @@ const SEMANTIC_WAITS: &[Case] = &[
             (AudioHeld, &["confirm #1"]),
             (Transcribed(1, "Go to"), &["predict from Go to"]),
             (AudioHeld, &[]),
-            (Predicted(1, Unfinished), &["pause 1 is Unfinished"]),
+            (Predicted(1, Dictating), &["pause 1 is Dictating"]),
             (Resumed, &["cancel reply"]),
         ],
     },
@@ -290,26 +296,82 @@ const SEMANTIC_WAITS: &[Case] = &[
         ],
     },
     Case {
-        name: "an audio-only detector is asked once for each pause, and a late answer is ignored",
-        setup: |call| (call.config.is_semantic, call.detector) = (true, Arc::new(AudioOnly)),
+        name: "a late prediction is ignored",
+        setup: |call| (call.config.is_semantic, call.config.answer_turns) = (true, false),
         rows: &[
             (Started, &["A started"]),
-            (Paused, &["transcribe #1 Speculative", "predict from audio"]),
-            (Resumed, &["cancel #1", "cancel prediction"]),
-            (Paused, &["transcribe #2 Speculative", "predict from audio"]),
-            (Predicted(1, Unfinished), &[]),
-            (Predicted(2, Question), &["pause 2 is Question"]),
-            (Transcribed(2, "Why"), &["speculate on Why"]),
+            (Paused, &["transcribe #1 Speculative"]),
+            (Transcribed(1, "Why"), &["predict from Why"]),
+            (Resumed, &["cancel prediction"]),
+            (Paused, &["transcribe #2 Speculative"]),
+            (Predicted(1, Dictating), &[]),
+        ],
+    },
+];
+
+const SUSPENDED_REPLIES: &[Case] = &[
+    Case {
+        name: "a reply that was stopped for nothing resumes, and the noise is forgotten",
+        setup: |_| {},
+        rows: &[
+            (Assistant(Speaking(3000)), &[]),
+            (Started, &[]),
+            (Sustained, &["A started", "barge in"]),
+            (Paused, &["transcribe #1 Speculative"]),
+            (Transcribed(1, "Yeah, yeah"), &["predict from Yeah, yeah"]),
+            (Ready, &[]),
+            (
+                Stopped,
+                &[
+                    "cancel prediction",
+                    "A stopped",
+                    "commit A",
+                    "record A",
+                    "forget A",
+                    "A: Yeah, yeah",
+                    "resume",
+                ],
+            ),
+            (Ready, &[]),
         ],
     },
     Case {
-        name: "an audio-only detector is not asked about a pending interruption",
-        setup: |call| (call.config.is_semantic, call.detector) = (true, Arc::new(AudioOnly)),
+        name: "a first word that means stop interrupts, and the whole words settle it",
+        setup: |_| {},
         rows: &[
-            (Assistant(Playing), &[]),
+            (Assistant(Speaking(3000)), &[]),
             (Started, &[]),
-            (Paused, &["transcribe #1 Live"]),
-            (Transcribed(1, "Stop"), &["A started", "barge in", "predict from Stop", "speculate on Stop"]),
+            (Opening, &["transcribe #1 Live"]),
+            (Transcribed(1, "Stop"), &["A started", "barge in"]),
+            (Opening, &[]),
+            (Paused, &["transcribe #2 Speculative"]),
+            (Transcribed(2, "Stop it"), &["drop suspended", "predict from Stop it", "speculate on Stop it"]),
+        ],
+    },
+    Case {
+        name: "a long yes answers the question that it cut off",
+        setup: |_| {},
+        rows: &[
+            (Assistant(Asking), &[]),
+            (Started, &[]),
+            (Sustained, &["A started", "barge in"]),
+            (Stopped, &["A stopped", "commit A", "transcribe #1 Live"]),
+            (Transcribed(1, "Yes"), &["drop suspended", "record A", "A: Yes"]),
+            (Ready, &["respond"]),
+        ],
+    },
+    Case {
+        name: "a model that takes audio is not asked until the transcript shows that the reply need not resume",
+        setup: |call| call.config.takes_audio = true,
+        rows: &[
+            (Assistant(Speaking(3000)), &[]),
+            (Started, &[]),
+            (Sustained, &["A started", "barge in"]),
+            (Paused, &["transcribe #1 Speculative"]),
+            (Stopped, &["A stopped", "commit A with audio", "confirm #1"]),
+            (Ready, &[]),
+            (Transcribed(1, "Why"), &["drop suspended", "record A", "A: Why"]),
+            (Ready, &["respond"]),
         ],
     },
 ];

@@ -26,6 +26,7 @@ struct Case {
 #[derive(Clone, Copy, Debug)]
 enum Input {
     Started,
+    Opening,
     Interim,
     Sustained,
     /// After 128 ms of silence. Pauses are numbered from 1.
@@ -71,24 +72,20 @@ enum Activity {
     AwaitingToolResult,
 }
 
-/// A detector like Smart Turn, which does not wait for a transcript.
-struct AudioOnly;
+/// The real detector's pure half.
+struct Intents;
 
-impl TurnDetector for AudioOnly {
-    fn needs_transcript(&self) -> bool {
-        false
-    }
-
-    fn predict(&self, _: &Speech, _: Option<&Transcript>) -> Prediction {
+impl TurnDetector for Intents {
+    fn predict(&self, _: Evidence) -> Prediction {
         panic!("the state machine leaves predictions to its driver")
     }
 
-    fn intent(&self, transcript: &str) -> Intent {
-        WordRules.intent(transcript)
+    fn intent(&self, transcript: &Transcript) -> Intent {
+        semantic::intent(transcript)
     }
 
-    fn interim_intent(&self, transcript: &str) -> Intent {
-        WordRules.interim_intent(transcript)
+    fn interim_intent(&self, transcript: &Transcript) -> Intent {
+        semantic::interim_intent(transcript)
     }
 }
 
@@ -120,7 +117,7 @@ impl Call {
             machine: TurnTaking::new(move || names.next().unwrap()),
             config,
             assistant: Assistant::default(),
-            detector: Arc::new(WordRules),
+            detector: Arc::new(Intents),
             now: origin,
             pauses: 0,
         }
@@ -135,6 +132,7 @@ impl Call {
         let (speech, ms) = (Speech::default(), Duration::from_millis);
         let event = match input {
             Input::Started => Event::Speech(SpeechEvent::Started { at_ms: 0 }),
+            Input::Opening => Event::Speech(SpeechEvent::Opening(speech)),
             Input::Interim => Event::Speech(SpeechEvent::Interim(speech)),
             Input::Sustained => Event::Speech(SpeechEvent::Sustained),
             Input::Paused => {
@@ -144,7 +142,10 @@ impl Call {
             Input::Resumed => Event::Speech(SpeechEvent::Resumed),
             Input::Stopped => Event::Speech(SpeechEvent::Stopped { at_ms: 0, silence: ms(512), speech }),
             Input::Commit => Event::Speech(SpeechEvent::Committed(speech)),
-            Input::Clear => Event::Speech(SpeechEvent::Cleared),
+            Input::Clear => {
+                self.assistant.suspended = None;
+                Event::Speech(SpeechEvent::Cleared)
+            }
             Input::Abandoned => Event::Speech(SpeechEvent::Abandoned),
             Input::AudioHeld => Event::AudioHeld,
             Input::Transcribed(id, text) => Event::Transcribed(
@@ -208,7 +209,8 @@ impl Call {
     /// out.
     fn perform(&mut self, action: Action) -> Option<String> {
         Some(match action {
-            Action::StartTranscription { id, priority, is_caption, .. } => {
+            Action::StartTranscription { id, priority, purpose, .. } => {
+                let is_caption = purpose == Purpose::Caption;
                 format!("transcribe #{} {priority:?}{}", id.0, if is_caption { " caption" } else { "" })
             }
             Action::ConfirmTranscription(id) => format!("confirm #{}", id.0),
@@ -225,9 +227,21 @@ impl Call {
             Action::AnnounceSpeechStarted { item, .. } => format!("{item} started"),
             Action::AnnounceSpeechStopped { item, .. } => format!("{item} stopped"),
             Action::AnnounceCleared => "cleared".into(),
-            Action::BargeIn => {
-                let Assistant { reply, player, .. } = std::mem::take(&mut self.assistant);
-                (reply.is_some() || !player.unplayed(self.now).is_zero()).then(|| "barge in".into())?
+            Action::BargeIn { suspends } => {
+                let Assistant { reply, player, is_asking, suspended, .. } =
+                    std::mem::take(&mut self.assistant);
+                let is_playing = !player.unplayed(self.now).is_zero();
+                self.assistant.suspended =
+                    (suspends && is_playing).then_some(SuspendedReply { is_asking }).or(suspended);
+                (reply.is_some() || is_playing).then(|| "barge in".into())?
+            }
+            Action::ResumeReply => {
+                self.assistant = self.assistant_doing(Activity::Preparing);
+                "resume".into()
+            }
+            Action::DropSuspendedReply => {
+                self.assistant.suspended = None;
+                "drop suspended".into()
             }
             Action::DropBackchannel => "drop backchannel".into(),
             Action::Commit { item, audio: None } => format!("commit {item}"),

@@ -14,7 +14,8 @@ use tokio_tungstenite::tungstenite::Message;
 use super::player::Player;
 use super::questions::{PACKET_SAMPLES, Question};
 use super::report::{Outcome, Turn, ms};
-use crate::socket::{append, message};
+use super::room::Room;
+use crate::socket::{append, audio_of, message};
 
 pub const PAUSE_BETWEEN_TURNS: Duration = Duration::from_secs(1);
 /// A reply with less than this left would end by itself before any server could stop it.
@@ -96,7 +97,10 @@ pub struct Exchange<'a> {
     reply: Option<Reply>,
     /// The server has ended a turn of speech, and not yet begun its reply.
     reply_owed: bool,
+    has_false_turn: bool,
     record: Turn,
+    /// The call's room, if it has one.
+    pub room: Option<Room<'a>>,
     /// For the caller to send, in order.
     pub outbox: Vec<Message>,
 }
@@ -114,7 +118,9 @@ impl<'a> Exchange<'a> {
             talking_over,
             reply: None,
             reply_owed: false,
+            has_false_turn: false,
             record: Turn { question: question.name.clone(), ..Turn::default() },
+            room: None,
             outbox: cancels.then(|| message(&json!({"type": "response.cancel"}))).into_iter().collect(),
         }
     }
@@ -139,10 +145,12 @@ impl<'a> Exchange<'a> {
     }
 
     fn speak(&mut self, now: Instant) {
+        let voice = self.question.spoken.chunks(PACKET_SAMPLES).nth(self.packets_sent);
+        let in_room = self.room.as_mut().map(|room| append(&room.capture(voice.unwrap_or_default())));
         let Some(packet) = self.question.packets.get(self.packets_sent) else {
-            return self.outbox.extend((!self.intent.commits).then(|| SILENCE.clone()));
+            return self.outbox.extend(in_room.or_else(|| (!self.intent.commits).then(|| SILENCE.clone())));
         };
-        self.outbox.push(packet.clone());
+        self.outbox.push(in_room.unwrap_or_else(|| packet.clone()));
         (self.packets_sent, self.spoke_until, self.progressed) = (self.packets_sent + 1, now, now);
         if self.intent.commits && self.has_asked() {
             let ending = ["input_audio_buffer.commit", "response.create"];
@@ -155,6 +163,9 @@ impl<'a> Exchange<'a> {
     }
 
     fn outcome_at(&self, now: Instant) -> Option<Outcome> {
+        if self.has_false_turn {
+            return Some(Outcome::FalseTurn);
+        }
         let reply = self.reply.as_ref().filter(|_| self.has_asked() && !self.reply_owed)?;
         let due = |after| reply.player.is_some_and(|player| now >= player.first_audio + after);
         // Push-to-talk stops its own player, and has nothing to ask of a server that has sent everything.
@@ -169,7 +180,19 @@ impl<'a> Exchange<'a> {
     }
 
     pub fn hear(&mut self, event: &Value, now: Instant) -> Result<()> {
-        match event["type"].as_str().unwrap_or_default() {
+        let kind = event["type"].as_str().unwrap_or_default();
+        if let Some(room) = &mut self.room {
+            match kind {
+                "response.output_audio.delta" | "response.audio.delta" => room.play(&audio_of(event)?),
+                "input_audio_buffer.speech_started" => {
+                    room.stop_playing();
+                    self.has_false_turn |=
+                        self.reply.as_ref().is_some_and(|reply| !reply.early && reply.player.is_some());
+                }
+                _ => {}
+            }
+        }
+        match kind {
             "input_audio_buffer.speech_started" => self.fall_silent(now),
             "input_audio_buffer.speech_stopped" => self.reply_owed = true,
             "conversation.item.input_audio_transcription.completed" => {

@@ -10,6 +10,7 @@ mod runs;
 mod table;
 mod tables;
 mod tasks;
+mod turn_taking;
 
 use std::fs::OpenOptions;
 use std::path::{Path, PathBuf};
@@ -24,6 +25,7 @@ pub use self::runs::{
     Calls, Level, Mean, Measurement, Metrics, Outcome, Pace, Request, Requests, Spread, Troubles, Turn,
 };
 pub use self::tasks::{ArgumentFaults, ScoredTask, TaskReply, TaskSet, ToolCall, Verdict};
+pub use self::turn_taking::{Endpointing, TurnScore};
 use super::options::Output;
 use super::read_text;
 
@@ -97,7 +99,8 @@ pub fn publish(report: &Report, output: &Output) -> Result<()> {
     };
     write(&output.json, &|| Ok(serde_json::to_string_pretty(report)?))?;
     write(&output.html, &|| html::page(report))?;
-    write(&output.svg, &|| plots::first_audio(report).svg().context("no caller heard a reply"))
+    let plot = || plots::first_audio(report).svg().or_else(|| turn_taking::chart(report).svg());
+    write(&output.svg, &|| plot().context("no caller heard a reply"))
 }
 
 fn cannot_write(path: &Path) -> String {

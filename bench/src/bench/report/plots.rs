@@ -12,7 +12,7 @@ const MOST_DOTS: usize = 1500;
 type Points = Vec<[f64; 2]>;
 
 pub fn all(report: &Report) -> Vec<Chart> {
-    let mut charts = vec![first_audio(report), decoding(report)];
+    let mut charts = vec![first_audio(report), decoding(report), super::turn_taking::chart(report)];
     let mut kinds: Vec<_> = report.servers.iter().flat_map(loads).map(Requests::kind).collect();
     kinds.sort();
     kinds.dedup();
@@ -29,7 +29,7 @@ pub fn all(report: &Report) -> Vec<Chart> {
 }
 
 /// The series of each server, by what follows its name in the legend.
-fn series(report: &Report, of: impl Fn(&Results) -> Vec<(String, Mark, Points)>) -> Vec<Series> {
+pub fn series(report: &Report, of: impl Fn(&Results) -> Vec<(String, Mark, Points)>) -> Vec<Series> {
     let (mut all, mut stalls) = (Vec::new(), Vec::new());
     for (colour, server) in report.servers.iter().enumerate() {
         for (what, mark, mut points) in of(server) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Measurement, TaskSet};
+use super::{Measurement, TaskSet, TurnScore};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Results {
@@ -22,9 +22,11 @@ pub struct Results {
     /// Of all clips, and then of each language if there are several.
     pub word_errors: Vec<WordErrors>,
     pub clips: Vec<ScoredClip>,
-    /// Absent from older reports.
+    /// These two are absent from older reports.
     #[serde(default)]
     pub task_sets: Vec<TaskSet>,
+    #[serde(default)]
+    pub turn_taking: Vec<TurnScore>,
     /// The parts that could not be measured, and why.
     pub failures: Vec<String>,
 }

@@ -43,6 +43,7 @@ impl Measurement {
         let counts = [
             (calls.stalled, "stall"),
             (calls.cut_short, "cut"),
+            (calls.false_turns, "false turn"),
             (calls.troubles.refusal_count(), "refusal"),
             (calls.troubles.error_count(), "error"),
         ];
@@ -116,6 +117,8 @@ pub enum Outcome {
     Unanswered,
     /// The only reply began before the question was over.
     Early,
+    /// The server heard a new turn in the room, when the caller was only listening.
+    FalseTurn,
     Failed,
 }
 
@@ -158,6 +161,9 @@ pub struct Calls {
     pub hang_ups: usize,
     pub cut_short: usize,
     pub early: usize,
+    /// Absent from older reports.
+    #[serde(default)]
+    pub false_turns: usize,
     /// Calls that the server ended, by their close code.
     pub closed: BTreeMap<String, usize>,
     pub reconnections: usize,
@@ -185,6 +191,7 @@ impl Calls {
             hang_ups: ending(Outcome::HungUp),
             cut_short: ending(Outcome::CutShort),
             early: ending(Outcome::Early),
+            false_turns: ending(Outcome::FalseTurn),
             ..self
         }
     }

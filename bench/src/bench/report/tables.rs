@@ -3,15 +3,25 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::table::{Row, Table};
-use super::{Measurement, Report, Results, Spread, figure, lines, tasks};
+use super::{Measurement, Report, Results, Spread, figure, lines, tasks, turn_taking};
 
 const MOST_CAUSES: usize = 8;
 const WORST_CLIPS: usize = 15;
 
 /// Those that a terminal has room for.
 pub fn summaries(report: &Report) -> Vec<Table> {
-    let tables =
-        [calls, interruptions, requests, stages, timings, steps, word_errors, tasks::scores, troubles];
+    let tables = [
+        calls,
+        interruptions,
+        requests,
+        stages,
+        timings,
+        steps,
+        word_errors,
+        turn_taking::table,
+        tasks::scores,
+        troubles,
+    ];
     tables.into_iter().filter_map(|table| table(report)).collect()
 }
 
@@ -61,6 +71,7 @@ fn calls(report: &Report) -> Option<Table> {
             .count("Errors", calls.troubles.error_count());
         let row =
             row.any("Cut short", calls.cut_short).any("Early", calls.early).any("Hung up", calls.hang_ups);
+        let row = row.any("False turns", calls.false_turns);
         Some(row.any("Reconnected", calls.reconnections).number("Replies/min", calls.replies_per_minute))
     });
     let note = "From the last sample of speech to the first audio of the reply, so with any pause that ends the turn. \

@@ -127,6 +127,7 @@ mod tests {
                 data_type: FLOAT,
                 name: name.into(),
                 data: vec![0; 4 * values],
+                ..Initializer::default()
             }
         };
         let node = |operation: &str, inputs: &[&str]| Node {
@@ -134,7 +135,7 @@ mod tests {
             outputs: vec!["out".into()],
             operation: operation.into(),
             attributes: ["dilations", "strides", "pads"]
-                .map(|name| Attribute { name: name.into(), integers: vec![2] })
+                .map(|name| Attribute { name: name.into(), integers: vec![2], ..Attribute::default() })
                 .into(),
         };
         let nodes = vec![

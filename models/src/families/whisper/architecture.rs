@@ -1,15 +1,15 @@
 //! Whisper checkpoints of any size, read into the shared blocks.
 
-use antiphon_kernels::{Activation, Backend, Conv, Linear, Norm, NormKind, Storage};
+use antiphon_kernels::{Backend, Conv, Linear, Norm, Storage};
 use anyhow::Result;
 use serde::Deserialize;
 
 use super::FULL_WINDOW;
 use crate::loading::checkpoint::{Bias, Checkpoint};
 use crate::loading::pretrained::Pretrained;
-use crate::nn::block::{Attention, Block, Dimensions, FeedForward, Network};
-use crate::nn::conv::ConvWeights;
+use crate::nn::block::{Block, Dimensions};
 use crate::nn::decoder::Weights;
+use crate::nn::whisper_layers::{attention, block, convs, norm};
 
 #[derive(Deserialize)]
 pub struct Architecture {
@@ -42,11 +42,6 @@ impl Architecture {
             self.d_model,
             Dimensions::even(self.d_model, self.encoder_attention_heads, self.encoder_ffn_dim)?,
         );
-        let conv = |name: &str, inputs, stride| {
-            let weight = checkpoint.tensor(&format!("model.encoder.{name}.weight"), &[width, inputs, 3])?;
-            let bias = Some(checkpoint.tensor(&format!("model.encoder.{name}.bias"), &[width])?);
-            ConvWeights { weight, bias, dilation: 1 }.centred(checkpoint.backend, stride)
-        };
         let block =
             |layer| block(checkpoint, &format!("model.encoder.layers.{layer}"), dimensions, Bias::IfStored);
         let memory = |layer| {
@@ -57,7 +52,7 @@ impl Architecture {
         Ok(EncoderWeights {
             dimensions,
             bands: self.num_mel_bins,
-            convs: [conv("conv1", self.num_mel_bins, 1)?, conv("conv2", width, 2)?],
+            convs: convs(checkpoint, "model.encoder", self.num_mel_bins, width)?,
             positions: checkpoint
                 .linear("model.encoder.embed_positions", FULL_WINDOW, width, Storage::Exact)?
                 .weight,
@@ -112,46 +107,4 @@ impl Architecture {
         let exists = |&(layer, head): &_| layer < self.decoder_layers && head < self.decoder_attention_heads;
         Ok(if heads.iter().all(exists) { heads } else { Vec::new() })
     }
-}
-
-fn norm<B: Backend>(checkpoint: &Checkpoint<B>, layer: &str, width: usize) -> Result<Norm<B>> {
-    checkpoint.norm(layer, width, NormKind::Layer, 1e-5)
-}
-
-/// An encoder's block, whose tensors Qwen's audio encoder names alike.
-pub fn block<B: Backend>(
-    checkpoint: &Checkpoint<B>,
-    layer: &str,
-    dimensions: Dimensions,
-    bias: Bias,
-) -> Result<Block<B>> {
-    let Dimensions { width, feed_forward, .. } = dimensions;
-    let linear = |part: &str, outputs, inputs| {
-        checkpoint.fused(&[(format!("{layer}.{part}"), outputs)], inputs, Storage::Compact, bias)
-    };
-    let (up, down) = (linear("fc1", feed_forward, width)?, linear("fc2", width, feed_forward)?);
-    Ok(Block {
-        attention: attention(checkpoint, &format!("{layer}.self_attn"), &["q", "k", "v"], width, bias)?,
-        rotary: None,
-        cross_attention: None,
-        feed_forward: FeedForward {
-            norm: norm(checkpoint, &format!("{layer}.final_layer_norm"), width)?,
-            network: Network::Plain { up, activation: Activation::Gelu, down },
-        },
-    })
-}
-
-fn attention<B: Backend>(
-    checkpoint: &Checkpoint<B>,
-    name: &str,
-    inputs: &[&str],
-    width: usize,
-    bias: Bias,
-) -> Result<Attention<B>> {
-    let projections = |parts: &[&str]| {
-        let layers: Vec<_> = parts.iter().map(|part| (format!("{name}.{part}_proj"), width)).collect();
-        checkpoint.fused(&layers, width, Storage::Compact, bias)
-    };
-    let norm = norm(checkpoint, &format!("{name}_layer_norm"), width)?;
-    Ok(Attention { norm, input: projections(inputs)?, output: projections(&["out"])? })
 }

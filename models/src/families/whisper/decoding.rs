@@ -11,7 +11,7 @@ use anyhow::Result;
 use super::tokens::{Sequence, SpecialTokens};
 use crate::transcription::{
     CERTAIN_LOOP, ECHO_TOKENS, LIKELY_LOOP, MAX_TOKENS_PER_SECOND, USUAL_TOKENS_PER_SECOND, clip_segment,
-    repeated_tail,
+    confidence, repeated_tail,
 };
 
 /// Whisper's own test for a clip without speech: it says so, and is unsure of its words.
@@ -168,11 +168,13 @@ impl GreedyDecoding {
         let log_probabilities =
             self.log_probabilities.iter().copied().chain(iter::repeat(mean_log_probability));
         let tokens = text.iter().copied().zip(log_probabilities);
+        let confidence = Some(confidence(&special.vocabulary, tokens.clone()));
         let clip = (self.detail > Detail::Text && !written.trim().is_empty())
             .then(|| clip_segment(&special.vocabulary, tokens, self.samples, self.no_speech));
         Ok(Transcript {
             text: written,
             language: Some(language.to_owned()),
+            confidence,
             segments: clip.into_iter().collect(),
         })
     }

@@ -33,7 +33,6 @@ use antiphon_kernels::{Backend, PAGE_TOKENS, Span};
 use anyhow::{Context, Result};
 
 use self::architecture::Architecture;
-pub use self::architecture::block;
 use self::encoder::{Clip, Encoder};
 pub use self::family::Whisper;
 use self::slot::{Pages, Passes, Slot};

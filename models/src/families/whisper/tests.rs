@@ -11,11 +11,7 @@ use super::segments::Segmenter;
 use super::tokens::Sequence;
 use super::*;
 use crate::nn::decoder::SequenceInput;
-use crate::testing::{Logits, cpu, padded_cpu, reference, reference_path, tiny, two_cores};
-
-fn question() -> Vec<f32> {
-    antiphon_audio::decode(std::fs::read(reference_path("question.wav")).unwrap(), SPEECH_RATE, 30).unwrap()
-}
+use crate::testing::{Logits, cpu, padded_cpu, question, reference, tiny, two_cores};
 
 fn encode(whisper: &mut WhisperModel<Cpu>, clips: &[&[f32]], params: &AsrParams, attempt: Attempt) {
     let admissions: Vec<_> = (0..clips.len())
@@ -115,8 +111,14 @@ fn invariant_clips_of_unequal_length_give_together_what_they_give_alone() {
     let transcript = Transcript {
         text: " What is the capital of France?".into(),
         language: Some("en".into()),
+        confidence: alone[0]
+            .0
+            .as_ref()
+            .and_then(|heard| heard.confidence)
+            .filter(|&confidence| confidence > 0.3),
         segments: Vec::new(),
     };
+    assert!(transcript.confidence.is_some());
     assert_eq!(alone[0].0, Some(transcript));
 
     for max_batch in [2, 3, 8] {

@@ -10,7 +10,7 @@ use crate::registry::families::llm::chat_ml_stand_in;
 use crate::registry::families::qwen3::language::Language;
 use crate::registry::families::qwen3::multimodal::AudioProcessor;
 use crate::tokenizer::vocabulary::Vocabulary;
-use crate::transcription::{clip_segment, prompt_tail};
+use crate::transcription::{clip_segment, confidence, prompt_tail};
 
 /// The end of a longer prompt is kept.
 const PROMPT_TOKENS: usize = 224;
@@ -107,6 +107,7 @@ impl Processor {
         Ok(Transcript {
             text: format!("{space}{}", text.trim()),
             language: language.map(|language| language.code.into()),
+            confidence: Some(confidence(&self.vocabulary, words.iter().copied())),
             segments: clip.into_iter().collect(),
         })
     }

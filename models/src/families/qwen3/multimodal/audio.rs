@@ -19,8 +19,8 @@ use crate::nn::block::{Dimensions, Mlp};
 use crate::nn::conv::matrix;
 use crate::nn::mel::{HOP, Mel, WINDOW};
 use crate::nn::packing::packed_ranges;
+use crate::nn::whisper_layers;
 use crate::registry::families::llm::Architecture;
-use crate::registry::families::whisper;
 
 /// Each of the three convolutions is 3 x 3, and halves both time and frequency.
 const TAPS: usize = 9;
@@ -251,8 +251,9 @@ impl<B: Backend> AudioEncoder<B> {
         let (b, width) = (checkpoint.backend, config.d_model);
         ensure!(width > 2 && width.is_multiple_of(2), "d_model must be even");
         let dimensions = Dimensions::even(width, config.encoder_attention_heads, config.encoder_ffn_dim)?;
-        let block =
-            |layer| whisper::block(checkpoint, &format!("{name}.layers.{layer}"), dimensions, Bias::Required);
+        let block = |layer| {
+            whisper_layers::block(checkpoint, &format!("{name}.layers.{layer}"), dimensions, Bias::Required)
+        };
         let blocks = (0..config.encoder_layers).map(block).collect::<Result<_>>()?;
         let steps = config.chunk_frames().div_ceil(SHRINKAGE);
         let rows = STEP_ROWS.max(config.window_chunks() * steps);

@@ -2,10 +2,11 @@
 //!
 //! A recogniser's punctuation is the first evidence, as it reflects the voice's fall or rise as well as the
 //! words. But it puts a full stop after most fragments too, so grammar can overrule it: some classes of word
-//! cannot end a sentence, and those classes are closed, so short lists cover them.
+//! cannot end a sentence, and those classes are closed, so short lists cover them. Open classes, such as verbs
+//! that want an object, are left to the end-of-turn model.
 
+use self::Ending::{AsksForTime, Doubtful, Question, Sentence, Unfinished};
 use super::is_in;
-use crate::turn_taking::Completeness::{self, Doubtful, Question, Sentence, Unfinished, Unknown};
 use crate::turn_taking::words::{normalize, words_of};
 
 const QUESTION_MARKS: [char; 3] = ['?', '？', '؟'];
@@ -30,24 +31,37 @@ const ANSWER_WORDS: &str = "yes yeah no nope sure okay so neither";
 /// Verbs that leave a preposition behind in a question, as in "where do you come from".
 const STRANDING_VERBS: &str =
     "come came made look looks talk speak think thought stand stands known live work";
-/// Words that usually, though not always, have more after them.
-const LEADING_ON: &str = "want wants need needs get give make take find buy bring send tell put called named \
-    just also really quite some any another most such whenever while his trying wondering looking planning \
-    hoping interested";
-/// Verbs that take an object or a clause, unless they are a command on their own.
-const OPEN_VERBS: &str = "think believe guess mean say said suppose wonder ask check see move set add change \
-    cancel order use keep lose lost got bought found prefer choose pick show";
-const BEFORE_VERBS: &str = "i we you they to please just can could will would should i'll i've i'd";
-/// A statement that opens with one has its main clause still to come.
-const SUBORDINATORS: &str = "if although though unless whenever";
 /// Nouns that a letter can follow, as in "plan A".
 const LETTERED: &str =
     "plan option type vitamin gate seat row terminal block class grade letter section group";
-const GIVING_VERBS: &str = "tell give show send get find bring book";
-const DETERMINERS: &str = "a an the my your our their";
-/// Words that describe a noun which is still to come.
-const ADJECTIVES: &str = "best nearest closest cheapest biggest largest fastest latest next last new good few \
-    little small big large whole main current same only other following";
+/// Each asks for time, if it comes within the last few words.
+const HOLDS: [&str; 24] = [
+    "hold on",
+    "hang on",
+    "bear with me",
+    "let me think",
+    "let me see",
+    "let me check",
+    "let me look",
+    "let me find",
+    "let me get my",
+    "let me grab my",
+    "let me just",
+    "let's see",
+    "i need to think",
+    "one moment",
+    "one second",
+    "one sec",
+    "just a moment",
+    "just a second",
+    "just a sec",
+    "just a minute",
+    "me a moment",
+    "me a second",
+    "me a minute",
+    "wait a",
+];
+const WORDS_AFTER_A_HOLD: usize = 4;
 
 /// For other languages, only what can never come last.
 const NEVER_LAST_IN: [(&str, &str); 6] = [
@@ -62,19 +76,32 @@ const NEVER_LAST_IN: [(&str, &str); 6] = [
     ("pt", "o a os as um uma e ou mas porque que de do da em no na com para por"),
 ];
 
-/// `language` is an ISO 639-1 code. Without one the text is taken for English.
-pub fn completeness(transcript: &str, language: Option<&str>) -> Completeness {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    /// A whole question, which hands the turn over.
+    Question,
+    /// A whole statement, which may yet be followed by another.
+    Sentence,
+    Doubtful,
+    Unfinished,
+    AsksForTime,
+}
+
+/// `language` is an ISO 639-1 code. Without one the text is taken for English. A text with no words has no ending.
+pub fn ending(transcript: &str, language: Option<&str>) -> Option<Ending> {
     let text = transcript.trim_end_matches(|c: char| c.is_whitespace() || "\"”»')".contains(c));
     let body = text.trim_end_matches(QUESTION_MARKS).trim_end_matches(FULL_STOPS);
     let last_sentence = [". ", "? ", "! "].iter().filter_map(|stop| body.rfind(stop)).max().unwrap_or(0);
     let words: Vec<_> = words_of(&body[last_sentence..]).map(normalize).collect();
     let words: Vec<_> = words.iter().map(String::as_str).collect();
-    let Some((last, before)) = words.split_last() else { return Unknown };
+    let (last, before) = words.split_last()?;
+    if asks_for_time(&body[last_sentence..]) && !text.ends_with(QUESTION_MARKS) {
+        return Some(AsksForTime);
+    }
 
     let by_punctuation = match () {
-        _ if TRAILING_OFF.iter().any(|mark| text.ends_with(mark)) => return Unfinished,
+        _ if TRAILING_OFF.iter().any(|mark| text.ends_with(mark)) => return Some(Unfinished),
         _ if text.ends_with(QUESTION_MARKS) => Question,
-        _ if is_in(SUBORDINATORS, words[0]) && !body[last_sentence..].contains(',') => Doubtful,
         _ if text.ends_with(FULL_STOPS) => Sentence,
         _ => Doubtful,
     };
@@ -85,11 +112,23 @@ pub fn completeness(transcript: &str, language: Option<&str>) -> Completeness {
         "en" => english(before, last, by_punctuation == Question),
         code => NEVER_LAST_IN.iter().any(|&(of, list)| of == code && is_in(list, last)).then_some(Unfinished),
     };
-    by_grammar.unwrap_or(by_punctuation)
+    Some(by_grammar.unwrap_or(by_punctuation))
+}
+
+/// Only the last clause counts, since what follows "let me think," is the answer.
+fn asks_for_time(sentence: &str) -> bool {
+    let clauses = sentence.split([',', '…', ';']).flat_map(|clause| clause.split("..."));
+    let clauses = clauses.map(|clause| Vec::from_iter(words_of(clause).map(normalize)));
+    let words = clauses.filter(|words| !words.is_empty() && words != &["please"]).last().unwrap_or_default();
+    let has = |hold: &str| {
+        let ends = words.windows(hold.split(' ').count()).rev();
+        ends.take(1 + WORDS_AFTER_A_HOLD).any(|part| part.join(" ") == hold)
+    };
+    HOLDS.into_iter().any(has)
 }
 
 /// What speaks against an English sentence ending with `last`, if anything does.
-fn english(before: &[&str], last: &str, is_question: bool) -> Option<Completeness> {
+fn english(before: &[&str], last: &str, is_question: bool) -> Option<Ending> {
     let previous = before.last().copied().unwrap_or_default();
     let (is, follows) = (|list| is_in(list, last), |list| is_in(list, previous));
     // A question word stands for the missing object, as in "what do you want".
@@ -118,15 +157,9 @@ fn english(before: &[&str], last: &str, is_question: bool) -> Option<Completenes
             _ => (!(is_short_answer || has_gap && follows("am is are was were"))).then_some(Doubtful),
         },
         _ if last == "you" && follows("can could would will do did") => Some(Doubtful),
-        _ if is("me us") && follows(GIVING_VERBS) => (!has_gap).then_some(Doubtful),
-        _ if is(ADJECTIVES) && follows(DETERMINERS) => Some(Doubtful),
         _ if is(QUESTION_WORDS) => (before.len() > 1 || !is_question).then_some(Doubtful),
         _ if is("so then") && (before.is_empty() || follows("and but")) => Some(Unfinished),
-        _ if last == "so" => (!follows("think hope guess believe suppose say do not or")).then_some(Doubtful),
-        _ if is(OPEN_VERBS) && follows(BEFORE_VERBS) && [previous, last] != ["i", "see"] => {
-            (!has_gap).then_some(Doubtful)
-        }
-        _ => (is(LEADING_ON) && !has_gap).then_some(Doubtful),
+        _ => None,
     }
 }
 
@@ -143,19 +176,30 @@ mod tests {
                 &["Do you know where the station is?", "What's the weather like?", "What do you want?"],
             ),
             (Sentence, &["I would like to go to Rome.", "Yes, I do.", "Turn it on.", "Let's take plan A."]),
-            (Doubtful, &["book a table for two", "Can you tell me?", "I need.", "Where is the nearest?"]),
+            (Doubtful, &["book a table for two", "Could you?", "We parked near."]),
             (Unfinished, &["I would like to go to.", "My name is.", "What is the capital of?", "Two, and"]),
             (Unfinished, &["It broke. So I.", "I was thinking...", "Well,", "I’d like a", "Um."]),
-            (Doubtful, &["Could you check?", "If it rains tomorrow.", "It was so.", "I was wondering."]),
+            (
+                AsksForTime,
+                &["Um, let me think.", "Hold on, let me check my calendar.", "One moment, please."],
+            ),
+            (
+                Sentence,
+                &[
+                    "Let me think. Wednesday.",
+                    "Let me think, Wednesday.",
+                    "Let me get a large tea with no sugar.",
+                ],
+            ),
             (Sentence, &["I think so.", "Cancel.", "I see.", "If it rains, stay in bed."]),
             (Sentence, &["The fourth of May.", "At 9 AM.", "My name is Will."]),
-            (Unknown, &["", " ... "]),
         ];
         for (expected, transcripts) in cases {
             for transcript in transcripts {
-                assert_eq!(completeness(transcript, Some("en")), expected, "{transcript}");
+                assert_eq!(ending(transcript, Some("en")), Some(expected), "{transcript}");
             }
         }
+        assert_eq!(ending(" ... ", None), None);
     }
 
     #[test]
@@ -168,7 +212,7 @@ mod tests {
             ("ja", "今何時ですか？", Question),
         ];
         for (language, transcript, expected) in cases {
-            assert_eq!(completeness(transcript, Some(language)), expected, "{transcript}");
+            assert_eq!(ending(transcript, Some(language)), Some(expected), "{transcript}");
         }
     }
 }

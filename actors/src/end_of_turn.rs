@@ -1,0 +1,125 @@
+//! The EndOfTurn actor: the audio before a pause in, the probability that the turn is over out.
+//!
+//! A caller waits on each request, so they are served in order, with those of all calls in one batch.
+
+use std::collections::BTreeMap;
+
+use actix::{Actor, AsyncContext, Context, Handler, Supervised};
+
+use crate::device::{Batch, Lane, StepOutput};
+use crate::ingest::Speech;
+use crate::request::Control;
+use crate::stages::Submit;
+use crate::supervision::StageOutput;
+use crate::turn::one_per_row;
+use crate::{Failure, Models, TurnId};
+
+pub(crate) const NO_MODEL: Failure = Failure::NoStage("end-of-turn model (turns.model)");
+
+/// It runs on the device. A clip's score must not depend on its batch mates.
+pub trait EndOfTurnModel {
+    /// For each clip, which ends early in a pause, the probability that its speaker has finished.
+    fn score(&mut self, clips: &[&[f32]]) -> Result<Vec<f32>, Failure>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct EndOfTurnLimits {
+    pub max_batch: usize,
+}
+
+type Job = Submit<Speech, Result<f32, Failure>>;
+
+pub(crate) struct EndOfTurn {
+    limits: EndOfTurnLimits,
+    lane: Lane,
+    /// Oldest first, since ids rise.
+    jobs: BTreeMap<TurnId, Job>,
+}
+
+struct Plan(Vec<(TurnId, Speech)>);
+
+impl Batch for Plan {
+    fn sequences(&self) -> usize {
+        self.0.len()
+    }
+}
+
+impl EndOfTurn {
+    pub fn new(limits: EndOfTurnLimits, lane: Lane) -> Self {
+        Self { limits, lane, jobs: BTreeMap::new() }
+    }
+
+    fn replan(&mut self, context: &mut Context<Self>) {
+        self.lane.set_queue_depth(self.jobs.len());
+        if self.lane.reclaim() {
+            let Some(oldest) = self.jobs.values().next() else { return self.lane.idle() };
+            let batch = self.jobs.iter().take(self.limits.max_batch);
+            let plan = Plan(batch.map(|(&turn, job)| (turn, job.request.clone())).collect());
+            self.lane.offer(oldest.scheduling.urgency(), plan, context.address().recipient(), step);
+        }
+    }
+}
+
+fn step(models: &mut Models, plan: &Plan) -> Result<Vec<f32>, Failure> {
+    let clips: Vec<_> = plan.0.iter().map(|(_, speech)| speech.samples()).collect();
+    one_per_row(models.end_of_turn.as_mut().ok_or(NO_MODEL)?.score(&clips)?, clips.len())
+}
+
+impl StageOutput for Result<f32, Failure> {
+    fn failed(failure: Failure) -> Self {
+        Err(failure)
+    }
+
+    fn is_terminal(&self) -> bool {
+        true
+    }
+}
+
+impl Actor for EndOfTurn {
+    type Context = Context<Self>;
+}
+
+impl Supervised for EndOfTurn {
+    fn restarting(&mut self, context: &mut Context<Self>) {
+        self.jobs.clear();
+        self.replan(context);
+    }
+}
+
+impl Handler<Job> for EndOfTurn {
+    type Result = ();
+
+    fn handle(&mut self, job: Job, context: &mut Context<Self>) {
+        self.jobs.insert(job.sink.turn, job);
+        self.replan(context);
+    }
+}
+
+impl Handler<Control> for EndOfTurn {
+    type Result = ();
+
+    fn handle(&mut self, control: Control, context: &mut Context<Self>) {
+        if let Control::Cancel(turn) = control {
+            self.jobs.remove(&turn);
+        }
+        self.replan(context);
+    }
+}
+
+impl Handler<StepOutput<Plan, Vec<f32>>> for EndOfTurn {
+    type Result = ();
+
+    fn handle(
+        &mut self,
+        StepOutput { plan, result, .. }: StepOutput<Plan, Vec<f32>>,
+        context: &mut Context<Self>,
+    ) {
+        self.lane.acknowledge();
+        for (index, (turn, _)) in plan.0.iter().enumerate() {
+            if let Some(job) = self.jobs.remove(turn) {
+                job.sink.send(result.as_ref().map(|scores| scores[index]).map_err(Failure::clone));
+            }
+        }
+        self.replan(context);
+    }
+}

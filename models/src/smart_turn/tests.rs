@@ -1,0 +1,45 @@
+//! Smart Turn against onnxruntime, and its batches against single clips.
+
+use antiphon_kernels::Precision;
+
+use super::*;
+use crate::testing::{cpu, padded_cpu, question, reference, reference_path, two_cores};
+
+/// `tests/reference/smart_turn.py` scores the first `samples` of the question, with a pause after them.
+#[derive(serde::Deserialize)]
+struct Reference {
+    samples: Vec<usize>,
+    scores: Vec<f32>,
+}
+
+fn clips(lengths: &[usize]) -> Vec<Vec<f32>> {
+    let question = question();
+    lengths.iter().map(|&length| [&question[..length], &[0.0; 3200]].concat()).collect()
+}
+
+#[test]
+fn scores_match_onnxruntime() {
+    let Reference { samples, scores } = reference("smart_turn.json");
+    for (precision, tolerance) in [(Precision::F32, 0.01), (Precision::Int8, 0.08)] {
+        let mut model = SmartTurn::load(&cpu(precision), None, 1, &two_cores()).unwrap();
+        for (clip, expected) in clips(&samples).iter().zip(&scores) {
+            let score = model.score(&[clip]).unwrap()[0];
+            assert!((score - expected).abs() < tolerance, "{score} against {expected} in {precision}");
+        }
+    }
+}
+
+#[test]
+fn invariant_a_clips_score_does_not_depend_on_its_batch_mates() {
+    let mut model = SmartTurn::load(&padded_cpu(Precision::Int8), None, 2, &two_cores()).unwrap();
+    let (short, long) = (clips(&[9000]).concat(), clips(&[20_000; 7]).concat());
+    let alone = [&short, &long].map(|clip| model.score(&[clip]).unwrap()[0]);
+    assert_eq!(model.score(&[&short, &long]).unwrap(), alone);
+}
+
+#[test]
+fn a_file_of_another_kind_is_refused_by_name() {
+    let file = reference_path("question.wav");
+    let error = SmartTurn::load(&cpu(Precision::Int8), Some(&file), 1, &two_cores()).err().unwrap();
+    assert!(error.to_string().contains("question.wav is not a whole ONNX file"), "{error}");
+}
