@@ -128,7 +128,9 @@ impl CallerLevel {
             self.speech.len().checked_sub(NEARER_FRAMES).filter(|&split| split >= 2 * NEARER_FRAMES)?;
         let earlier = mean(self.speech.range(..split));
         (mean(self.speech.range(split..)) > NEARER_RATIO * earlier).then(|| {
-            self.speech.drain(..split);
+            let quiet =
+                self.speech.range(split..).take_while(|(_, power)| *power <= NEARER_RATIO * earlier).count();
+            self.speech.drain(..split + quiet.min(NEARER_FRAMES - 1));
             self.background = Some((self.clock, earlier * PEAK_RATIO));
             self.clock + 1 - self.speech[0].0
         })

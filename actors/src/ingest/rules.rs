@@ -50,9 +50,9 @@ struct Waits {
 impl Eagerness {
     fn waits(self) -> Waits {
         let (shortest, even, per_log_odds, longest, dictating, on_hold) = match self {
-            Self::High => (192, 550.0, 260.0, 1200, 1200, 2000),
-            Self::Medium => (256, 820.0, 380.0, 2000, 1500, 4000),
-            Self::Low => (448, 1450.0, 600.0, 4000, 3000, 8000),
+            Self::High => (192, 600.0, 260.0, 1200, 1200, 2000),
+            Self::Medium => (256, 880.0, 380.0, 2000, 1500, 4000),
+            Self::Low => (448, 1500.0, 600.0, 4000, 3000, 8000),
         };
         Waits { shortest, even, per_log_odds, longest, dictating, on_hold }
     }

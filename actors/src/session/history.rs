@@ -13,6 +13,9 @@ use crate::thinker::{Message, Part, Role};
 /// A reply may go on for a short sentence after its question, as in "Is that right? Say yes or no."
 const QUESTION_REACH_BYTES: usize = 40;
 
+/// The most words of a reply that do not part the two halves of a turn.
+const FALSE_START_WORDS: usize = 4;
+
 /// An id that will not clash with those a client replays from an earlier call.
 pub fn fresh_id(prefix: &str) -> String {
     format!("{prefix}_{:016x}", RandomState::new().hash_one(()))
@@ -76,6 +79,15 @@ impl Entry {
 
     fn is_from_user(&self) -> bool {
         matches!(self.item.content, Content::Message { role: Role::User, .. })
+    }
+
+    /// Whether it is a reply that was cut off within the first words of its first sentence.
+    fn is_false_start(&self) -> bool {
+        let heard = self.timeline.heard(self.item.text());
+        self.timeline.cut.is_some()
+            && heard.len() < self.item.text().trim_end().len()
+            && heard.split_whitespace().count() <= FALSE_START_WORDS
+            && !heard.contains(['.', '!', '?', '。', '！', '？'])
     }
 
     fn is_playing(&self, now: Instant) -> bool {
@@ -215,7 +227,8 @@ impl History {
         }
     }
 
-    /// What the model is to see. A tool result goes when its tool call does, even if it came long after.
+    /// What the model is to see. A tool result goes when its tool call does, even if it came long after. A
+    /// false start after speech goes too, since the caller was most likely going on with the same turn.
     pub fn messages(&self) -> impl Iterator<Item = (String, Message)> {
         let mut dropped_tool_calls = HashSet::new();
         let is_seen = move |entry: &&Entry| match &entry.item.content {
@@ -226,7 +239,13 @@ impl History {
             Content::ToolResult(result) if dropped_tool_calls.remove(&result.call_id) => false,
             _ => !entry.forgotten,
         };
-        self.entries.iter().filter(is_seen).filter_map(Entry::message)
+        let mut follows_speech = false;
+        let is_kept = move |entry: &&Entry| {
+            let is_speech =
+                matches!(entry.item.content, Content::Message { role: Role::User, spoken: true, .. });
+            !(std::mem::replace(&mut follows_speech, is_speech) && entry.is_false_start())
+        };
+        self.entries.iter().filter(is_seen).filter(is_kept).filter_map(Entry::message)
     }
 
     fn position(&self, id: &str) -> Result<usize, Refusal> {

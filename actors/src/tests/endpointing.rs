@@ -80,7 +80,7 @@ fn the_end_of_turn_model_needs_no_transcript_and_scores_several_calls_at_once() 
         let server = Server::omni(LIMITS, CODEC, |processors| {
             (processors.asr, processors.end_of_turn) = (None, Some(EndOfTurnLimits { max_batch: 4 }));
         });
-        let cases = [("what time is it", 640 + 256), ("what time", 320 + 1536), ("is it", 320 + 1536)];
+        let cases = [("what time is it", 640 + 448), ("what time", 320 + 1344), ("is it", 320 + 1344)];
         let calls = cases.map(|(words, end_ms)| {
             let mut caller = server.call(semantic());
             async move {
@@ -100,7 +100,7 @@ fn the_score_and_the_words_add_up() {
         let limits = Some(EndOfTurnLimits { max_batch: 4 });
         let server = Server::start_with(LIMITS, |processors| processors.end_of_turn = limits);
         // A whole question that sounds unfinished, and half a sentence that sounds finished.
-        for (words, end_ms) in [("is it?", 320 + 1120), ("what time is to", 640 + 960)] {
+        for (words, end_ms) in [("is it?", 320 + 1120), ("what time is to", 640 + 1280)] {
             let mut caller = server.call(semantic());
             caller.stream(&[speech(words), silence(3000)]).await;
             assert_eq!(ends_ms(&caller), [end_ms], "{words}");

@@ -19,7 +19,7 @@ fn speech_ends_a_reply_and_only_its_played_words_are_remembered() {
         let mut caller = server.call(Settings { answer_turns: false, ..settings() });
         caller.ask("say 100").await;
         caller.until_audio().await;
-        // Its words are known half a second after it begins, which is in the middle of the seventh word.
+        // Its first word is known a quarter of a second after it begins, in the middle of the sixth word.
         caller.listen(ms(5 * WORD_MS - 60)).await;
         caller.stream(&[speech("stop it"), silence(260)]).await;
         assert_eq!(caller.outcomes(), [Outcome::Interrupted]);
@@ -31,7 +31,7 @@ fn speech_ends_a_reply_and_only_its_played_words_are_remembered() {
         caller.ask_for_reply().await;
         caller.listen(ms(3000)).await;
         assert_eq!(caller.outcomes(), [Outcome::Interrupted, Outcome::Completed]);
-        let expected = prompt(&["say 100", &first_words(&answer("say 100"), 6), "stop it"]);
+        let expected = prompt(&["say 100", &first_words(&answer("say 100"), 5), "stop it"]);
         assert_eq!(server.last_prompt(), expected);
         assert_eq!(caller.replies()[1].text, reply_to(&expected));
     });
@@ -126,18 +126,6 @@ fn a_reply_that_the_client_asked_for_outlives_a_long_noise_too() {
 }
 
 #[test]
-fn words_over_the_start_of_a_reply_are_answered_with_what_was_played() {
-    simulate(async {
-        let server = Server::start(LIMITS);
-        let mut caller = server.call(settings());
-        caller.stream(&[speech("what 40"), silence(900), speech("stop"), silence(600)]).await;
-        caller.listen(ms(5000)).await;
-        assert_eq!(caller.outcomes(), [Outcome::Interrupted, Outcome::Completed]);
-        assert_eq!(server.last_prompt(), prompt(&["what 40", &first_words(&answer("what 40"), 2), "stop"]));
-    });
-}
-
-#[test]
 fn a_turn_over_an_uninterruptible_reply_is_answered_after_it() {
     simulate(async {
         let mut caller = Server::start(LIMITS).call(Settings { interruptible: false, ..settings() });
@@ -193,10 +181,13 @@ fn a_reply_that_was_stopped_for_a_noise_goes_on_from_its_phrase() {
 fn a_caller_who_goes_on_just_after_the_turn_has_ended_gets_one_answer() {
     simulate(async {
         let server = Server::start(LIMITS);
-        let mut caller = server.call(settings());
-        caller.stream(&[speech("what time"), silence(540), speech("is it"), silence(600)]).await;
-        caller.listen(ms(5000)).await;
-        assert_eq!(caller.outcomes(), [Outcome::Interrupted, Outcome::Completed]);
-        assert_eq!(server.last_prompt(), prompt(&["what time <User> is it"]));
+        // Before the reply has begun, and over its first words.
+        for gap in [520, 900] {
+            let mut caller = server.call(settings());
+            caller.stream(&[speech("what 40"), silence(gap), speech("is it"), silence(600)]).await;
+            caller.listen(ms(5000)).await;
+            assert_eq!(caller.outcomes(), [Outcome::Interrupted, Outcome::Completed]);
+            assert_eq!(server.last_prompt(), prompt(&["what 40 <User> is it"]));
+        }
     });
 }

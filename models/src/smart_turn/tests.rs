@@ -43,3 +43,18 @@ fn a_file_of_another_kind_is_refused_by_name() {
     let error = SmartTurn::load(&cpu(Precision::Int8), Some(&file), 1, &two_cores()).err().unwrap();
     assert!(error.to_string().contains("question.wav is not a whole ONNX file"), "{error}");
 }
+
+#[test]
+#[ignore = "prints the score and the time of each recording in the folder SMART_TURN_CLIPS"]
+fn smart_turn_scores() {
+    let folder = std::fs::read_dir(std::env::var("SMART_TURN_CLIPS").unwrap()).unwrap();
+    let mut model = SmartTurn::load(&cpu(Precision::Int8), None, 1, &two_cores()).unwrap();
+    for path in folder.map(|entry| entry.unwrap().path()) {
+        let clip =
+            antiphon_audio::decode(std::fs::read(&path).unwrap(), antiphon_actors::SPEECH_RATE, 60).unwrap();
+        let began = std::time::Instant::now();
+        let score = model.score(&[&clip]).unwrap()[0];
+        println!("{}\t{score:.4}\t{:.1} ms", path.display(), began.elapsed().as_secs_f64() * 1e3);
+        assert!((0.0..=1.0).contains(&score));
+    }
+}

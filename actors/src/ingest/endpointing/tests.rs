@@ -32,8 +32,8 @@ fn events_under(rules: TurnRules, prediction: Completeness, runs: &[(usize, f32)
 fn the_wait_follows_the_prediction_up_to_the_limit_of_each_eagerness() {
     let cases = [
         (Eagerness::Medium, Completeness::LogOdds(9.0), 256),
-        (Eagerness::Medium, Completeness::LogOdds(1.0), 448),
-        (Eagerness::Medium, Completeness::LogOdds(-1.0), 1216),
+        (Eagerness::Medium, Completeness::LogOdds(1.0), 512),
+        (Eagerness::Medium, Completeness::LogOdds(-1.0), 1280),
         (Eagerness::Medium, Completeness::LogOdds(-9.0), 2016),
         (Eagerness::Medium, Completeness::Unknown, 512),
         (Eagerness::Medium, Completeness::Dictating, 1504),
