@@ -16,18 +16,19 @@ const REMEMBERED: usize = frames_in(5000);
 const LEAST_HEARD: usize = frames_in(256);
 /// It is forgotten after this long, in case the telephone has been handed to someone quieter.
 const FORGOTTEN_AFTER: usize = frames_in(60_000);
-/// The share of the caller's level that counts as the caller: -5 dB. Once there is background talk, it lies 3 dB above
-/// that talk's peak, but within -15 and -2 dB.
+/// The share of the caller's level that counts as the caller: -5 dB.
 const USUAL_THRESHOLD: f32 = 0.316;
-const HEADROOM: f32 = 2.0;
-const THRESHOLDS: (f32, f32) = (0.032, 0.63);
+/// Once there is background talk, a threshold follows its peak: by this factor, and within these shares of the caller's
+/// level. To start a turn falsely costs a reply, whereas to hold one costs a moment.
+const TO_START: (f32, f32, f32) = (2.0, USUAL_THRESHOLD, 0.63);
+const TO_HOLD: (f32, f32, f32) = (0.8, 0.032, USUAL_THRESHOLD);
 /// How much soft speech on end shows that there is background talk, between turns and within one.
-const SOFT_BETWEEN_TURNS: usize = frames_in(512);
+const SOFT_BETWEEN_TURNS: usize = frames_in(704);
 const SOFT_IN_A_TURN: usize = frames_in(1120);
 /// A gap that ends a run of soft speech.
 const GAP: usize = frames_in(480);
 /// With background talk, how long after a loud frame a soft one is still the caller's.
-const HANGOVER: usize = frames_in(256);
+const HANGOVER: usize = frames_in(320);
 const BACKGROUND_REMEMBERED: usize = frames_in(20_000);
 /// Half a second at 11 dB above a second or more of talk is a nearer voice, and so that talk was background.
 const NEARER_FRAMES: usize = frames_in(512);
@@ -78,7 +79,7 @@ impl CallerLevel {
             if beyond_hangover == 0 {
                 self.learn(power);
             }
-            let peak = if beyond_hangover == 0 { 0.0 } else { self.soft.1.max(level) };
+            let peak = if beyond_hangover < HANGOVER { 0.0 } else { self.soft.1.max(level) };
             self.soft = (self.soft.0 + 1, peak);
             if self.soft.0 >= if is_in_turn { SOFT_IN_A_TURN } else { SOFT_BETWEEN_TURNS } {
                 self.background =
@@ -114,10 +115,11 @@ impl CallerLevel {
             return (0.0, 0.0);
         }
         let caller = mean(self.speech.iter());
-        let above_background =
-            |(_, peak): (usize, f32)| (peak * HEADROOM).max(caller * THRESHOLDS.0).min(caller * THRESHOLDS.1);
-        let to_hold = self.background.map_or(caller * USUAL_THRESHOLD, above_background);
-        (to_hold, to_hold.max(caller * USUAL_THRESHOLD))
+        let threshold = |(factor, least, most): (f32, f32, f32)| match self.background {
+            Some((_, peak)) => (peak * factor).max(caller * least).min(caller * most),
+            None => caller * USUAL_THRESHOLD,
+        };
+        (threshold(TO_HOLD), threshold(TO_START))
     }
 
     /// Adds a frame of the caller's. If it shows a nearer voice, returns how many frames ago that began.

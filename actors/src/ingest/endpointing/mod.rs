@@ -23,9 +23,11 @@ const LONGEST_SPECULATION: usize = frames_in(30_000);
 const FIRST_INTERIM: usize = frames_in(512);
 const INTERIM_INTERVAL: usize = frames_in(640);
 /// The voiced frames after which a turn's opening is reported: often while it may be one word, and then seldom.
-const OPENINGS: [usize; 7] = [ONSET_FRAMES, 6, 8, 10, 12, 18, 24];
+const OPENINGS: [usize; 10] = [ONSET_FRAMES, 6, 8, 10, 12, 15, 18, 21, 24, 27];
 /// The caller's soft sounds before a loud one, which are not taken for background talk.
 const SOFT_ONSET: usize = frames_in(192);
+/// Likewise within a turn, where they may be whole words.
+const SOFT_WORDS: usize = frames_in(640);
 /// The most soft speech that is kept before the loud frame that starts a turn.
 const LONGEST_ONSET: usize = frames_in(512);
 /// More voiced audio than a cough or a backchannel has.
@@ -182,7 +184,10 @@ impl Endpointer {
     /// Returns how many of the latest frames are now known to be other people's talk, which counts as silence.
     fn mark_background(&mut self, frame: &[f32; FRAME], is_voiced: bool) -> usize {
         match self.caller_level.push(frame, is_voiced, !matches!(self.phase, Phase::Idle)) {
-            Voice::Caller => self.buffer.mark_latest(SOFT_ONSET + 1, false),
+            Voice::Caller if matches!(self.phase, Phase::Idle) => {
+                self.buffer.mark_latest(SOFT_ONSET + 1, false)
+            }
+            Voice::Caller => self.buffer.mark_latest(SOFT_WORDS + 1, false),
             Voice::Soft => {}
             Voice::NewCaller(frames) => {
                 self.buffer.mark_latest(usize::MAX, true);

@@ -68,10 +68,15 @@ impl Turn<'_> {
         let has_marks = self.says("dot underscore") || self.text.contains('@');
         let is_asked = self.question.mentions("email mail")
             && self.question.mentions("what what's spell give tell address");
-        let has_dotted_word =
-            self.text.split(' ').any(|word| word.contains('.') && word.ends_with(char::is_alphabetic));
-        let is_email = has_marks || self.announces("email mail") || (is_asked && !self.says("no don't"));
-        if self.ends_with(DOMAINS) && (is_email || has_dotted_word) {
+        let is_dotted = |word: &str| {
+            word.split_once('.')
+                .is_some_and(|(_, rest)| rest.starts_with(char::is_alphabetic) && rest.len() > 2)
+        };
+        let is_email = has_marks
+            || self.text.split(' ').any(is_dotted)
+            || self.announces("email mail")
+            || (is_asked && !self.says("no don't"));
+        if is_email && self.ends_with(DOMAINS) {
             return Some(Complete);
         }
         // Once its domain has come, the turn has moved on.
@@ -94,25 +99,25 @@ impl Turn<'_> {
     }
 
     fn spelling(&self) -> Option<Dictation> {
-        let is_letter = |word: &&String| word.len() == 1 && word.starts_with(char::is_alphabetic);
-        let (before, letters) =
-            self.words.split_at(self.words.len() - self.words.iter().rev().take_while(is_letter).count());
-        let is_spelling = match letters.len() {
-            // A recogniser may join the letters, as in "KOW".
-            0 => {
-                let is_capitals = words_of(self.text).last()?.chars().all(char::is_uppercase);
-                let has_example =
-                    self.words.windows(3).rev().take(2).any(|w| is_letter(&&w[0]) && w[1..] == ["as", "in"]);
-                return (has_example || (is_capitals && self.is_about(SPELLING))).then_some(Open);
-            }
-            1 => {
-                self.is_about(SPELLING)
-                    || (letters != ["a"] && before.last().is_some_and(|w| is_in(BEFORE_A_LETTER, w)))
-            }
-            _ => letters != ["a", "m"] && letters != ["p", "m"],
-        };
-        is_spelling
-            .then(|| if letters.len() > 2 && before.contains(&letters.concat()) { Complete } else { Open })
+        let is_letter = |word: &String| word.len() == 1 && word.starts_with(char::is_alphabetic);
+        let letters = self.words.iter().rev().take_while(|word| is_letter(word)).count();
+        let (before, letters) = self.words.split_at(self.words.len() - letters);
+        if letters.len() > 2 && before.contains(&letters.concat()) {
+            return Some(Complete);
+        }
+        // A recogniser writes some letters as words, and joins others, as in "KOW".
+        let is_no_word = |word: &String| is_letter(word) && !is_in("a i m", word);
+        let has_late_letter = self.words.iter().rev().take(3).any(is_no_word);
+        let ends_in_capitals = words_of(self.text).last()?.chars().all(char::is_uppercase);
+        let is_announced =
+            self.words.windows(2).any(|pair| is_in(BEFORE_A_LETTER, &pair[0]) && is_no_word(&pair[1]));
+        let has_example =
+            self.words.windows(3).rev().take(2).any(|w| is_letter(&w[0]) && w[1..] == ["as", "in"]);
+        let is_spelling = is_announced
+            || self.is_about(SPELLING)
+            || self.words.iter().filter(|w| is_no_word(w)).count() > 2;
+        let is_run = letters.len() > 1 && letters != ["a", "m"] && letters != ["p", "m"];
+        (is_run || has_example || (is_spelling && (has_late_letter || ends_in_capitals))).then_some(Open)
     }
 
     fn number(&self) -> Option<Dictation> {
@@ -194,6 +199,8 @@ mod tests {
             (pin, "4712.", Some(Complete)),
             ("What is the card number?", "4111 1111 111", Some(Open)),
             ("", "That's K.", Some(Open)),
+            ("", "That's K. Oh.", Some(Open)),
+            ("", "It's j.kowalski.", Some(Open)),
             ("", "K-O-W.", Some(Open)),
             ("", "K as in kilo.", Some(Open)),
             ("Could you spell that?", "KOW", Some(Open)),

@@ -44,8 +44,8 @@ const HOLDS: [&str; 24] = [
     "let me check",
     "let me look",
     "let me find",
-    "let me get my",
-    "let me grab my",
+    "let me get that",
+    "let me grab",
     "let me just",
     "let's see",
     "i need to think",
@@ -62,6 +62,9 @@ const HOLDS: [&str; 24] = [
     "wait a",
 ];
 const WORDS_AFTER_A_HOLD: usize = 4;
+/// What may follow one. Any other word is the answer that the caller was looking for.
+const AFTER_A_HOLD: &str =
+    "a about for my the that it if on here now what check see second moment minute sec please";
 
 /// For other languages, only what can never come last.
 const NEVER_LAST_IN: [(&str, &str); 6] = [
@@ -102,7 +105,8 @@ pub fn ending(transcript: &str, language: Option<&str>) -> Option<Ending> {
     let by_punctuation = match () {
         _ if TRAILING_OFF.iter().any(|mark| text.ends_with(mark)) => return Some(Unfinished),
         _ if text.ends_with(QUESTION_MARKS) => Question,
-        _ if text.ends_with(FULL_STOPS) => Sentence,
+        // A recogniser often leaves a number with no full stop.
+        _ if text.ends_with(FULL_STOPS) || text.ends_with(char::is_numeric) => Sentence,
         _ => Doubtful,
     };
     // As in "the fourth of May", "at 9 AM" and "my name is Will".
@@ -121,8 +125,11 @@ fn asks_for_time(sentence: &str) -> bool {
     let clauses = clauses.map(|clause| Vec::from_iter(words_of(clause).map(normalize)));
     let words = clauses.filter(|words| !words.is_empty() && words != &["please"]).last().unwrap_or_default();
     let has = |hold: &str| {
-        let ends = words.windows(hold.split(' ').count()).rev();
-        ends.take(1 + WORDS_AFTER_A_HOLD).any(|part| part.join(" ") == hold)
+        (0..=WORDS_AFTER_A_HOLD.min(words.len())).any(|after| {
+            let (before, after) = words.split_at(words.len() - after);
+            format!(" {}", before.join(" ")).ends_with(&format!(" {hold}"))
+                && after.first().is_none_or(|next| is_in(AFTER_A_HOLD, next))
+        })
     };
     HOLDS.into_iter().any(has)
 }
@@ -188,6 +195,8 @@ mod tests {
                 &[
                     "Let me think. Wednesday.",
                     "Let me think, Wednesday.",
+                    "Let me think Wednesday.",
+                    "2",
                     "Let me get a large tea with no sugar.",
                 ],
             ),

@@ -30,6 +30,8 @@ const INTERRUPTIONS: &str =
 const LEAST_CONFIDENCE: f32 = 0.5;
 /// Few sounds are taken for those few words, so they need less.
 const LEAST_CONFIDENCE_TO_INTERRUPT: f32 = 0.4;
+/// Below this, even a longer text is made up.
+const LEAST_CONFIDENCE_IN_SPEECH: f32 = 0.3;
 const LONGEST_MISHEARD_SOUND: usize = 3;
 
 pub fn intent(transcript: &Transcript) -> Intent {
@@ -44,13 +46,21 @@ pub fn intent(transcript: &Transcript) -> Intent {
 /// raise the result.
 pub fn interim_intent(transcript: &Transcript) -> Intent {
     let words = spoken_words(&transcript.text);
+    let least =
+        if words.len() > LONGEST_MISHEARD_SOUND { LEAST_CONFIDENCE_IN_SPEECH } else { LEAST_CONFIDENCE };
     match words.split_last() {
         _ if opens_interruption(transcript, &words) => Intent::Words,
-        Some((_, whole)) if confidence(transcript, &words) >= LEAST_CONFIDENCE => {
+        Some((_, whole)) if confidence(transcript, &words) >= least => {
             intent_of_words(whole).min(intent_of_words(&words))
         }
         _ => Intent::Noise,
     }
+}
+
+/// Whether it is most likely a hesitation that was written as a word or two.
+pub fn is_garbled(transcript: &Transcript) -> bool {
+    let words = spoken_words(&transcript.text);
+    words.len() <= LONGEST_MISHEARD_SOUND && confidence(transcript, &words) < LEAST_CONFIDENCE_IN_SPEECH
 }
 
 fn opens_interruption(transcript: &Transcript, words: &[String]) -> bool {

@@ -69,14 +69,16 @@ enum Words {
 }
 
 /// There is nothing to weigh if there are no words.
-fn weigh_words(Transcript { text, language, .. }: &Transcript, reply: &str) -> Option<Words> {
+fn weigh_words(transcript: &Transcript, reply: &str) -> Option<Words> {
+    let Transcript { text, language, .. } = transcript;
     let (ending, question) = (ending::ending(text, language.as_deref())?, Question::in_reply(reply));
     Some(match (ending, dictation::dictation(text, &question)) {
         (Ending::AsksForTime, _) => Words::Decide(Completeness::OnHold),
         (_, Some(Dictation::Open)) => Words::Decide(Completeness::Dictating),
         (_, Some(Dictation::Complete)) => Words::Decide(Completeness::LogOdds(COMPLETE_DICTATION)),
         (Ending::Question, None) => Words::Suggest(0.6),
-        (Ending::Sentence, None) if question.is_answered_briefly_by(text) => Words::Suggest(0.7),
+        (Ending::Sentence, None) if question.is_answered_briefly_by(text) => Words::Suggest(1.0),
+        (Ending::Sentence, None) if intent::is_garbled(transcript) => Words::Suggest(-0.7),
         (Ending::Sentence, None) => Words::Suggest(0.3),
         (Ending::Doubtful, None) => Words::Suggest(-0.7),
         (Ending::Unfinished, None) => Words::Suggest(-2.2),
