@@ -145,6 +145,8 @@ pub struct TurnsConfig {
     pub suppress_echo: bool,
     /// Whether talk that is far quieter than the caller's counts as silence.
     pub ignore_background: bool,
+    /// Whether a session may ask for noise reduction.
+    pub noise_reduction: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]

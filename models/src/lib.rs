@@ -5,6 +5,7 @@
 //! import a family. docs/adding-a-model.md is the guide to adding one.
 
 mod budget;
+pub mod denoiser;
 mod disaggregated;
 pub mod echo;
 mod error;

@@ -9,11 +9,12 @@ use crate::ServerEvent;
 use crate::settings::format;
 
 /// The beta dialect's flat keys, and their paths in GA.
-const FLAT_KEYS: [(&str, &[&str]); 8] = [
+const FLAT_KEYS: [(&str, &[&str]); 9] = [
     ("modalities", &["output_modalities"]),
     ("max_response_output_tokens", &["max_output_tokens"]),
     ("input_audio_format", &["audio", "input", "format"]),
     ("input_audio_transcription", &["audio", "input", "transcription"]),
+    ("input_audio_noise_reduction", &["audio", "input", "noise_reduction"]),
     ("turn_detection", &["audio", "input", "turn_detection"]),
     ("output_audio_format", &["audio", "output", "format"]),
     ("voice", &["audio", "output", "voice"]),

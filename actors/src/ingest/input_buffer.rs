@@ -5,7 +5,9 @@ use tokio::time::Instant;
 
 use super::endpointing::{Endpointer, SpeechEvent};
 use super::playback::{EchoControl, Playback};
-use super::{FRAME, FrontEnd, Input, InputSettings, SHORTEST_COMMIT_MS, Speech, VoiceDetector};
+use super::{
+    FRAME, FrontEnd, Input, InputSettings, NoiseSuppressor, SHORTEST_COMMIT_MS, Speech, VoiceDetector,
+};
 use crate::session::Refusal;
 use crate::{AudioFormat, RateError, Resampler, SPEECH_RATE, faults};
 
@@ -16,6 +18,8 @@ pub(crate) struct InputBuffer {
     /// The caller's samples since the last turn ended.
     appended: usize,
     resampler: Resampler,
+    noise_suppressor: Option<Box<dyn NoiseSuppressor>>,
+    reduces_noise: bool,
     /// Resampled audio that is short of a frame, or is held for the turn detector's prediction.
     unscored: Vec<f32>,
     echo: Option<EchoControl>,
@@ -26,7 +30,7 @@ pub(crate) struct InputBuffer {
 
 impl InputBuffer {
     pub fn new(
-        FrontEnd { voice_detector, echo_suppressor }: FrontEnd,
+        FrontEnd { voice_detector, echo_suppressor, noise_suppressor }: FrontEnd,
         settings: InputSettings,
         longest_turn_seconds: u32,
     ) -> Result<Self, RateError> {
@@ -39,6 +43,8 @@ impl InputBuffer {
             odd_bytes: Vec::new(),
             appended: 0,
             resampler,
+            noise_suppressor,
+            reduces_noise: settings.reduces_noise,
             unscored: Vec::new(),
             echo: echo_suppressor.map(EchoControl::new).transpose()?,
             detector: voice_detector,
@@ -67,8 +73,12 @@ impl InputBuffer {
                 self.take();
                 Ok(Some(SpeechEvent::Cleared))
             }
-            Input::Configure(InputSettings { format, turns, interim_transcripts }) => {
+            Input::Configure(InputSettings { format, turns, interim_transcripts, reduces_noise }) => {
                 self.set_format(format)?;
+                if reduces_noise != self.reduces_noise {
+                    self.flush_noise_suppressor();
+                    self.reduces_noise = reduces_noise;
+                }
                 self.endpointer.interim_transcripts = interim_transcripts;
                 Ok(self.endpointer.set_rules(turns))
             }
@@ -88,13 +98,25 @@ impl InputBuffer {
         self.odd_bytes = bytes.split_off(bytes.len() - bytes.len() % self.format.sample_bytes());
         let samples = self.format.decode(&bytes);
         self.appended += samples.len();
-        self.unscored.extend(self.resampler.push(&samples));
+        let resampled = self.resampler.push(&samples);
+        self.enqueue(resampled);
+    }
+
+    fn enqueue(&mut self, samples: Vec<f32>) {
+        self.unscored.extend(match self.noise_suppressor.as_mut().filter(|_| self.reduces_noise) {
+            Some(suppressor) => suppressor.push(&samples),
+            None => samples,
+        });
+    }
+
+    fn flush_noise_suppressor(&mut self) {
+        self.unscored.extend(self.noise_suppressor.iter_mut().flat_map(|suppressor| suppressor.finish()));
     }
 
     fn set_format(&mut self, format: AudioFormat) -> Result<(), RateError> {
         if format != self.format {
             let mut old = std::mem::replace(&mut self.resampler, Resampler::new(format.rate(), SPEECH_RATE)?);
-            self.unscored.extend(old.finish());
+            self.enqueue(old.finish());
             self.appended = self.appended * format.rate() as usize / self.format.rate() as usize;
             (self.format, self.odd_bytes) = (format, Vec::new());
         }
@@ -124,7 +146,9 @@ impl InputBuffer {
 
     /// Empties the buffer, including what the resampler holds.
     fn take(&mut self) -> Speech {
-        self.unscored.extend(self.resampler.finish());
+        let rest = self.resampler.finish();
+        self.enqueue(rest);
+        self.flush_noise_suppressor();
         (self.odd_bytes, self.appended) = (Vec::new(), 0);
         self.endpointer.take(&std::mem::take(&mut self.unscored))
     }

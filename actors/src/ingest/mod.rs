@@ -54,10 +54,18 @@ pub trait EchoSuppressor: Send {
     fn process(&mut self, frame: &mut [f32; FRAME], reference: &[f32; FRAME]) -> bool;
 }
 
+/// Lowers the noise in one stream at [`SPEECH_RATE`]. It may hold samples back, but it moves none in time.
+pub trait NoiseSuppressor: Send {
+    fn push(&mut self, samples: &[f32]) -> Vec<f32>;
+    /// Returns what it held back. The next push starts a new stream.
+    fn finish(&mut self) -> Vec<f32>;
+}
+
 /// The models that listen to one call's input, frame by frame.
 pub struct FrontEnd {
     pub voice_detector: Box<dyn VoiceDetector>,
     pub echo_suppressor: Option<Box<dyn EchoSuppressor>>,
+    pub noise_suppressor: Option<Box<dyn NoiseSuppressor>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -67,6 +75,7 @@ pub struct InputSettings {
     pub turns: Option<TurnRules>,
     /// Whether transcript deltas are sent while a turn is still being spoken.
     pub interim_transcripts: bool,
+    pub reduces_noise: bool,
 }
 
 pub(crate) enum Input {

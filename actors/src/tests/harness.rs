@@ -202,7 +202,7 @@ impl Server {
             self.stages.clone(),
             settings,
             CALL,
-            FrontEnd { voice_detector: Box::new(Loudness), echo_suppressor: None },
+            FrontEnd { voice_detector: Box::new(Loudness), echo_suppressor: None, noise_suppressor: None },
             Arc::new(SemanticDetector::new(self.stages.clone())),
             &Arbiter::current(),
         )

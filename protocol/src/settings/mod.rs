@@ -13,7 +13,7 @@ use std::num::NonZeroU64;
 
 use antiphon_actors::AudioFormat;
 use antiphon_actors::session::fresh_id;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 pub use self::format::Format;
@@ -108,6 +108,21 @@ struct Input {
     format: Format,
     transcription: Option<Transcription>,
     turn_detection: Option<TurnDetection>,
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "if_known")]
+    noise_reduction: Option<NoiseReduction>,
+}
+
+/// Both have the same effect.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum NoiseReduction {
+    NearField,
+    FarField,
+}
+
+/// Any other value is dropped, as an unknown key is.
+fn if_known<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<NoiseReduction>, D::Error> {
+    Ok(NoiseReduction::deserialize(Value::deserialize(deserializer)?).ok())
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -163,6 +178,7 @@ impl SessionObject {
             format: Format::default(),
             transcription: (!capabilities.skips_asr()).then(Transcription::default),
             turn_detection: Some(TurnDetection::default()),
+            noise_reduction: None,
         };
         let output = Output { format: Format::default(), voice: "alloy".into(), speed: 1.0 };
         Self {

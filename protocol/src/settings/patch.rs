@@ -12,7 +12,8 @@ use crate::json::{take, typed};
 use crate::{Error, dialect, tools};
 
 /// The keys that `null` switches off. Elsewhere it means "not given".
-const NULLABLE: [&str; 4] = ["turn_detection", "transcription", "language", "idle_timeout_ms"];
+const NULLABLE: [&str; 5] =
+    ["noise_reduction", "turn_detection", "transcription", "language", "idle_timeout_ms"];
 /// What a session may hold beside its texts and its tools' schemas.
 const OTHER_SETTINGS_BYTES: usize = 4096;
 

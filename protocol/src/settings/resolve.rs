@@ -26,6 +26,7 @@ impl SessionObject {
                 format: self.input_format()?,
                 turns: detection.map(|detection| detection.rules(ignores_background)).transpose()?,
                 interim_transcripts: self.is_transcription_only() || is_streaming_asr(&transcription.model),
+                reduces_noise: self.audio.input.noise_reduction.is_some(),
             },
             answer_turns: conversational.is_some_and(|detection| detection.create_response),
             interruptible: conversational.is_some_and(|detection| detection.interrupt_response),

@@ -7,8 +7,9 @@ use actix_web::web;
 use antiphon_actors::ingest::FrontEnd;
 use antiphon_actors::session::{CallLimits, Command, Commands, Outcome};
 use antiphon_actors::turn_taking::SemanticDetector;
-use antiphon_actors::{Call, Failure};
+use antiphon_actors::{Call, Failure, RateError};
 use antiphon_config::Limits;
+use antiphon_models::denoiser::Denoiser;
 use antiphon_models::echo::Suppressor;
 use antiphon_protocol::SessionObject;
 use tracing::Span;
@@ -29,10 +30,7 @@ pub fn open(state: &web::Data<State>, object: SessionObject) -> Result<(Session,
         engine.stages.clone(),
         object.settings(&**engine)?,
         CallLimits { turn_seconds, items, history_bytes },
-        FrontEnd {
-            voice_detector: Box::new(engine.silero.detector()),
-            echo_suppressor: engine.config.turns.suppress_echo.then(|| Box::new(Suppressor::default()) as _),
-        },
+        front_end(engine).map_err(ApiError::internal)?,
         Arc::new(SemanticDetector::new(engine.stages.clone())),
         engine.ingest_threads.assign(),
     );
@@ -40,6 +38,15 @@ pub fn open(state: &web::Data<State>, object: SessionObject) -> Result<(Session,
     let shutdown = Shutdown { state: state.clone(), commands: call.commands() };
     let observer = Box::new(MetricsAndLog(state.clone()));
     Ok((Session::new(Arc::clone(engine), object, call, observer), shutdown))
+}
+
+fn front_end(engine: &Engine) -> Result<FrontEnd, RateError> {
+    let turns = &engine.config.turns;
+    Ok(FrontEnd {
+        voice_detector: Box::new(engine.silero.detector()),
+        echo_suppressor: turns.suppress_echo.then(|| Box::new(Suppressor::default()) as _),
+        noise_suppressor: turns.noise_reduction.then(Denoiser::new).transpose()?.map(|it| Box::new(it) as _),
+    })
 }
 
 /// It is apart from the session, so that it works while a transport is stuck in a write.

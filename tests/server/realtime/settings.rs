@@ -52,9 +52,19 @@ async fn what_has_no_effect_is_accepted_and_not_echoed() {
         "id": "sess_mine",
         "tracing": "auto",
         "reasoning": {"effort": "low"},
-        "audio": {"input": {"noise_reduction": {"type": "near_field"}}, "sideways": 1},
+        "audio": {"input": {"noise_reduction": {"type": "mid_field"}}, "sideways": 1},
     });
     assert_eq!(call.update(changes).await, call.session);
+}
+
+#[tokio::test]
+async fn noise_reduction_is_echoed_until_it_is_switched_off() {
+    let server = Server::usual().await;
+    let mut call = Call::dial(&server, "", &[]).await.unwrap();
+    let (before, kind) = (call.session.clone(), json!({"type": "far_field"}));
+    let session = call.update(json!({"input_audio_noise_reduction": kind})).await;
+    assert_eq!(session["audio"]["input"]["noise_reduction"], kind);
+    assert_eq!(call.update(json!({"audio": {"input": {"noise_reduction": null}}})).await, before);
 }
 
 #[tokio::test]
