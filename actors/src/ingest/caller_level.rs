@@ -25,13 +25,15 @@ const TO_HOLD: (f32, f32, f32) = (0.8, 0.032, USUAL_THRESHOLD);
 /// How much soft speech on end shows that there is background talk, between turns and within one.
 const SOFT_BETWEEN_TURNS: usize = frames_in(704);
 const SOFT_IN_A_TURN: usize = frames_in(1120);
+/// It must also lie this far below the caller on average, since people drop their voices: -12 dB.
+const LOUDEST_BACKGROUND: f32 = 0.063;
 /// A gap that ends a run of soft speech.
 const GAP: usize = frames_in(480);
 /// With background talk, how long after a loud frame a soft one is still the caller's.
 const HANGOVER: usize = frames_in(320);
 const BACKGROUND_REMEMBERED: usize = frames_in(20_000);
-/// Half a second at 11 dB above a second or more of talk is a nearer voice, and so that talk was background.
-const NEARER_FRAMES: usize = frames_in(512);
+/// A second at 11 dB above a second or more of talk is no shout but a nearer voice, and so that talk was background.
+const NEARER_FRAMES: usize = frames_in(1024);
 const NEARER_RATIO: f32 = 12.6;
 const PEAK_RATIO: f32 = 5.0;
 
@@ -46,6 +48,15 @@ pub(super) enum Voice {
     NewCaller(usize),
 }
 
+/// The voiced frames since the last loud one or the last gap.
+#[derive(Default)]
+struct SoftRun {
+    frames: usize,
+    energy: f32,
+    /// Without the start, which may be the end of the caller's words.
+    peak: f32,
+}
+
 #[derive(Default)]
 pub(super) struct CallerLevel {
     clock: usize,
@@ -55,8 +66,7 @@ pub(super) struct CallerLevel {
     /// When a frame was last loud enough to be the caller's.
     last_loud: usize,
     last_voiced: usize,
-    /// The voiced frames of a run of soft speech, and its peak.
-    soft: (usize, f32),
+    soft: SoftRun,
     /// When background talk was last heard, and its peak.
     background: Option<(usize, f32)>,
 }
@@ -70,7 +80,7 @@ impl CallerLevel {
         let level = self.recent.iter().sum::<f32>() / SMOOTHING as f32;
         let (to_hold, to_start) = self.thresholds();
         if is_voiced && level >= if is_in_turn { to_hold } else { to_start } {
-            (self.last_loud, self.last_voiced, self.soft) = (self.clock, self.clock, (0, 0.0));
+            (self.last_loud, self.last_voiced, self.soft) = (self.clock, self.clock, SoftRun::default());
             return self.learn(power).map_or(Voice::Caller, Voice::NewCaller);
         }
         let beyond_hangover = (self.clock - self.last_loud).saturating_sub(HANGOVER);
@@ -79,9 +89,13 @@ impl CallerLevel {
             if beyond_hangover == 0 {
                 self.learn(power);
             }
-            let peak = if beyond_hangover < HANGOVER { 0.0 } else { self.soft.1.max(level) };
-            self.soft = (self.soft.0 + 1, peak);
-            if self.soft.0 >= if is_in_turn { SOFT_IN_A_TURN } else { SOFT_BETWEEN_TURNS } {
+            let peak = if beyond_hangover < HANGOVER { 0.0 } else { self.soft.peak.max(level) };
+            self.soft = SoftRun { frames: self.soft.frames + 1, energy: self.soft.energy + power, peak };
+            let is_long = self.soft.frames >= if is_in_turn { SOFT_IN_A_TURN } else { SOFT_BETWEEN_TURNS };
+            if is_long
+                && self.soft.energy / (self.soft.frames as f32)
+                    < LOUDEST_BACKGROUND * mean(self.speech.iter())
+            {
                 self.background =
                     Some((self.clock, self.background.map_or(peak, |(_, known)| known.max(peak))));
             }
@@ -104,7 +118,7 @@ impl CallerLevel {
             self.background = None;
         }
         if self.clock - self.last_voiced > GAP {
-            self.soft = (0, 0.0);
+            self.soft = SoftRun::default();
         }
         self.background.take_if(|(heard, _)| self.clock - *heard > BACKGROUND_REMEMBERED);
     }
@@ -126,8 +140,7 @@ impl CallerLevel {
     fn learn(&mut self, power: f32) -> Option<usize> {
         self.speech.push_back((self.clock, power));
         self.speech.drain(..self.speech.len().saturating_sub(REMEMBERED));
-        let split =
-            self.speech.len().checked_sub(NEARER_FRAMES).filter(|&split| split >= 2 * NEARER_FRAMES)?;
+        let split = self.speech.len().checked_sub(NEARER_FRAMES).filter(|&split| split >= NEARER_FRAMES)?;
         let earlier = mean(self.speech.range(..split));
         (mean(self.speech.range(split..)) > NEARER_RATIO * earlier).then(|| {
             let quiet =

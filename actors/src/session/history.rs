@@ -90,7 +90,7 @@ impl Entry {
             && !heard.contains(['.', '!', '?', '。', '！', '？'])
     }
 
-    fn is_playing(&self, now: Instant) -> bool {
+    pub fn is_playing(&self, now: Instant) -> bool {
         self.timeline.player().is_some_and(|player| !player.unplayed(now).is_zero())
     }
 }

@@ -132,6 +132,7 @@ impl Session {
             Command::Commit => return Ok(Some(Input::Commit)),
             Command::Clear => return Ok(Some(Input::Clear)),
             Command::Configure(settings) => {
+                self.suspension.take_if(|_| !(settings.interruptible && settings.answer_turns));
                 self.settings = *settings;
                 self.dispatch(turn_taking::Event::PromptChanged);
                 return Ok(Some(Input::Configure(self.settings.input)));
@@ -149,12 +150,15 @@ impl Session {
             Command::TruncateItem { id, played } => {
                 // Clients truncate whatever last sent audio, even out of band, and an error is fatal to
                 // Pipecat.
+                // A late truncation of an earlier reply says nothing of what is playing now.
+                if self.history.find(&id).is_none_or(|entry| entry.is_playing(Instant::now())) {
+                    self.ingest.do_send(Playback::Stopped);
+                }
                 self.history.get(&id).into_iter().for_each(|entry| entry.timeline.cut = Some(played));
                 self.dispatch(turn_taking::Event::PromptChanged);
                 self.writer_of(&id)
                     .into_iter()
                     .for_each(|reply| _ = self.end_reply(reply, Outcome::Cancelled));
-                self.ingest.do_send(Playback::Stopped);
                 self.emit(Event::ItemTruncated { id, played });
             }
             Command::Reply(_) if self.shutdown.is_some() => return Err(Refusal::Draining),
@@ -162,6 +166,9 @@ impl Session {
             Command::Cancel(id) => {
                 let named = |id| self.replies.iter().position(|reply| reply.id == id);
                 let reply = id.map_or(self.main_reply(), named).ok_or(Refusal::NoReply)?;
+                if self.replies[reply].settings.voice.is_some() && self.replies[reply].has_begun {
+                    self.ingest.do_send(Playback::Stopped);
+                }
                 self.end_reply(reply, Outcome::Cancelled);
             }
             Command::Drain => _ = self.shutdown.get_or_insert(Shutdown::Draining(Instant::now())),

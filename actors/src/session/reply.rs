@@ -33,6 +33,7 @@ pub struct Reply {
     pub pipeline: Option<Pipeline>,
     /// For a reply that resumes another: what comes before the pipeline's events.
     pub resent: VecDeque<StageEvent>,
+    pub is_resumed: bool,
     /// The item being written. It is a copy, since a client may delete the history's while the reply runs.
     pub open: Option<Item>,
     /// Whether the client has had any of its text or audio.
@@ -67,6 +68,7 @@ impl Reply {
             context: None,
             pipeline: None,
             resent: VecDeque::new(),
+            is_resumed: false,
             open: None,
             has_begun: false,
             anchor: history.last().map(|item| item.id.clone()),
@@ -108,7 +110,8 @@ impl Reply {
             item,
             has_begun: self.has_begun,
             played: entry.map(|entry| entry.timeline.played(now)),
-            retry: (!self.has_called_tool && (self.automatic || is_like_automatic())).then_some(self.trigger),
+            retry: (!self.has_called_tool && !self.is_resumed && (self.automatic || is_like_automatic()))
+                .then_some(self.trigger),
         }
     }
 

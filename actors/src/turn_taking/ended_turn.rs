@@ -169,14 +169,16 @@ impl Transition<'_> {
         }
         if let Ok(transcript) = &transcript {
             self.actions.push(Action::RecordTranscript { item: item.clone(), text: transcript.text.clone() });
-            if let Origin::Detected(end) = &origin
-                && !end.is_answered_unread
-            {
-                if self.detector.intent(transcript) == Intent::Noise || self.assistant.suspended.is_some() {
-                    self.actions.push(Action::ForgetNoise(item.clone()));
-                } else {
-                    self.trigger_response(end.trigger(Some(at)));
-                }
+        }
+        if let Origin::Detected(end) = &origin
+            && !end.is_answered_unread
+        {
+            let is_noise =
+                transcript.as_ref().is_ok_and(|heard| self.detector.intent(heard) == Intent::Noise);
+            if is_noise || self.assistant.suspended.is_some() {
+                self.actions.push(Action::ForgetNoise(item.clone()));
+            } else if transcript.is_ok() || self.config.takes_audio {
+                self.trigger_response(end.trigger(Some(at)));
             }
         }
         let text = transcript.map(|transcript| transcript.text);

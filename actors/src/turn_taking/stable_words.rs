@@ -1,7 +1,7 @@
 //! Turns interim transcripts into deltas. A delta cannot be taken back, so only words that have settled are
 //! sent.
 
-use super::words::{normalize, words_of};
+use super::words::{is_unspaced, normalize, words_of};
 
 /// How many places the last reported word may move when a later transcript revises those before it.
 const DRIFT: usize = 3;
@@ -46,8 +46,7 @@ impl StableWords {
 
 /// Words, each with the space before it. In Chinese and Japanese, which have no spaces, characters.
 fn split_words(text: &str) -> Vec<&str> {
-    let starts =
-        text.char_indices().filter(|&(at, c)| at == 0 || c == ' ' || ('\u{3040}'..='\u{9fff}').contains(&c));
+    let starts = text.char_indices().filter(|&(at, c)| at == 0 || c == ' ' || is_unspaced(c));
     let starts: Vec<_> = starts.map(|(at, _)| at).chain([text.len()]).collect();
     starts.windows(2).map(|ends| &text[ends[0]..ends[1]]).collect()
 }

@@ -10,3 +10,12 @@ pub(super) fn words_of(text: &str) -> impl Iterator<Item = &str> {
 pub(super) fn normalize(word: &str) -> String {
     word.to_lowercase().replace('’', "'")
 }
+
+/// Chinese and Japanese have no spaces, so their characters count as words.
+pub(super) fn is_unspaced(c: char) -> bool {
+    ('\u{3040}'..='\u{9fff}').contains(&c)
+}
+
+pub(super) fn count_words<'a>(words: impl IntoIterator<Item = &'a str>) -> usize {
+    words.into_iter().map(|word| word.chars().filter(|&c| is_unspaced(c)).count().max(1)).sum()
+}

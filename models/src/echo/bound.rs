@@ -10,19 +10,25 @@ const DEEPEST_FADE: f32 = 100.0;
 const MARGIN: f32 = 3.0;
 
 /// A ceiling on the gain at each lag. A quiet microphone soon lowers them all, so a call with no echo loses little.
-pub(super) struct EchoBound([f32; LAGS]);
+pub(super) struct EchoBound {
+    ceilings: [f32; LAGS],
+    /// The quietest hop so far, whose power is the room's own noise.
+    floor: f32,
+}
 
 impl EchoBound {
     pub fn new() -> Self {
-        Self([LOUDEST_GAIN; LAGS])
+        Self { ceilings: [LOUDEST_GAIN; LAGS], floor: f32::MAX }
     }
 
     /// Takes a hop, and says whether most of its power is beyond any echo.
     pub fn is_exceeded(&mut self, microphone: &Spectrum, reference: &Reference) -> bool {
         let (heard, mut bound) = (total(microphone), [0.0_f32; BINS]);
-        for (lag, ceiling) in self.0.iter_mut().enumerate() {
+        self.floor = self.floor.min(heard);
+        let loudest_echo = MARGIN * heard + DEEPEST_FADE * (heard - MARGIN * self.floor).max(0.0);
+        for (lag, ceiling) in self.ceilings.iter_mut().enumerate() {
             if let Some(played) = reference.sustained(lag) {
-                *ceiling = ceiling.min(DEEPEST_FADE * heard / played);
+                *ceiling = ceiling.min(loudest_echo / played);
             }
             for (bound, played) in bound.iter_mut().zip(reference.at(lag)) {
                 *bound = bound.max(played * *ceiling);

@@ -252,10 +252,13 @@ impl Endpointer {
                 .then(|| self.stop(silent));
         }
         self.phase = Phase::Speaking { silent };
-        if silent >= rules.wait(Completeness::Unknown) {
-            return Some(self.stop(silent));
-        }
-        let (speech, pause) = (self.so_far(silent.checked_sub(PAUSE)?)?, PauseId(self.samples_seen));
+        // Background talk may turn a whole wait into silence at once, and the turn detector must still be asked.
+        let is_over = silent >= rules.wait(Completeness::Unknown);
+        let later = silent.checked_sub(PAUSE).filter(|_| !is_over || rules.eagerness.is_some());
+        let Some(speech) = later.and_then(|later| self.so_far(later)) else {
+            return is_over.then(|| self.stop(silent));
+        };
+        let pause = PauseId(self.samples_seen);
         self.phase = Phase::Paused { silent, pause, prediction: None };
         Some(SpeechEvent::Paused { pause, silence: duration_of(silent), speech })
     }

@@ -116,15 +116,23 @@ fn turns_by_level(runs: &[(usize, Option<i32>)]) -> Vec<String> {
 
 #[test]
 fn talk_far_below_the_caller_neither_starts_a_turn_nor_holds_one() {
-    let (caller, other) = (Some(-20), Some(-30));
+    let (caller, other) = (Some(-20), Some(-35));
     let turns = turns_by_level(&[(30, caller), (30, None), (300, other), (30, caller), (300, other)]);
-    assert_eq!(turns, ["30 frames, ended at frame 46", "45 frames, ended at frame 415"]);
+    assert_eq!(turns, ["30 frames, ended at frame 46", "49 frames, ended at frame 419"]);
 }
 
 #[test]
 fn talk_that_began_before_the_caller_is_dropped_once_the_caller_is_heard() {
     let turns = turns_by_level(&[(100, Some(-40)), (60, Some(-20)), (300, Some(-40))]);
-    assert_eq!(turns, ["75 frames, ended at frame 187"]);
+    assert_eq!(turns, ["79 frames, ended at frame 189"]);
+}
+
+#[test]
+fn a_caller_who_shouts_or_drops_their_voice_loses_nothing() {
+    let turns = turns_by_level(&[(60, Some(-20)), (90, Some(-30)), (30, None)]);
+    assert_eq!(turns, ["150 frames, ended at frame 166"]);
+    let turns = turns_by_level(&[(100, Some(-30)), (16, Some(-19)), (30, None), (30, Some(-28)), (30, None)]);
+    assert_eq!(turns, ["116 frames, ended at frame 132", "30 frames, ended at frame 192"]);
 }
 
 #[test]

@@ -14,13 +14,12 @@ const TENS: &str = "twenty thirty forty fifty sixty seventy eighty ninety";
 const SOUND_ALIKES: &str = "oh o to too for won ate double triple";
 const PHONE: &str = "phone telephone mobile cell callback reach fax";
 const CODES: &str = "number code pin reference id account digits";
-/// A number after one of these is a year, a time or an amount.
-const BEFORE_QUANTITIES: &str = "in since until by about around of from for";
+/// With no other cue, a number after any other word is a date, a time or an amount.
+const BEFORE_A_NUMBER: &str = "is it's that's um uh yes yeah sure okay so";
 const SPELLING: &str = "spell spelled spelt spelling";
 const BEFORE_A_LETTER: &str = "that's it's is spelled spelt";
 const DOMAINS: &str = "com org net edu gov io info uk de fr nl es eu ca au";
-const STREETS: &str =
-    "street st road rd avenue ave lane drive boulevard way court place apartment flat suite";
+const STREETS: &str = "street st road rd avenue ave lane boulevard";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Dictation {
@@ -59,34 +58,36 @@ impl Turn<'_> {
         self.words.last().is_some_and(|word| is_in(list, word))
     }
 
-    /// Whether the caller announces it, as in "my address is".
-    fn announces(&self, list: &str) -> bool {
-        self.words.windows(2).any(|pair| is_in(list, &pair[0]) && pair[1] == "is")
-    }
-
     fn email(&self) -> Option<Dictation> {
-        let has_marks = self.says("dot underscore") || self.text.contains('@');
+        let is_dotted = |word: &str| {
+            let after_dot =
+                word.trim_end_matches(|c: char| !c.is_alphanumeric()).split_once('.').map(|(_, rest)| rest);
+            after_dot.is_some_and(|rest| rest.starts_with(char::is_alphabetic) && rest.len() > 1)
+        };
+        let spoken_marks =
+            self.words.windows(2).any(|pair| pair[0] != "the" && is_in("dot underscore", &pair[1]));
         let is_asked = self.question.mentions("email mail")
             && self.question.mentions("what what's spell give tell address");
-        let is_dotted = |word: &str| {
-            word.split_once('.')
-                .is_some_and(|(_, rest)| rest.starts_with(char::is_alphabetic) && rest.len() > 2)
-        };
-        let is_email = has_marks
+        let is_email = spoken_marks
+            || self.text.contains('@')
             || self.text.split(' ').any(is_dotted)
-            || self.announces("email mail")
             || (is_asked && !self.says("no don't"));
-        if is_email && self.ends_with(DOMAINS) {
-            return Some(Complete);
+        let is_domain = |pair: &[String]| {
+            is_in(DOMAINS, &pair[1])
+                && (pair[0] == "dot" || self.text.to_lowercase().contains(&pair.join(".")))
+        };
+        match self.words.windows(2).rev().position(is_domain).filter(|_| is_email) {
+            Some(0) => Some(Complete),
+            // The turn has moved on.
+            Some(_) => None,
+            None => is_email.then_some(Open),
         }
-        // Once its domain has come, the turn has moved on.
-        (is_email && !self.says(DOMAINS)).then_some(Open)
     }
 
     fn address(&self) -> Option<Dictation> {
         let first_number = self.words.iter().position(|word| has_digit(word))?;
         let ends_in_street = self.ends_with(STREETS) && self.words.len() - first_number <= 4;
-        if !(self.question.mentions("address") || self.announces("address") || ends_in_street) {
+        if !(self.question.mentions("address") || self.says("address") || ends_in_street) {
             return None;
         }
         // The ZIP code, or the second half of a British or Canadian postcode.
@@ -116,7 +117,8 @@ impl Turn<'_> {
         let is_spelling = is_announced
             || self.is_about(SPELLING)
             || self.words.iter().filter(|w| is_no_word(w)).count() > 2;
-        let is_run = letters.len() > 1 && letters != ["a", "m"] && letters != ["p", "m"];
+        // Two letters after other words are an abbreviation, as in "9 a.m."
+        let is_run = letters.len() > 2 || (letters.len() == 2 && before.is_empty());
         (is_run || has_example || (is_spelling && (has_late_letter || ends_in_capitals))).then_some(Open)
     }
 
@@ -137,14 +139,18 @@ impl Turn<'_> {
             digits_in(word, next(index)).unwrap_or(1 + usize::from(word == "triple"))
         };
         let digits: usize = parts.iter().enumerate().map(count).sum();
-        let is_quantity =
-            parts.len() == 1 && before.last().is_some_and(|word| is_in(BEFORE_QUANTITIES, word));
+        let is_spoken_amount =
+            parts.iter().any(|word| is_in(TENS, word) || word == "000") && parts.len() <= 3;
+        let stands_alone = parts.len() > 2 || before.last().is_none_or(|word| is_in(BEFORE_A_NUMBER, word));
+        let is_cued = self.is_about(CODES);
         match (self.expected_digits(&parts[0]), digits) {
             (Some(expected), _) => Some(if digits < expected { Open } else { Complete }),
             (None, 10) if is_in("0 zero oh o", &parts[0]) || parts[0].starts_with('0') => None,
             (None, 10 | 11 | 16) => Some(Complete),
-            (None, 1 | 2) => (self.is_about(CODES) || (digits == 2 && parts.len() == 2)).then_some(Open),
-            (None, _) => (!is_quantity).then_some(Open),
+            (None, 1 | 2) => {
+                (is_cued || (parts.len() == 2 && stands_alone && !is_spoken_amount)).then_some(Open)
+            }
+            (None, _) => (is_cued || (stands_alone && !is_spoken_amount)).then_some(Open),
         }
     }
 
@@ -201,6 +207,7 @@ mod tests {
             ("", "That's K.", Some(Open)),
             ("", "That's K. Oh.", Some(Open)),
             ("", "It's j.kowalski.", Some(Open)),
+            ("What's your email?", "It's info.", Some(Open)),
             ("", "K-O-W.", Some(Open)),
             ("", "K as in kilo.", Some(Open)),
             ("Could you spell that?", "KOW", Some(Open)),
@@ -232,6 +239,16 @@ mod tests {
             "It is a",
             "So am I.",
             "Send me an email.",
+            "March 3, 1985.",
+            "Seven thirty.",
+            "Twenty-five.",
+            "It's 1,000.",
+            "What is 12 times 144?",
+            "At 9 a.m., please.",
+            "Six on the dot.",
+            "My email is not working.",
+            "It's a 20 minute drive.",
+            "I live in the U.K.",
             "Über 日本 é",
         ];
         for transcript in transcripts {

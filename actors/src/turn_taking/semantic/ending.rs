@@ -34,37 +34,35 @@ const STRANDING_VERBS: &str =
 /// Nouns that a letter can follow, as in "plan A".
 const LETTERED: &str =
     "plan option type vitamin gate seat row terminal block class grade letter section group";
-/// Each asks for time, if it comes within the last few words.
-const HOLDS: [&str; 24] = [
+/// Each asks for time, if it is a clause by itself.
+const HOLDS: [&str; 19] = [
     "hold on",
     "hang on",
     "bear with me",
-    "let me think",
     "let me see",
-    "let me check",
-    "let me look",
-    "let me find",
-    "let me get that",
-    "let me grab",
-    "let me just",
     "let's see",
     "i need to think",
     "one moment",
     "one second",
     "one sec",
-    "just a moment",
-    "just a second",
-    "just a sec",
-    "just a minute",
-    "me a moment",
-    "me a second",
-    "me a minute",
-    "wait a",
+    "a moment",
+    "a second",
+    "a sec",
+    "a minute",
+    "let me think",
+    "let me check",
+    "let me look",
+    "let me find",
+    "let me get my",
+    "let me grab my",
 ];
-const WORDS_AFTER_A_HOLD: usize = 4;
-/// What may follow one. Any other word is the answer that the caller was looking for.
-const AFTER_A_HOLD: &str =
-    "a about for my the that it if on here now what check see second moment minute sec please";
+/// Those from this one on may take an object.
+const FIRST_HOLD_WITH_OBJECT: usize = 13;
+const BEFORE_A_HOLD: &str = "um uh hmm oh okay ok so well yeah yes sure and just wait give me now please";
+const LONGEST_OBJECT: usize = 4;
+/// What may follow any. After "let me think", another word is the answer that the caller was looking for.
+const AFTER_A_HOLD: &str = "a second moment minute sec here now please";
+const BEFORE_AN_OBJECT: &str = "about for my the that it if on at up what";
 
 /// For other languages, only what can never come last.
 const NEVER_LAST_IN: [(&str, &str); 6] = [
@@ -124,14 +122,17 @@ fn asks_for_time(sentence: &str) -> bool {
     let clauses = sentence.split([',', '…', ';']).flat_map(|clause| clause.split("..."));
     let clauses = clauses.map(|clause| Vec::from_iter(words_of(clause).map(normalize)));
     let words = clauses.filter(|words| !words.is_empty() && words != &["please"]).last().unwrap_or_default();
-    let has = |hold: &str| {
-        (0..=WORDS_AFTER_A_HOLD.min(words.len())).any(|after| {
-            let (before, after) = words.split_at(words.len() - after);
-            format!(" {}", before.join(" ")).ends_with(&format!(" {hold}"))
-                && after.first().is_none_or(|next| is_in(AFTER_A_HOLD, next))
-        })
-    };
-    HOLDS.into_iter().any(has)
+    // "Hold on let me check" is often written with no comma.
+    let words = if words.len() > 4 && is_in("hold hang", &words[0]) { &words[2..] } else { &words };
+    let start = words.iter().take_while(|word| is_in(BEFORE_A_HOLD, word)).count();
+    let clause = words[start..].iter().map(|word| format!("{word} ")).collect::<String>();
+    HOLDS.iter().enumerate().any(|(index, hold)| {
+        let Some(rest) = clause.strip_prefix(&format!("{hold} ")) else { return false };
+        let rest: Vec<_> = rest.split_whitespace().collect();
+        let is_object =
+            || rest.len() <= LONGEST_OBJECT && (hold.ends_with("my") || is_in(BEFORE_AN_OBJECT, rest[0]));
+        rest.iter().all(|word| is_in(AFTER_A_HOLD, word)) || (index >= FIRST_HOLD_WITH_OBJECT && is_object())
+    })
 }
 
 /// What speaks against an English sentence ending with `last`, if anything does.
@@ -201,6 +202,8 @@ mod tests {
                 ],
             ),
             (Sentence, &["I think so.", "Cancel.", "I see.", "If it rains, stay in bed."]),
+            (Sentence, &["Put a hold on my account.", "Let me see the menu.", "It took me a minute."]),
+            (AsksForTime, &["Just give me a second.", "Hang on a sec.", "Hold on let me grab my card."]),
             (Sentence, &["The fourth of May.", "At 9 AM.", "My name is Will."]),
         ];
         for (expected, transcripts) in cases {

@@ -3,7 +3,7 @@
 use super::is_in;
 use crate::asr::Transcript;
 use crate::turn_taking::Intent;
-use crate::turn_taking::words::{normalize, words_of};
+use crate::turn_taking::words::{count_words, normalize, words_of};
 
 // Sounds are listed with doubled letters made single, since a recogniser spells them at any length.
 const NOISES: &str = "uh um uhm er erm eh euh äh ähm ahem ehem ugh pf pft";
@@ -36,7 +36,7 @@ const LONGEST_MISHEARD_SOUND: usize = 3;
 
 pub fn intent(transcript: &Transcript) -> Intent {
     let words = spoken_words(&transcript.text);
-    let is_misheard = words.len() <= LONGEST_MISHEARD_SOUND
+    let is_misheard = length(&words) <= LONGEST_MISHEARD_SOUND
         && confidence(transcript, &words) < LEAST_CONFIDENCE
         && !opens_interruption(transcript, &words);
     intent_of_words(&words).min(if is_misheard { Intent::Acknowledgement } else { Intent::Words })
@@ -47,7 +47,7 @@ pub fn intent(transcript: &Transcript) -> Intent {
 pub fn interim_intent(transcript: &Transcript) -> Intent {
     let words = spoken_words(&transcript.text);
     let least =
-        if words.len() > LONGEST_MISHEARD_SOUND { LEAST_CONFIDENCE_IN_SPEECH } else { LEAST_CONFIDENCE };
+        if length(&words) > LONGEST_MISHEARD_SOUND { LEAST_CONFIDENCE_IN_SPEECH } else { LEAST_CONFIDENCE };
     match words.split_last() {
         _ if opens_interruption(transcript, &words) => Intent::Words,
         Some((_, whole)) if confidence(transcript, &words) >= least => {
@@ -60,7 +60,7 @@ pub fn interim_intent(transcript: &Transcript) -> Intent {
 /// Whether it is most likely a hesitation that was written as a word or two.
 pub fn is_garbled(transcript: &Transcript) -> bool {
     let words = spoken_words(&transcript.text);
-    words.len() <= LONGEST_MISHEARD_SOUND && confidence(transcript, &words) < LEAST_CONFIDENCE_IN_SPEECH
+    length(&words) <= LONGEST_MISHEARD_SOUND && confidence(transcript, &words) < LEAST_CONFIDENCE_IN_SPEECH
 }
 
 fn opens_interruption(transcript: &Transcript, words: &[String]) -> bool {
@@ -68,9 +68,13 @@ fn opens_interruption(transcript: &Transcript, words: &[String]) -> bool {
         && confidence(transcript, words) >= LEAST_CONFIDENCE_TO_INTERRUPT
 }
 
+fn length(words: &[String]) -> usize {
+    count_words(words.iter().map(String::as_str))
+}
+
 /// The geometric mean over the words.
 fn confidence(transcript: &Transcript, words: &[String]) -> f32 {
-    transcript.confidence.map_or(1.0, |whole| whole.powf(1.0 / words.len().max(1) as f32))
+    transcript.confidence.map_or(1.0, |whole| whole.powf(1.0 / length(words).max(1) as f32))
 }
 
 fn intent_of_words(mut words: &[String]) -> Intent {
@@ -116,6 +120,7 @@ mod tests {
             ("Bussol.", 0.1, Intent::Acknowledgement),
             ("And my mom.", 0.08, Intent::Acknowledgement),
             ("Tuesday.", 0.8, Intent::Words),
+            ("我想改时间。", 0.2, Intent::Words),
             ("Stop.", 0.45, Intent::Words),
             ("Can I get a latte?", 0.001, Intent::Words),
         ];

@@ -1,7 +1,7 @@
 //! What the assistant has just asked for.
 
 use super::is_in;
-use crate::turn_taking::words::{normalize, words_of};
+use crate::turn_taking::words::{count_words, normalize, words_of};
 
 /// After one of these, the caller has a story to tell, and a few words are likely to be only its start.
 const OPEN_ENDED: &str = "help why describe explain happened problem issue else";
@@ -26,7 +26,9 @@ impl Question {
     }
 
     pub fn is_answered_briefly_by(&self, answer: &str) -> bool {
-        !self.0.is_empty() && !self.mentions(OPEN_ENDED) && words_of(answer).count() <= LONGEST_SHORT_ANSWER
+        !self.0.is_empty()
+            && !self.mentions(OPEN_ENDED)
+            && count_words(words_of(answer)) <= LONGEST_SHORT_ANSWER
     }
 }
 
