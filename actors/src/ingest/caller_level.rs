@@ -39,7 +39,8 @@ const PEAK_RATIO: f32 = 5.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Voice {
-    Caller,
+    /// Loud enough for the caller, who was last so this many frames ago.
+    Caller(usize),
     /// Too soft to tell.
     Soft,
     /// This many of the latest frames are background talk.
@@ -80,8 +81,9 @@ impl CallerLevel {
         let level = self.recent.iter().sum::<f32>() / SMOOTHING as f32;
         let (to_hold, to_start) = self.thresholds();
         if is_voiced && level >= if is_in_turn { to_hold } else { to_start } {
+            let gap = self.clock - self.last_loud;
             (self.last_loud, self.last_voiced, self.soft) = (self.clock, self.clock, SoftRun::default());
-            return self.learn(power).map_or(Voice::Caller, Voice::NewCaller);
+            return self.learn(power).map_or(Voice::Caller(gap), Voice::NewCaller);
         }
         let beyond_hangover = (self.clock - self.last_loud).saturating_sub(HANGOVER);
         if is_voiced {

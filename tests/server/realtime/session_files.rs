@@ -7,7 +7,7 @@ use crate::harness::{Call, Server, assert_fails_naming, config_file, serve};
 fn session(trade: &str) -> Value {
     let parameters = json!({"properties": {"day": {"enum": ["monday", "friday"]}}, "required": ["day"]});
     json!({
-        "instructions": format!("You book visits for a {trade}. {}", "Be brief and be kind. ".repeat(20)),
+        "instructions": format!("You book visits for a {trade}. {}", "Be brief and be kind. ".repeat(30)),
         "tools": [{"type": "function", "name": "book_visit", "parameters": parameters}],
     })
 }
@@ -37,7 +37,7 @@ async fn calls_start_from_the_session_and_its_prompt_stays_cached() {
     assert_eq!(call.session["instructions"], session("plumber")["instructions"]);
     assert_eq!(call.session["tools"][0]["name"], "book_visit");
 
-    // Enough other prompts to fill the cache twice over.
+    // Enough other prompts to fill the cache.
     for trade in ["glazier", "joiner", "painter", "locksmith", "tiler", "sweep", "mason", "gardener"] {
         assert!(prefilled(&server, session(trade)).await > 150);
     }

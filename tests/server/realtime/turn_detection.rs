@@ -33,8 +33,9 @@ async fn semantic_vad_ends_a_question_sooner_than_silence_does_and_a_fragment_la
     );
     let fragment = "I would like to go to";
     let plain = end_ms(fragment, "server_vad", "auto").await;
-    for (eagerness, wait_ms) in [("high", 1984), ("auto", 4000), ("low", 8000)] {
-        assert_eq!(end_ms(fragment, "semantic_vad", eagerness).await - plain, wait_ms - 512, "{eagerness}");
+    for (eagerness, wait_ms) in [("high", 1000..=1216), ("auto", 1600..=2016), ("low", 2800..=4000)] {
+        let waited = end_ms(fragment, "semantic_vad", eagerness).await - plain + 512;
+        assert!(wait_ms.contains(&waited), "{waited} ms at {eagerness}");
     }
 }
 

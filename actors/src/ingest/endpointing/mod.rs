@@ -184,10 +184,10 @@ impl Endpointer {
     /// Returns how many of the latest frames are now known to be other people's talk, which counts as silence.
     fn mark_background(&mut self, frame: &[f32; FRAME], is_voiced: bool) -> usize {
         match self.caller_level.push(frame, is_voiced, !matches!(self.phase, Phase::Idle)) {
-            Voice::Caller if matches!(self.phase, Phase::Idle) => {
+            Voice::Caller(_) if matches!(self.phase, Phase::Idle) => {
                 self.buffer.mark_latest(SOFT_ONSET + 1, false)
             }
-            Voice::Caller => self.buffer.mark_latest(SOFT_WORDS + 1, false),
+            Voice::Caller(gap) => self.buffer.mark_latest(gap.min(SOFT_WORDS + 1), false),
             Voice::Soft => {}
             Voice::NewCaller(frames) => {
                 self.buffer.mark_latest(usize::MAX, true);

@@ -17,8 +17,8 @@ const EVERYDAY_VALUES: &str =
     "1 none other off out new old first last next back right left work home call card";
 
 /// How callers of any business open a request, before they say what it is.
-pub const OPENING_WORDS: &str = "arrange ask call calling come looking minute moment out problem issue question \
-                             second somebody someone sorry speak talk tell think trouble wait wondering";
+pub const OPENING_WORDS: &str = "arrange ask call calling come function looking minute moment out problem issue \
+                             question second somebody someone sorry speak talk tell think tool trouble wait wondering";
 
 struct Utterance<'a> {
     words: &'a [Word],
