@@ -14,9 +14,9 @@ const FEATURES: usize = 96;
 const ENVELOPE: usize = 3;
 /// What the sums keep from hop to hop: they remember about 0.8 s.
 const MEMORY: f32 = 0.98;
-/// Two different voices stay below this correlation, once the sums hold [`LEAST_HOPS`].
+/// Two utterances seldom reach this correlation over [`LEAST_HOPS`], even in one voice. Over a few hops they often do.
 const THRESHOLD: f32 = 0.17;
-const LEAST_HOPS: f32 = 16.0;
+const LEAST_HOPS: f32 = 40.0;
 
 type Features = [f32; FEATURES];
 

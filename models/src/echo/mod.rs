@@ -38,7 +38,6 @@ const DETECTION_MARGIN: f32 = 8.0;
 const LEAST_EXCESS: f32 = 1.5;
 /// How long the caller is then taken to go on, in hops.
 const HANGOVER: usize = 6;
-const TRIAL_HANGOVER: usize = 3;
 const OVERSUBTRACTION: f32 = 3.0;
 const LEAST_GAIN: f32 = 0.03;
 
@@ -81,10 +80,8 @@ impl Suppressor {
         self.lag = self.delay.push(microphone, self.reference.is_audible(0).then_some(played)).or(self.lag);
         self.hangover = self.hangover.saturating_sub(1);
         let Some(lag) = self.lag else {
-            if self.reference.audible_hops > TRIAL_HOPS || self.bound.is_exceeded(microphone, &self.reference)
-            {
-                self.hangover = TRIAL_HANGOVER;
-            }
+            let is_trial_over = self.reference.audible_hops > TRIAL_HOPS;
+            self.hangover = usize::from(is_trial_over || self.bound.is_exceeded(microphone, &self.reference));
             return [1.0; BINS];
         };
         if self.reference.is_audible(lag) {

@@ -72,6 +72,18 @@ fn with_no_echo_even_a_quiet_caller_is_untouched() {
 }
 
 #[test]
+fn a_caller_who_speaks_as_the_first_reply_begins_is_heard() {
+    let voice = question();
+    let caller: Vec<_> = voice.iter().rev().copied().collect();
+    let reference = placed(&[0, 2 * SECOND].map(|start| (start, &voice[..], 1.0)));
+    for (start, gain) in [(0, 1.0), (SECOND / 8, 0.7), (SECOND / 3, 0.5)] {
+        let microphone = placed(&[(start, &caller, gain)]);
+        let kept = energy(&suppressed(&microphone, &reference)) / energy(&microphone);
+        assert!(kept > 0.85, "{kept} of the caller is kept from sample {start}");
+    }
+}
+
+#[test]
 #[ignore = "prints what a second of audio costs each model on an ingest thread"]
 fn front_end_costs() {
     use antiphon_actors::ingest::{NoiseSuppressor, VoiceDetector};
