@@ -45,6 +45,7 @@ pub struct Passage {
     pub words: Vec<Word>,
     /// How many tool calls came before it.
     pub calls_before: usize,
+    pub ends_in_question: bool,
 }
 
 /// A conversation in words, in order. The instructions are one passage for each sentence.
@@ -74,9 +75,10 @@ impl Evidence {
                     (Source::Instructions, text.lines().flat_map(|line| line.split(". ")).collect())
                 }
             };
-            for mut words in texts.into_iter().map(words) {
+            for text in texts {
+                let (mut words, ends_in_question) = (words(text), text.trim_end().ends_with(['?', '？']));
                 words.drain(..words.len().saturating_sub(MAX_WORDS));
-                passages.push(Passage { source, words, calls_before: calls.len() });
+                passages.push(Passage { source, words, calls_before: calls.len(), ends_in_question });
             }
         }
         Some(Self { passages, calls })

@@ -76,12 +76,34 @@ fn rules<'a>(evidence: &'a Evidence, tool: &'a Tool) -> impl Iterator<Item = &'a
 }
 
 /// Whether the last message has a word of the tool's own, or of what the instructions say about it.
-pub fn is_called_for(evidence: &Evidence, tool: &Tool) -> bool {
+fn is_called_for(evidence: &Evidence, tool: &Tool) -> bool {
     let own = words(&format!("{} {}", tool.name, tool.description));
     let is_telling =
         |word: &&Word| !word.is_in(FUNCTION_WORDS) && !word.is_in(OPENING_WORDS) && word.number().is_none();
     let mut said = evidence.last(Source::User).iter().filter(is_telling);
     said.any(|word| own.iter().chain(rules(evidence, tool).flatten()).any(|other| other.is(word)))
+}
+
+/// Whether the assistant's last sentence asks something about the tool, as "Which city?" does.
+fn is_asked_about(evidence: &Evidence, topic: &[Word]) -> bool {
+    evidence.from(Source::Assistant).next_back().is_some_and(|passage| {
+        let last = passage.words.chunk_by(|_, next| !next.starts_sentence).next_back().unwrap_or_default();
+        (passage.ends_in_question || last.iter().any(|word| word.is_in("please need")))
+            && last.iter().any(|word| topic.iter().any(|other| other.resembles(word)))
+    })
+}
+
+/// Whether there is cause for a call that the model did not begin. Free text is none by itself, since nearly any
+/// talk has a word that could fill it: "I live in Leeds" does not ask for the weather there.
+pub fn is_founded(evidence: &Evidence, tool: &Tool) -> bool {
+    let schema = tool.parameters.parse().unwrap_or_default();
+    let shape = Shape::of(&schema);
+    let is_choice = |name| shape.requires(name) && !shape.property(name).all_choices().is_empty();
+    is_called_for(evidence, tool)
+        || super::requires_facts(tool)
+            && (shape.property_names().any(is_choice)
+                || is_on_topic(evidence, tool)
+                || is_asked_about(evidence, &topic(tool, shape)))
 }
 
 /// Whether the user has done no more than say hello, and the instructions give no cue for the tool.

@@ -3,7 +3,7 @@
 //! Under a grammar, a small model fills in nearly every property, whether or not anyone gave it. So each finished
 //! call is reviewed value by value. A value stands if it was said, or if the model was sure of it and the user's
 //! words leave room for it to be implied. Any other is left out, and a call that then lacks a required value is
-//! not made. docs/chat.md lists the rules.
+//! not made. docs/agents.md lists the rules.
 
 mod choices;
 mod evidence;
@@ -84,7 +84,7 @@ fn in_words(name: &str) -> String {
 }
 
 /// Whether it requires a value that can be looked for in the conversation.
-pub fn requires_facts(tool: &Tool) -> bool {
+fn requires_facts(tool: &Tool) -> bool {
     let schema = tool.parameters.parse().unwrap_or_default();
     let shape = Shape::of(&schema);
     let is_prose = |name| {
@@ -220,7 +220,7 @@ impl Reviewer<'_> {
             Value::String(text) if !choices.is_empty() => {
                 return self.choice(text, &choices, is_implied, place);
             }
-            Value::String(text) => return self.text(text, is_implied, place),
+            Value::String(text) => return self.text(text.trim(), is_implied, place),
             Value::Number(number) => {
                 let number = number.as_f64().unwrap_or_default();
                 // "A ticket" is one ticket.

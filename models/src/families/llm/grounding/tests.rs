@@ -62,6 +62,7 @@ fn an_optional_value_stands_only_as_the_user_gave_it() {
         ("It's 415 555 0132.", "phone", json!("4155551032"), json!("4155550132")),
         ("", "town", json!("Leeds"), json!(null)),
         ("I'm in St Albans.", "town", json!("St. Albans"), json!("St. Albans")),
+        ("I'm in York.", "town", json!(" York"), json!("York")),
         ("", "time", json!("09:00"), json!(null)),
         ("At two in the afternoon.", "time", json!("14:00"), json!("14:00")),
     ];
@@ -147,6 +148,25 @@ fn a_question_about_an_action_does_not_ask_for_it() {
             expected,
             "{said}"
         );
+    }
+}
+
+#[test]
+fn a_word_that_fits_free_text_is_no_cause_for_a_call() {
+    let parameters = json!({"properties": {"city": {"type": "string"}}, "required": ["city"]}).to_string();
+    let weather = Tool { name: "get_weather".into(), description: String::new(), parameters };
+    let cases: [(&[&str], bool); 7] = [
+        (&["I live in Leeds."], false),
+        (&["What is the capital of France?", "Paris.", "Tell me a story."], false),
+        (&["I live in Leeds.", "That is a fine city.", "Sing me a song."], false),
+        (&["What is the capital of France?", "Paris.", "What is the weather there?"], true),
+        (&["I live in Leeds.", "Would you like the weather there?", "Yes."], true),
+        (&["The weather, please.", "Where?", "Oslo."], true),
+        (&["Is it raining?", "Please name a city.", "Oslo."], true),
+    ];
+    for (turns, expected) in cases {
+        let evidence = Evidence::of(&conversation(turns)).unwrap();
+        assert_eq!(intent::is_founded(&evidence, &weather), expected, "{turns:?}");
     }
 }
 

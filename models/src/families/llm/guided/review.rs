@@ -51,10 +51,7 @@ impl CallReviewer {
     /// Whether a call to `tool` is wrong whatever its arguments.
     fn is_unwanted(&self, tool: &Tool, initiative: Initiative) -> bool {
         let evidence = &self.evidence;
-        // With no facts in the arguments, only the user's words can show that the server was right.
-        let is_unfounded = initiative == Initiative::Server
-            && !grounding::requires_facts(tool)
-            && !intent::is_called_for(evidence, tool);
+        let is_unfounded = initiative == Initiative::Server && !intent::is_founded(evidence, tool);
         is_unfounded || intent::is_premature(evidence, tool) || intent::only_asks_about(evidence, tool)
     }
 
