@@ -71,6 +71,8 @@ pub struct Sequence {
     ignore_eos: bool,
     prompt_tokens: usize,
     computed_prompt_tokens: usize,
+    /// What a prompt that was replaced found cached. Any more that its successor finds was computed for this reply.
+    most_cached_tokens: usize,
     /// The tokens after the prompt that are its matcher's notes to the model.
     note_tokens: usize,
     /// The length, prompt included, at which the reply is cut off.
@@ -105,6 +107,7 @@ impl Sequence {
             ignore_eos: request.ignore_eos,
             prompt_tokens,
             computed_prompt_tokens: 0,
+            most_cached_tokens: usize::MAX,
             note_tokens: 0,
             samples: 0,
             max_length: prompt_tokens + max_reply_tokens,
@@ -249,6 +252,7 @@ impl Sequence {
         let Rewrite { discard, mut append, kind } = rewrite;
         if let RewriteKind::Prompt { instructions } = kind {
             append.truncate(limits.context);
+            self.most_cached_tokens = self.usage().cached_tokens;
             (self.prompt_tokens, self.computed_prompt_tokens, self.note_tokens) = (append.len(), 0, 0);
             cache.switch(&mut self.table, append, instructions);
         } else {
@@ -304,7 +308,10 @@ impl Sequence {
     pub fn usage(&self) -> Usage {
         Usage {
             prompt_tokens: self.prompt_tokens,
-            cached_tokens: self.prompt_tokens.saturating_sub(self.computed_prompt_tokens),
+            cached_tokens: self
+                .prompt_tokens
+                .saturating_sub(self.computed_prompt_tokens)
+                .min(self.most_cached_tokens),
             reply_tokens: self.reply().len().saturating_sub(self.note_tokens),
         }
     }

@@ -118,7 +118,8 @@ fn turns_by_level(runs: &[(usize, Option<i32>)]) -> Vec<String> {
 fn talk_far_below_the_caller_neither_starts_a_turn_nor_holds_one() {
     let (caller, other) = (Some(-20), Some(-35));
     let turns = turns_by_level(&[(30, caller), (30, None), (300, other), (30, caller), (300, other)]);
-    assert_eq!(turns, ["30 frames, ended at frame 46", "49 frames, ended at frame 418"]);
+    // The second keeps 6 frames for a soft onset, and 10 for a soft ending.
+    assert_eq!(turns, ["30 frames, ended at frame 46", "46 frames, ended at frame 418"]);
 }
 
 #[test]
