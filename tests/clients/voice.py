@@ -49,4 +49,5 @@ def wav(pcm: bytes) -> bytes:
 
 
 def words(text: str) -> list[str]:
-    return normalise(text).split()
+    # The normaliser drops what is in parentheses, which the voice does say.
+    return normalise(text.replace("(", " ").replace(")", " ")).split()

@@ -2,8 +2,8 @@
 //!
 //! A recogniser's punctuation is the first evidence, as it reflects the voice's fall or rise as well as the
 //! words. But it puts a full stop after most fragments too, so grammar can overrule it: some classes of word
-//! cannot end a sentence, and those classes are closed, so short lists cover them. Open classes, such as verbs
-//! that want an object, are left to the end-of-turn model.
+//! cannot end a sentence, and those classes are closed, so short lists cover them. Open classes, such as most
+//! verbs that want an object, are left to the end-of-turn model.
 
 use self::Ending::{AsksForTime, Doubtful, Question, Sentence, Unfinished};
 use super::is_in;
@@ -31,6 +31,8 @@ const ANSWER_WORDS: &str = "yes yeah no nope sure okay so neither";
 /// Verbs that leave a preposition behind in a question, as in "where do you come from".
 const STRANDING_VERBS: &str =
     "come came made look looks talk speak think thought stand stands known live work";
+/// Verbs that take a thing after the person, as in "send me the bill".
+const DITRANSITIVE_VERBS: &str = "tell give get send show bring book find make";
 /// Nouns that a letter can follow, as in "plan A".
 const LETTERED: &str =
     "plan option type vitamin gate seat row terminal block class grade letter section group";
@@ -165,6 +167,7 @@ fn english(before: &[&str], last: &str, is_question: bool) -> Option<Ending> {
             _ => (!(is_short_answer || has_gap && follows("am is are was were"))).then_some(Doubtful),
         },
         _ if last == "you" && follows("can could would will do did") => Some(Doubtful),
+        _ if is("me us") && follows(DITRANSITIVE_VERBS) && !has_gap => Some(Doubtful),
         _ if is(QUESTION_WORDS) => (before.len() > 1 || !is_question).then_some(Doubtful),
         _ if is("so then") && (before.is_empty() || follows("and but")) => Some(Unfinished),
         _ => None,
@@ -185,6 +188,8 @@ mod tests {
             ),
             (Sentence, &["I would like to go to Rome.", "Yes, I do.", "Turn it on.", "Let's take plan A."]),
             (Doubtful, &["book a table for two", "Could you?", "We parked near."]),
+            (Doubtful, &["Now tell me.", "Could you send us?"]),
+            (Question, &["What can you tell me?", "Can you help me?"]),
             (Unfinished, &["I would like to go to.", "My name is.", "What is the capital of?", "Two, and"]),
             (Unfinished, &["It broke. So I.", "I was thinking...", "Well,", "I’d like a", "Um."]),
             (
