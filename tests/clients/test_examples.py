@@ -117,7 +117,8 @@ class Conversation:
         result = (await self.tap.first("conversation.item.create", since))["item"]
         assert result["call_id"] == call["call_id"]
         answer = await self.spoken_reply(since)
-        assert "sunny" in words(answer)
+        # Its wording depends on how much of the story was played before the interruption.
+        assert {"sunny", "sunshine"} & set(words(answer))
         await self.assert_played(answer)
         assert len(self.caller.captions("Tool")) == 1
 
