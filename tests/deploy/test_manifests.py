@@ -46,6 +46,32 @@ def test_it_scales_before_replicas_are_full(variant):
     assert target < int(settings["ANTIPHON_MAX_SESSIONS"])
 
 
+@pytest.mark.parametrize("variant", ["cpu", "gpu"])
+def test_a_rollout_outlasts_a_start_and_needs_no_spare_card(variant):
+    spec = load(variant)[1]["Deployment"]["spec"]
+    [base] = load("cpu")[1]["Deployment"]["spec"]["template"]["spec"]["containers"]
+    [own] = spec["template"]["spec"]["containers"]
+    probe = base["startupProbe"] | own["startupProbe"]
+    start = probe["periodSeconds"] * probe["failureThreshold"]
+    assert spec["progressDeadlineSeconds"] > start
+    has_card = "nvidia.com/gpu" in own["resources"]["limits"]
+    assert not has_card or spec["strategy"]["rollingUpdate"]["maxSurge"] == 0
+
+
+def test_the_image_and_the_unit_have_what_voices_and_cards_need():
+    image = (ROOT / "deploy/Dockerfile").read_text()
+    assert re.search(r"apt-get install .* espeak-ng", image)
+    unit = (ROOT / "deploy/antiphon@.service").read_text()
+    assert re.search(r"(?m)^ExecStartPre=-\+\S*nvidia-modprobe", unit)
+
+
+def test_the_stated_rust_is_one_version():
+    pattern = r'(?:rust-version = "|Rust |FROM rust:)(1\.\d+)'
+    files = ["Cargo.toml", "README.md", "CONTRIBUTING.md", "deploy/Dockerfile"]
+    stated = [set(re.findall(pattern, (ROOT / name).read_text())) for name in files]
+    assert len(stated[0]) == 1 and all(each == stated[0] for each in stated), stated
+
+
 def test_a_pod_has_time_to_drain():
     settings, objects = load("cpu")
     pod = objects["Deployment"]["spec"]["template"]["spec"]

@@ -7,6 +7,8 @@ spec:
     matchLabels: {app.kubernetes.io/name: antiphon}
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  # A first download, and then the start-up probe's ten minutes.
+  progressDeadlineSeconds: 1200
   template:
     metadata:
       labels: {app.kubernetes.io/name: antiphon}
@@ -29,7 +31,7 @@ spec:
           labelSelector:
             matchLabels: {app.kubernetes.io/name: antiphon}
       initContainers:
-        # Downloads here, where no probe is counting. With a full cache it needs no network.
+        # Downloads and checks here, where no probe is counting. With a full cache it needs no network.
         - name: pull
           image: antiphon
           args: [pull]

@@ -5,6 +5,11 @@ metadata:
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: antiphon}
+  # A new pod takes the card of the one that it replaces, so a rollout needs no spare.
+  strategy:
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+  # An hour to download or check 70 GB, and then the start-up probe's half hour.
+  progressDeadlineSeconds: 5400
   template:
     spec:
       tolerations:
