@@ -52,6 +52,8 @@ impl Engine {
             .await?;
         if let Some(server) = &remote_thinker {
             sampling.temperature = config.thinker.temperature.unwrap_or_default();
+            sampling.top_p = config.thinker.top_p.unwrap_or(sampling.top_p);
+            sampling.top_k = config.thinker.top_k.unwrap_or(sampling.top_k);
             processors.thinker = Some(ThinkerPlacement::Remote(Arc::clone(server) as _));
         }
         if let Some((url, transport)) = config.encoder.url.as_ref().zip(transport.clone()) {

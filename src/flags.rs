@@ -96,7 +96,7 @@ impl ServerFlags {
 
 #[derive(Args, Default)]
 struct RemoteFlags {
-    /// The model to ask for when --thinker is a URL; its key is ANTIPHON_THINKER_KEY [default: the first it lists]
+    /// The model to ask for when --thinker is a URL; its key is ANTIPHON_THINKER_KEY [default: the first chat model it lists]
     #[arg(long, env = "ANTIPHON_THINKER_MODEL", value_name = "NAME")]
     thinker_model: Option<String>,
     /// An encoder tier to send audio and images to; its key is ANTIPHON_ENCODER_KEY

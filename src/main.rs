@@ -22,6 +22,7 @@ use antiphon_bench::{Endpoint, bench, talk};
 use antiphon_config::Config;
 
 use crate::flags::{ModelFlags, ServerFlags};
+use crate::logging::{FlushOnDrop, Log};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -59,7 +60,7 @@ enum Command {
     },
     /// Prove this machine's kernels against a plain reference, and print what was found
     Check(check::Options),
-    /// Download the models that `serve` would load with the same settings
+    /// Download or mend the models that `serve` would load with the same settings
     Pull(ModelFlags),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
@@ -114,15 +115,13 @@ async fn run(command: Command) -> Result<()> {
     }
 }
 
-fn main() -> ExitCode {
+fn main() -> std::io::Result<ExitCode> {
     antiphon_kernels::cpu::keep_host_libraries_single_threaded();
-    let Cli { command } = Cli::parse();
-    let logging = logging::start(matches!(command, Command::Serve { .. }));
+    let (Cli { command }, mut log) = (Cli::parse(), Log::open()?);
+    let _flush = FlushOnDrop(log.clone());
+    let logging = log.subscribe(matches!(command, Command::Serve { .. }));
     match logging.and_then(|()| actix::System::new().block_on(run(command))) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
+        Ok(()) => Ok(ExitCode::SUCCESS),
+        Err(error) => log.write_all(format!("error: {error:#}\n").as_bytes()).map(|()| ExitCode::FAILURE),
     }
 }

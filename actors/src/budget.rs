@@ -9,7 +9,7 @@ const BASE_THREADS: usize = 2;
 /// Speed does not keep pace with threads on a large CPU, where steps that went on growing would get longer.
 const MAX_SCALE: usize = 4;
 const MAX_PHRASES_IN_PREPARATION: usize = 8;
-const MAX_INGEST_THREADS: usize = 4;
+const MAX_INGEST_THREADS: usize = 32;
 
 /// What runs the models' steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +52,8 @@ impl Budget {
             encoder_multiply_adds: 6_000_000_000 * scale,
             vocoder_frames: 128 * scale,
             phrases_in_preparation: spare_cores.clamp(1, MAX_PHRASES_IN_PREPARATION),
-            ingest_threads: (spare_cores / 2).clamp(1, MAX_INGEST_THREADS),
+            // These sleep unless there is audio, and a call that is not heard has no use for the device.
+            ingest_threads: (host_cores / 2).clamp(1, MAX_INGEST_THREADS),
         }
     }
 }
@@ -70,16 +71,16 @@ mod tests {
             (Cpu { threads: 1 }, 1, [64, 64, 6 * BILLION, 128, 1, 1]),
             (Cpu { threads: 2 }, 2, [64, 64, 6 * BILLION, 128, 1, 1]),
             (Cpu { threads: 3 }, 2, [64, 64, 6 * BILLION, 128, 1, 1]),
-            (Cpu { threads: 4 }, 4, [128, 128, 12 * BILLION, 256, 1, 1]),
-            (Cpu { threads: 8 }, 8, [256, 256, 24 * BILLION, 512, 2, 1]),
-            (Cpu { threads: 16 }, 16, [256, 256, 24 * BILLION, 512, 4, 2]),
-            (Cpu { threads: 2 }, 16, [64, 64, 6 * BILLION, 128, 7, 3]),
-            (Cpu { threads: 192 }, 192, [256, 256, 24 * BILLION, 512, 8, 4]),
+            (Cpu { threads: 4 }, 4, [128, 128, 12 * BILLION, 256, 1, 2]),
+            (Cpu { threads: 8 }, 8, [256, 256, 24 * BILLION, 512, 2, 4]),
+            (Cpu { threads: 16 }, 16, [256, 256, 24 * BILLION, 512, 4, 8]),
+            (Cpu { threads: 2 }, 16, [64, 64, 6 * BILLION, 128, 7, 8]),
+            (Cpu { threads: 192 }, 192, [256, 256, 24 * BILLION, 512, 8, 32]),
             (Cpu { threads: 64 }, 2, [64, 64, 6 * BILLION, 128, 1, 1]),
             (Gpu, 1, [512, 64, 6 * BILLION, 128, 1, 1]),
             (Gpu, 2, [512, 64, 6 * BILLION, 128, 1, 1]),
-            (Gpu, 8, [512, 64, 6 * BILLION, 128, 4, 2]),
-            (Gpu, 192, [512, 64, 6 * BILLION, 128, 8, 4]),
+            (Gpu, 8, [512, 64, 6 * BILLION, 128, 4, 4]),
+            (Gpu, 192, [512, 64, 6 * BILLION, 128, 8, 32]),
         ];
         for (device, cores, expected) in cases {
             let budget = Budget::new(device, cores);

@@ -11,6 +11,7 @@ use actix::{Message, Recipient};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use crate::fair_share::Ledger;
 use crate::metrics::{Metrics, StageMetrics};
 use crate::schedule::Urgency;
 use crate::turn::{Failure, catch_panic};
@@ -20,7 +21,11 @@ use crate::{Models, faults};
 /// stage would lose every other step to an upload whose offer was already there.
 const PLANNING_GRACE: Duration = Duration::from_millis(3);
 
-type Step = Box<dyn FnOnce(&mut Models) + Send>;
+/// It bridges the host's work between the steps of one turn.
+const SERVING_MEMORY: Duration = Duration::from_millis(200);
+
+/// It is given the time at which it began.
+type Step = Box<dyn FnOnce(&mut Models, Instant) + Send>;
 
 enum LaneState {
     Idle,
@@ -35,6 +40,8 @@ struct Offers {
     lanes: Vec<LaneState>,
     /// When the step that is running began.
     busy_since: Option<Instant>,
+    /// When a step that is not background work last began.
+    served_call: Option<Instant>,
     closed: bool,
 }
 
@@ -50,7 +57,10 @@ impl Offers {
             _ => None,
         });
         match std::mem::replace(ranked.min_by_key(|(rank, _)| *rank)?.1, LaneState::Taken) {
-            LaneState::Offered(_, step) => Some(step),
+            LaneState::Offered(urgency, step) => {
+                self.served_call = (!urgency.is_background()).then_some(now).or(self.served_call);
+                Some(step)
+            }
             _ => None,
         }
     }
@@ -61,6 +71,7 @@ impl Offers {
 struct Scheduler {
     offers: Mutex<Offers>,
     changed: Condvar,
+    ledger: Mutex<Ledger>,
     metrics: Arc<Metrics>,
 }
 
@@ -103,7 +114,7 @@ impl Device {
             Ok((mut models, rest)) => {
                 report.send(Ok(rest)).ok();
                 while let Some(step) = scheduler.next_step() {
-                    step(&mut models);
+                    step(&mut models, Instant::now());
                 }
             }
             Err(error) => _ = report.send(Err(error)),
@@ -122,6 +133,11 @@ impl Device {
         self.0.lock().busy_since.map_or(Duration::ZERO, |since| since.elapsed())
     }
 
+    /// Whether it is at work for a call that is within its share.
+    pub(crate) fn is_serving_calls(&self) -> bool {
+        self.0.lock().served_call.is_some_and(|began| began.elapsed() < SERVING_MEMORY)
+    }
+
     /// The same policy as a task on the caller's clock, where each step takes `step_time`.
     #[cfg(test)]
     pub(crate) fn simulated(mut models: Models, step_time: Duration) -> Self {
@@ -133,8 +149,9 @@ impl Device {
                 tokio::time::sleep(Duration::from_millis(1)).await;
                 let step = scheduler.lock().take_most_urgent(Instant::now());
                 if let Some(step) = step {
+                    let began = Instant::now();
                     tokio::time::sleep(step_time).await;
-                    step(&mut models);
+                    step(&mut models, began);
                 }
             }
         });
@@ -154,6 +171,7 @@ pub(crate) struct StepOutput<P, R> {
     pub urgency: Urgency,
     pub plan: P,
     pub result: Result<R, Failure>,
+    pub took: Duration,
 }
 
 impl<P, R> Message for StepOutput<P, R> {
@@ -202,8 +220,12 @@ impl Lane {
         free
     }
 
-    /// The stage has received its [`StepOutput`].
-    pub fn acknowledge(&self) {
+    /// The stage has received its [`StepOutput`], which is now charged to the call that led it.
+    pub fn acknowledge<P, R>(&self, StepOutput { urgency, took, .. }: &StepOutput<P, R>) {
+        let mut ledger = self.device.0.ledger.lock().unwrap_or_else(PoisonError::into_inner);
+        ledger.charge(urgency.payer.as_ref(), *took, Instant::now());
+        let is_excess = urgency.is_background() && urgency.payer.is_some();
+        self.metrics().excess_seconds.inc_by(if is_excess { took.as_secs_f64() } else { 0.0 });
         self.device.0.lock().lanes[self.index] = LaneState::Planning;
         self.waiting_since.set(None);
         faults::reach(self.stage, "actor");
@@ -219,21 +241,21 @@ impl Lane {
     ) {
         let waiting_since = self.waiting_since.get().unwrap_or_else(Instant::now);
         self.waiting_since.set(Some(waiting_since));
-        let (name, metrics) = (self.stage, self.metrics.clone());
-        let step = move |models: &mut Models| {
-            let began = Instant::now();
+        let (name, metrics, offered) = (self.stage, self.metrics.clone(), urgency.clone());
+        let step = move |models: &mut Models, began: Instant| {
             let result = catch_panic(|| {
                 faults::reach(name, "step");
                 faults::reach(name, "hang");
                 run(models, &plan)
             });
             metrics.waits.observe((began - waiting_since).as_secs_f64());
-            metrics.steps.observe(began.elapsed().as_secs_f64());
+            let took = began.elapsed();
+            metrics.steps.observe(took.as_secs_f64());
             metrics.batch_sizes.observe(plan.sequences() as f64);
             metrics.failures.inc_by(result.is_err().into());
-            stage.do_send(StepOutput { urgency, plan, result });
+            stage.do_send(StepOutput { urgency, plan, result, took });
         };
-        self.set(LaneState::Offered(urgency, Box::new(step)));
+        self.set(LaneState::Offered(offered, Box::new(step)));
     }
 
     pub fn idle(&self) {

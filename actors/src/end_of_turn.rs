@@ -109,12 +109,9 @@ impl Handler<Control> for EndOfTurn {
 impl Handler<StepOutput<Plan, Vec<f32>>> for EndOfTurn {
     type Result = ();
 
-    fn handle(
-        &mut self,
-        StepOutput { plan, result, .. }: StepOutput<Plan, Vec<f32>>,
-        context: &mut Context<Self>,
-    ) {
-        self.lane.acknowledge();
+    fn handle(&mut self, output: StepOutput<Plan, Vec<f32>>, context: &mut Context<Self>) {
+        self.lane.acknowledge(&output);
+        let StepOutput { plan, result, .. } = output;
         for (index, (turn, _)) in plan.0.iter().enumerate() {
             if let Some(job) = self.jobs.remove(turn) {
                 job.sink.send(result.as_ref().map(|scores| scores[index]).map_err(Failure::clone));

@@ -11,6 +11,7 @@ mod budget;
 mod device;
 pub mod encoder;
 pub mod end_of_turn;
+mod fair_share;
 pub mod faults;
 pub mod ingest;
 mod ingest_threads;
@@ -34,6 +35,7 @@ pub use antiphon_pcm::{AudioFormat, RateError, Resampler, SPEECH_RATE, WIRE_RATE
 pub use backpressure::Permit;
 pub use budget::{Budget, ComputeDevice};
 pub use device::Device;
+pub use fair_share::{InputLoad, InputPool, InputShare};
 pub use ingest_threads::IngestThreads;
 pub use metrics::MetricRegistry;
 pub use models::{EncoderPlacement, Models, Processors, TalkerModel, TalkerProcessor, ThinkerPlacement};

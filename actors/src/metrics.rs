@@ -2,8 +2,8 @@
 
 use prometheus::core::Collector;
 use prometheus::{
-    Counter, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
-    Registry,
+    Counter, Gauge, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec,
+    Opts, Registry,
 };
 
 const SECONDS: [f64; 16] =
@@ -25,6 +25,10 @@ impl MetricRegistry {
 
     pub fn gauge(&self, name: &str, help: &str) -> IntGauge {
         self.keep(IntGauge::with_opts(options(name, help)))
+    }
+
+    pub fn fractional_gauge(&self, name: &str, help: &str) -> Gauge {
+        self.keep(Gauge::with_opts(options(name, help)))
     }
 
     pub fn durations(&self, name: &str, help: &str, label: &str) -> HistogramVec {
@@ -63,6 +67,7 @@ pub(crate) struct Metrics {
     pub reply_tokens: IntCounter,
     pub stalls: IntCounter,
     pub stall_seconds: Counter,
+    pub excess_seconds: Counter,
     turns: IntGaugeVec,
     batch_sizes: HistogramVec,
     waits: HistogramVec,
@@ -101,6 +106,10 @@ impl Default for Metrics {
             reply_tokens: all.counter("reply_tokens_total", "Tokens generated."),
             stalls: all.counter("stalls_total", "Underruns of a caller's player during a reply."),
             stall_seconds: all.keep(Counter::with_opts(stalled)),
+            excess_seconds: all.keep(Counter::with_opts(options(
+                "excess_seconds_total",
+                "Device time for calls' work beyond their share, which yields to other calls.",
+            ))),
             turns: all.gauges("stage_turns", "Turns that a stage holds, waiting or running.", "stage"),
             batch_sizes: all.histograms("batch_size", "Sequences in a step.", "stage", &BATCH_SIZES),
             waits: all.durations("step_wait_seconds", "A step's wait for the device.", "stage"),

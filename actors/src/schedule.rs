@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::fair_share::Account;
+
 /// A player with less audio than this is about to underrun. It covers the steps of a next phrase.
 pub(crate) const UNDERRUN_MARGIN: Duration = Duration::from_millis(500);
-/// When a stage's uploads have gone this long without a step, one goes ahead of all but a player near
+/// When a stage's background work has gone this long without a step, one goes ahead of all but a player near
 /// underrun.
-const UPLOAD_MAX_WAIT: Duration = Duration::from_secs(1);
+const BACKGROUND_MAX_WAIT: Duration = Duration::from_secs(1);
 /// A prompt with more rows than this still to compute is bulk work. It is a measure of the request, far above
 /// a spoken question, and so does not follow the step size.
 pub(crate) const BULK_ROWS: usize = 256;
@@ -25,8 +27,15 @@ pub enum Priority {
     Upload,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Urgency {
+/// What ranks a step, and the call that pays for it.
+#[derive(Clone, Debug)]
+pub(crate) struct Urgency {
+    need: Need,
+    pub payer: Option<Account>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Need {
     /// A reply that is being played, and runs out at this time.
     Playback(Instant),
     /// A turn that has been waiting for its first output since this time.
@@ -34,9 +43,10 @@ pub(crate) enum Urgency {
     /// Other live work, last served at this time.
     Live(Instant),
     Speculative(Instant),
-    /// When it was last served, and since when its stage has run no step for any upload.
-    Upload {
-        last_served: Instant,
+    /// An upload, or a call's excess. It has its place in their queue, and the time since which its stage has run
+    /// no step for any of them.
+    Background {
+        place: Instant,
         starved_since: Instant,
     },
 }
@@ -48,7 +58,7 @@ pub(crate) enum Class {
     FirstOutput,
     Live,
     Speculative,
-    Upload,
+    Background,
 }
 
 /// The lowest goes first.
@@ -59,7 +69,17 @@ pub(crate) struct Rank {
 }
 
 impl Urgency {
-    pub fn rank(self, now: Instant) -> Rank {
+    pub fn rank(&self, now: Instant) -> Rank {
+        self.need.rank(now)
+    }
+
+    pub fn is_background(&self) -> bool {
+        matches!(self.need, Need::Background { .. })
+    }
+}
+
+impl Need {
+    fn rank(self, now: Instant) -> Rank {
         let (class, at) = match self {
             Self::Playback(end) if end < now + UNDERRUN_MARGIN => (Class::NearUnderrun, end),
             Self::Playback(end) => (Class::Live, end),
@@ -67,21 +87,24 @@ impl Urgency {
             // As urgent as a player with a second in hand, so text and speech share the device.
             Self::Live(last_served) => (Class::Live, last_served + Duration::from_secs(1)),
             Self::Speculative(since) => (Class::Speculative, since),
-            Self::Upload { last_served, starved_since } if starved_since + UPLOAD_MAX_WAIT <= now => {
-                (Class::FirstOutput, last_served)
+            Self::Background { place, starved_since } if starved_since + BACKGROUND_MAX_WAIT <= now => {
+                (Class::FirstOutput, place)
             }
-            Self::Upload { last_served, .. } => (Class::Upload, last_served),
+            Self::Background { place, .. } => (Class::Background, place),
         };
         Rank { class, at }
     }
 }
 
-/// What ranks a turn in a stage, before playback gives it a deadline.
-#[derive(Clone, Copy)]
+/// What ranks a turn in a stage.
+#[derive(Clone)]
 pub(crate) struct SchedulingState {
     pub priority: Priority,
     /// Whether it is only for the record, so that no reply waits for it.
     pub incidental: bool,
+    /// Whether it is more than a conversation needs, so that it yields to all of them, its own included.
+    pub is_extra: bool,
+    pub account: Option<Account>,
     arrived: Instant,
     pub last_served: Instant,
     starved_since: Instant,
@@ -91,30 +114,56 @@ impl SchedulingState {
     /// `arrived` is when the caller began to wait, so a turn keeps its place from one stage to the next.
     pub fn new(priority: Priority, arrived: Instant) -> Self {
         let now = Instant::now();
-        Self { priority, incidental: false, arrived, last_served: now, starved_since: now }
+        let (incidental, is_extra, account) = (false, false, None);
+        Self { priority, incidental, is_extra, account, arrived, last_served: now, starved_since: now }
     }
 
-    pub fn urgency(self) -> Urgency {
-        match self.priority {
-            Priority::Live if self.incidental => Urgency::Live(self.last_served),
-            Priority::Live => Urgency::FirstOutput(self.arrived),
-            Priority::Speculative => Urgency::Speculative(self.arrived),
-            Priority::Upload => {
-                Urgency::Upload { last_served: self.last_served, starved_since: self.starved_since }
-            }
+    pub fn of_call(account: &Account, priority: Priority, arrived: Instant) -> Self {
+        Self { account: Some(account.clone()), ..Self::new(priority, arrived) }
+    }
+
+    /// Until it has had its first output.
+    pub fn urgency(&self) -> Urgency {
+        self.within_share(match self.priority {
+            Priority::Speculative => Need::Speculative(self.arrived),
+            _ if self.incidental => Need::Live(self.last_served),
+            _ => Need::FirstOutput(self.arrived),
+        })
+    }
+
+    /// For a turn that has had its first output, or has far more input than a question has. It would hold up every
+    /// new turn behind it, so it takes its share beside the replies instead.
+    pub fn bulk_urgency(&self) -> Urgency {
+        if self.priority == Priority::Live {
+            self.within_share(Need::Live(self.last_served))
+        } else {
+            self.urgency()
         }
     }
 
-    /// For a turn with far more input than a question has. It would hold up every new turn behind it, so it
-    /// takes its share beside the replies instead.
-    pub fn bulk_urgency(self) -> Urgency {
-        if self.priority == Priority::Live { Urgency::Live(self.last_served) } else { self.urgency() }
+    /// For a speculative turn that has enough to say until `runs_out`.
+    pub fn speculative_urgency(&self, runs_out: Instant) -> Urgency {
+        self.within_share(Need::Speculative(runs_out))
     }
 
-    /// A step for one upload restarts the wait of all in its stage, so that what they take from calls does
+    /// For a reply that is being played. It can go no faster than it is heard, so it is not charged.
+    pub fn playback_urgency(&self, runs_out: Instant) -> Urgency {
+        if self.is_extra { self.urgency() } else { Urgency { need: Need::Playback(runs_out), payer: None } }
+    }
+
+    fn within_share(&self, need: Need) -> Urgency {
+        let (account, starved_since) = (self.account.as_ref(), self.starved_since);
+        let is_background =
+            self.priority == Priority::Upload || self.is_extra || account.is_some_and(Account::is_over_share);
+        let place = self.last_served + account.map_or(Duration::ZERO, Account::debt);
+        let need = if is_background { Need::Background { place, starved_since } } else { need };
+        Urgency { need, payer: account.cloned() }
+    }
+
+    /// A step for any background work restarts the wait of all in its stage, so that what they take from calls does
     /// not grow with their number.
-    pub fn note_step(&mut self, urgency: Urgency, now: Instant) {
-        if matches!(urgency, Urgency::Upload { .. }) {
+    pub fn note_step(&mut self, urgency: &Urgency, now: Instant) {
+        if urgency.is_background() {
             self.starved_since = now;
         }
     }
@@ -129,17 +178,17 @@ mod tests {
         let now = Instant::now() + Duration::from_secs(60);
         let ms = Duration::from_millis;
         let most_urgent_first = [
-            Urgency::Playback(now - ms(10)),
-            Urgency::Playback(now + ms(400)),
-            Urgency::Upload { last_served: now - ms(1500), starved_since: now - ms(1000) },
-            Urgency::FirstOutput(now - ms(300)),
-            Urgency::FirstOutput(now),
-            Urgency::Playback(now + ms(600)),
-            Urgency::Live(now),
-            Urgency::Playback(now + ms(2000)),
-            Urgency::Speculative(now - ms(200)),
-            Urgency::Upload { last_served: now - ms(5000), starved_since: now - ms(900) },
-            Urgency::Upload { last_served: now, starved_since: now },
+            Need::Playback(now - ms(10)),
+            Need::Playback(now + ms(400)),
+            Need::Background { place: now - ms(1500), starved_since: now - ms(1000) },
+            Need::FirstOutput(now - ms(300)),
+            Need::FirstOutput(now),
+            Need::Playback(now + ms(600)),
+            Need::Live(now),
+            Need::Playback(now + ms(2000)),
+            Need::Speculative(now - ms(200)),
+            Need::Background { place: now - ms(5000), starved_since: now - ms(900) },
+            Need::Background { place: now, starved_since: now },
         ];
         for pair in most_urgent_first.windows(2) {
             assert!(pair[0].rank(now) < pair[1].rank(now), "{pair:?}");

@@ -20,8 +20,8 @@ use crate::talker::{self, Codec, Phrases, SpeechStream, SpeechStreamFactory, Tal
 use crate::thinker::{Conversation, RemoteThinkerActor, Think, Thinker, ThinkerEvent, Tool, Tools};
 use crate::turn::{catch_panic, on_host};
 use crate::{
-    Budget, Delivery, Device, EncoderPlacement, Failure, MetricRegistry, OutputSink, Priority, Processors,
-    RequestHandle, TalkerProcessor, ThinkerPlacement,
+    Budget, Delivery, Device, EncoderPlacement, Failure, InputPool, MetricRegistry, OutputSink, Priority,
+    Processors, RequestHandle, TalkerProcessor, ThinkerPlacement,
 };
 
 const NO_RECOGNISER: Failure = Failure::NoStage("speech recogniser (--asr)");
@@ -52,6 +52,7 @@ pub struct Stages {
     thinker: Option<ThinkerAddress>,
     talker: Option<SpeechStreamFactory>,
     device: Arc<Device>,
+    input: Arc<InputPool>,
     processors: Processors,
     overruns: Arc<AtomicU64>,
 }
@@ -94,11 +95,16 @@ impl Stages {
                 talker::start(Codec::new(processor), lane("talker"), demand, &overruns)
             }
         });
-        Self { asr, end_of_turn, encoder, thinker, talker, device, processors, overruns }
+        let input = Arc::new(InputPool::new(Arc::clone(&device), budget.ingest_threads));
+        Self { asr, end_of_turn, encoder, thinker, talker, device, input, processors, overruns }
     }
 
     pub fn processors(&self) -> &Processors {
         &self.processors
+    }
+
+    pub fn input_pool(&self) -> &Arc<InputPool> {
+        &self.input
     }
 
     pub fn metrics(&self) -> &MetricRegistry {

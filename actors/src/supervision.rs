@@ -19,9 +19,17 @@ pub(crate) fn supervise<A>(create: impl FnOnce(&mut Context<A>) -> A) -> Addr<A>
 where
     A: Supervised<Context = Context<A>>,
 {
+    supervise_with(|context| (create(context), ())).0
+}
+
+/// Also passes back what `create` returns beside the actor.
+pub(crate) fn supervise_with<A, T>(create: impl FnOnce(&mut Context<A>) -> (A, T)) -> (Addr<A>, T)
+where
+    A: Supervised<Context = Context<A>>,
+{
     let mut context = Context::new();
-    let actor = create(&mut context);
-    run(context, actor)
+    let (actor, rest) = create(&mut context);
+    (run(context, actor), rest)
 }
 
 pub(crate) fn supervise_on<A>(arbiter: &ArbiterHandle, actor: A) -> Addr<A>

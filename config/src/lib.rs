@@ -91,6 +91,9 @@ pub struct AsrConfig {
 pub struct ThinkerConfig {
     pub model: String,
     pub temperature: Option<f32>,
+    /// In place of the model's own.
+    pub top_p: Option<f32>,
+    pub top_k: Option<u32>,
     pub context: usize,
     pub cache_tokens: Option<usize>,
     /// Larger images are shrunk to this many pixels.
@@ -135,6 +138,9 @@ pub struct TalkerConfig {
     pub context: usize,
     pub language: Option<String>,
     pub instructions: Option<String>,
+    /// Whether a codec talker takes its likeliest codes. That is for comparing it with a reference, since such speech
+    /// may never end.
+    pub greedy: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -208,6 +214,8 @@ impl Config {
             (0.0..=2.0).contains(&temperature),
             "thinker.temperature is {temperature}, and must be from 0 to 2"
         );
+        let top_p = self.thinker.top_p.unwrap_or(1.0);
+        ensure!((0.0..=1.0).contains(&top_p), "thinker.top_p is {top_p}, and must be from 0 to 1");
         remote::check(self)
     }
 }

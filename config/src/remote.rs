@@ -9,7 +9,7 @@ use url::Url;
 
 use crate::{Config, NO_MODEL};
 
-/// Fields of a chat request that `thinker.remote.extra` may not replace.
+/// Fields of a chat request that may be neither replaced nor left out.
 const OWN_FIELDS: [&str; 4] = ["model", "messages", "stream", "n"];
 
 #[derive(Clone, Debug, Deserialize)]
@@ -22,6 +22,8 @@ pub struct RemoteThinkerConfig {
     pub guesses: bool,
     /// Fields that are added to every request, in place of any with the same name.
     pub extra: Map<String, Value>,
+    /// Fields that are left out of every request.
+    pub omit: Vec<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -80,6 +82,10 @@ pub fn check(Config { thinker, encoder, talker, .. }: &Config) -> Result<()> {
     }
     for field in OWN_FIELDS {
         ensure!(!thinker.remote.extra.contains_key(field), "thinker.remote.extra may not set {field}");
+        ensure!(
+            thinker.remote.omit.iter().all(|name| name != field),
+            "thinker.remote.omit may not name {field}"
+        );
     }
     if thinker.is_remote() {
         base_url(&thinker.model).context("cannot use the thinker's URL")?;

@@ -15,7 +15,8 @@ const SERVER_SETTINGS: &[&str] = &[
     "talker.aliases",
     "encoder",
 ];
-const REMOTE_THINKER_SETTINGS: &[&str] = &["thinker.temperature", "thinker.context", "thinker.remote"];
+const REMOTE_THINKER_SETTINGS: &[&str] =
+    &["thinker.temperature", "thinker.top_p", "thinker.top_k", "thinker.context", "thinker.remote"];
 
 /// One warning for each such key, given the family of each loaded stage. A stage that is switched off gets none,
 /// so that servers with different stages can share a file.

@@ -11,6 +11,7 @@ pub mod echo;
 mod error;
 mod family;
 mod ignored_settings;
+mod language;
 mod load;
 mod loading;
 mod nn;

@@ -1,4 +1,4 @@
-//! `antiphon pull`: downloads every file that loading would read, with no device and none of the memory.
+//! `antiphon pull`: downloads or mends every file that loading would read, with no device and none of the memory.
 
 use std::path::PathBuf;
 
@@ -6,6 +6,7 @@ use antiphon_config::Config;
 use anyhow::{Context, Result};
 
 use crate::family::Stage;
+use crate::loading::pretrained::Pretrained;
 use crate::registry;
 
 /// Prints a line for each model, with the number and the size of its files.
@@ -15,10 +16,11 @@ pub fn pull(config: &Config) -> Result<()> {
     for (stage, name) in stages.filter(|(stage, _)| *stage != Stage::Encoder || config.encoder.only) {
         let (family, model) = registry::find(stage, name, config).with_context(|| cannot_pull(name))?;
         let spec = family.spec();
-        report(name, (spec.files)(&model, config))?;
+        report(name, (spec.files)(&model.checking_again(), config))?;
         if spec.settings(stage).is_some_and(|settings| settings.contains(&"talker.voices")) {
             for voice in &config.talker.voices {
-                report(voice, family.open(voice, config).and_then(|model| (spec.files)(&model, config)))?;
+                let model = family.open(voice, config).map(Pretrained::checking_again);
+                report(voice, model.and_then(|model| (spec.files)(&model, config)))?;
             }
         }
     }

@@ -3,6 +3,7 @@
 //! This is the only module that can name a family, since `families` is private to it.
 
 use antiphon_config::Config;
+use antiphon_hub::Absent;
 use antiphon_kernels::Backend;
 use anyhow::{Result, anyhow, bail, ensure};
 
@@ -92,7 +93,7 @@ fn recognise(stage: Stage, name: &str) -> Result<(FamilyId, Pretrained)> {
     for family in serving(stage) {
         let Recognition::MarkerFile { kind, locate } = family.spec().recognition else { continue };
         match locate(name) {
-            Ok((source, file)) if source.local(&file).is_some() => {
+            Ok((source, file)) if source.has_local(&file) => {
                 return Ok((family, Pretrained::new(name, source)));
             }
             located => marked.push((family, kind, located)),
@@ -102,6 +103,8 @@ fn recognise(stage: Stage, name: &str) -> Result<(FamilyId, Pretrained)> {
     let is_folder_or_repository = opened.is_ok();
     let mut error = match opened.and_then(|model| Ok((model.model_type()?, model))) {
         Ok((model_type, model)) => return Ok((by_model_type(stage, &model_type)?, model)),
+        // A hub that is down would only fail again.
+        Err(error) if is_folder_or_repository && !error.is::<Absent>() => return Err(error),
         Err(error) => error,
     };
     for (family, kind, located) in marked {

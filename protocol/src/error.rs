@@ -135,6 +135,9 @@ impl From<Refusal> for Error {
             Refusal::Draining => {
                 return Self::new(StatusCode::SERVICE_UNAVAILABLE, "server_draining", refusal.to_string());
             }
+            Refusal::NoRoom => {
+                return Self::new(StatusCode::TOO_MANY_REQUESTS, "too_many_bytes", refusal.to_string());
+            }
             Refusal::Closed => return Self::internal(refusal),
         };
         Self::bad_request(code, refusal.to_string())

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use antiphon_actors::thinker::{Tool, ToolChoice};
 use antiphon_config::Limits;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 
 use crate::Error;
 use crate::json::typed;
+use crate::settings::spoken_enums;
 
 const MAX_NAME_BYTES: usize = 128;
 
@@ -33,27 +35,42 @@ pub enum ChoiceMode {
     Required,
 }
 
-/// A tool as a session echoes it, with its defaults filled in.
-#[derive(Clone, Debug, Serialize)]
-#[serde(tag = "type", rename = "function")]
-pub(crate) struct FunctionTool {
-    name: String,
-    description: String,
-    /// A JSON schema.
-    pub parameters: Value,
+/// A session's tools. They can be large, so whatever is made of them is made once, and clones share it.
+#[derive(Clone, Debug)]
+pub(crate) struct ToolSet {
+    pub offered: Arc<[Tool]>,
+    /// The values of each enum in their schemas, as they are said.
+    pub enums: Arc<[Vec<String>]>,
+    /// As a session echoes them, with their defaults filled in.
+    json: Arc<RawValue>,
 }
 
-impl From<&Tool> for FunctionTool {
-    fn from(tool: &Tool) -> Self {
-        let parameters = tool.parameters.parse().unwrap_or_default();
-        Self { name: tool.name.clone(), description: tool.description.clone(), parameters }
+impl ToolSet {
+    pub fn new(offered: Arc<[Tool]>) -> Self {
+        let schemas: Vec<Value> =
+            offered.iter().map(|tool| tool.parameters.parse().unwrap_or_default()).collect();
+        let enums = spoken_enums(&schemas).into();
+        let echoed = offered.iter().zip(schemas).map(|(Tool { name, description, .. }, parameters)| {
+            json!({"type": "function", "name": name, "description": description, "parameters": parameters})
+        });
+        let json = to_raw_value(&echoed.collect::<Value>()).unwrap_or_default().into();
+        Self { offered, enums, json }
+    }
+
+    pub fn json_bytes(&self) -> usize {
+        self.json.get().len()
     }
 }
 
-impl From<&FunctionTool> for Tool {
-    fn from(tool: &FunctionTool) -> Self {
-        let parameters = tool.parameters.to_string();
-        Self { name: tool.name.clone(), description: tool.description.clone(), parameters }
+impl Default for ToolSet {
+    fn default() -> Self {
+        Self::new(Arc::default())
+    }
+}
+
+impl Serialize for ToolSet {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.json.serialize(serializer)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Admission control: the concurrency limits on calls and requests, and the memory limit on what requests hold.
+//! Admission control: the concurrency limits on calls and requests, and the memory limit on what they hold.
 //!
 //! Nothing queues here. A reservation is granted at once or refused with a 429.
 
@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::AcqRel, Ordering::Acquire};
 
 use actix_web::http::StatusCode;
+use antiphon_actors::ingest::MemoryLimit;
 
 use super::error::ApiError;
 
@@ -56,6 +57,19 @@ impl Reservation {
         })?;
         self.amount += more;
         Ok(())
+    }
+}
+
+/// For a call's buffered audio. That may fill only half of the limit, so that requests always have the rest.
+impl MemoryLimit for Reservation {
+    fn resize(&mut self, bytes: usize) -> bool {
+        let Counter { reserved, limit, .. } = &*self.limiter.0;
+        let resized = |reserved: usize| {
+            Some(reserved - self.amount + bytes).filter(|&sum| bytes < self.amount || sum <= limit / 2)
+        };
+        let fits = bytes == self.amount || reserved.fetch_update(AcqRel, Acquire, resized).is_ok();
+        self.amount = if fits { bytes } else { self.amount };
+        fits
     }
 }
 

@@ -1,13 +1,16 @@
 //! Reading a request's body within the limits: its size, its rate, and the memory that all requests share.
 
 use std::future::{Ready, ready};
+use std::io::Read;
 use std::time::Duration;
 
 use actix_web::dev::Payload;
-use actix_web::http::header::CONTENT_LENGTH;
+use actix_web::http::StatusCode;
+use actix_web::http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use actix_web::{FromRequest, HttpRequest, web};
 use antiphon_config::Limits;
 use antiphon_protocol::json::{self, typed};
+use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
@@ -15,13 +18,22 @@ use tokio::time::{Instant, timeout_at};
 use super::State;
 use super::admission::Reservation;
 use super::error::ApiError;
+use super::upload::FOR_REQUESTS;
 
 /// A 32 kbit/s line. Without a minimum, a trickle would count against the concurrency limit for ever.
 const MIN_BYTES_PER_SECOND: f64 = 4000.0;
+const INFLATE_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Copy)]
+enum Compression {
+    Gzip,
+    Deflate,
+}
 
 pub struct Body {
     payload: Payload,
     declared: Option<usize>,
+    compression: Option<Compression>,
     limits: Limits,
     held: Reservation,
 }
@@ -38,20 +50,45 @@ impl FromRequest for Body {
         ready(state.and_then(|state| {
             state.engine()?;
             let held = state.held_bytes.reserve(0)?;
-            Ok(Self { payload: payload.take(), declared, limits: state.limits, held })
+            Ok(Self {
+                payload: payload.take(),
+                declared,
+                compression: compression_of(request)?,
+                limits: state.limits,
+                held,
+            })
         }))
     }
 }
 
+fn compression_of(request: &HttpRequest) -> Result<Option<Compression>, ApiError> {
+    let name = request.headers().get(CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase());
+    match name.as_deref().unwrap_or_default() {
+        b"" | b"identity" => Ok(None),
+        b"gzip" | b"x-gzip" => Ok(Some(Compression::Gzip)),
+        b"deflate" => Ok(Some(Compression::Deflate)),
+        _ => Err(ApiError::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "unsupported_encoding",
+            "the body's Content-Encoding must be gzip or deflate, or there must be none",
+        )),
+    }
+}
+
+fn unreadable(cause: impl std::fmt::Display) -> ApiError {
+    ApiError::bad_request("invalid_body", format!("cannot read the body: {cause}"))
+}
+
 impl Body {
     /// Keep the reservation for as long as the bytes, or what is made of them. `key` names the limit, if it can be set.
+    /// The limit holds for a compressed body both as it is sent and as it is inflated.
     pub async fn bytes(
         mut self,
         limit: usize,
-        key: Option<&str>,
+        key: Option<&'static str>,
     ) -> Result<(web::Bytes, Reservation), ApiError> {
         let (mut bytes, stall_limit) = (Vec::new(), self.limits.stall());
-        let fits = |size| match key {
+        let fits = move |size| match key {
             _ if size <= limit => Ok(()),
             Some(key) => Err(ApiError::over_size("the body", limit, key)),
             None => Err(ApiError::too_large("the body", limit)),
@@ -66,14 +103,28 @@ impl Body {
             .await
             .map_err(|_| ApiError::unsent(stall_limit))?
         {
-            let chunk = chunk.map_err(|error| {
-                ApiError::bad_request("invalid_body", format!("cannot read the body: {error}"))
-            })?;
+            let chunk = chunk.map_err(unreadable)?;
             fits(bytes.len() + chunk.len())?;
             self.held.grow(chunk.len())?;
             bytes.extend_from_slice(&chunk);
         }
-        Ok((bytes.into(), self.held))
+        let Some(compression) = self.compression else { return Ok((bytes.into(), self.held)) };
+        let mut held = self.held;
+        let inflate = move |_| {
+            let mut decoder: Box<dyn Read> = match compression {
+                Compression::Gzip => Box::new(MultiGzDecoder::new(&bytes[..])),
+                Compression::Deflate => Box::new(ZlibDecoder::new(&bytes[..])),
+            };
+            let mut inflated = Vec::new();
+            while let read @ 1.. =
+                (&mut decoder).take(INFLATE_BYTES).read_to_end(&mut inflated).map_err(unreadable)?
+            {
+                fits(inflated.len())?;
+                held.grow(read)?;
+            }
+            Ok((inflated.into(), held))
+        };
+        FOR_REQUESTS.run(inflate).await
     }
 
     /// The content type is not consulted: `curl -d` gets it wrong. No body at all is an empty object.

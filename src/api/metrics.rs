@@ -2,13 +2,14 @@
 
 use actix_web::http::StatusCode;
 use actix_web::{HttpResponse, web};
-use antiphon_actors::MetricRegistry;
 use antiphon_actors::session::Timings;
+use antiphon_actors::{InputLoad, MetricRegistry};
 use prometheus::{HistogramVec, IntCounterVec, TextEncoder};
 
 use super::State;
 use super::error::ApiError;
 use crate::engine::Engine;
+use crate::logging;
 
 /// What the routes count. The stages have their own.
 pub struct Metrics {
@@ -30,7 +31,9 @@ impl Default for Metrics {
             registry: all,
         };
         // A rate misses the first step of a series that did not start at 0, and these are the ones to alert on.
-        for cause in ["too_many_sessions", "too_many_requests", "too_many_bytes", "invalid_api_key"] {
+        for cause in
+            ["too_many_sessions", "too_many_requests", "too_many_bytes", "overloaded", "invalid_api_key"]
+        {
             metrics.refusals.with_label_values(&[cause]);
         }
         metrics.responses.with_label_values(&["failed"]);
@@ -64,13 +67,23 @@ pub async fn report(state: web::Data<State>) -> Result<HttpResponse, ApiError> {
         ("calls", "Calls in progress", &state.calls),
         ("requests", "REST requests in progress", &state.requests),
     ];
-    let memory =
-        engine.map(|_| ("held_bytes", "Bodies and decoded media of REST requests", &state.held_bytes));
+    let memory = engine.map(|_| {
+        (
+            "held_bytes",
+            "Bodies and decoded media of REST requests, and calls' buffered audio",
+            &state.held_bytes,
+        )
+    });
     for (name, what, limiter) in limiters.into_iter().chain(memory) {
         now.gauge(name, &format!("{what}.")).set(limiter.reserved() as i64);
         now.gauge(&format!("{name}_limit"), &format!("{what}, at most.")).set(limiter.limit() as i64);
     }
-    engine.into_iter().for_each(|engine| report_device_stats(engine, &now));
+    now.counter("log_lines_lost_total", "Lines that could not be written to the log.")
+        .inc_by(logging::lost_lines());
+    if let Some(engine) = engine {
+        report_input_load(engine.stages.input_pool().load(), &now);
+        report_device_stats(engine, &now);
+    }
 
     let registries =
         [&now, &state.metrics.registry].into_iter().chain(engine.map(|engine| engine.stages.metrics()));
@@ -81,6 +94,20 @@ pub async fn report(state: web::Data<State>) -> Result<HttpResponse, ApiError> {
         text += &format!("# HELP {name} Memory in use.\n# TYPE {name} gauge\n{name} {bytes}\n");
     }
     Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text))
+}
+
+fn report_input_load(load: InputLoad, report: &MetricRegistry) {
+    report
+        .gauge("overloaded", "1 while new calls are refused for the load of those in progress.")
+        .set(load.is_overloaded().into());
+    let gauges = [
+        ("ingest_load", "The share of the ingest threads' time that calls' audio takes.", load.busy),
+        ("late_calls", "Calls whose audio is processed more than 100 ms after it arrives.", load.late_calls),
+    ];
+    for (name, help, value) in gauges {
+        // They only decay towards zero.
+        report.fractional_gauge(name, help).set((value * 100.0).round() / 100.0);
+    }
 }
 
 fn report_device_stats(Engine { stats, stages, .. }: &Engine, report: &MetricRegistry) {

@@ -21,6 +21,7 @@ use tracing::Instrument;
 
 use super::admission::Reservation;
 use super::error::ApiError;
+use super::framing::Framing;
 use super::keys::{self, Credential};
 use super::{State, cors, page, realtime, sse};
 use crate::logging::TRAFFIC;
@@ -34,10 +35,10 @@ const PUBLIC_PATHS: [&str; 4] = ["/healthz", "/readyz", "/metrics", "/openapi.js
 
 pub async fn handle(
     state: web::Data<State>,
-    request: ServiceRequest,
+    mut request: ServiceRequest,
     next: Next<BoxBody>,
 ) -> Result<ServiceResponse, Error> {
-    let (began, id) = (Instant::now(), request_id(&request));
+    let (began, id, framing) = (Instant::now(), request_id(&request), Framing::of(&mut request));
     let is_public = PUBLIC_PATHS.contains(&request.path()) || page::has(request.path());
     // The path itself is the client's text, and could have any number of values.
     let route = request.match_pattern().unwrap_or_else(|| "unknown".into());
@@ -81,6 +82,7 @@ pub async fn handle(
             || tracing::info!(target: TRAFFIC, route, status = status.as_u16(), code, ms, "answered"),
         );
     }
+    let response = framing.apply(response);
     match request {
         Some(request) => Ok(ServiceResponse::new(request, response)),
         None => Err(InternalError::from_response("refused", response).into()),

@@ -7,6 +7,7 @@ mod cors;
 mod encoder;
 mod error;
 mod form;
+mod framing;
 mod health;
 mod keys;
 mod media;
@@ -51,7 +52,7 @@ struct State {
     /// The concurrency limits on Realtime calls and on REST requests.
     calls: Limiter,
     requests: Limiter,
-    /// The memory limit on the bodies and the decoded media of REST requests.
+    /// The memory limit on the bodies and the decoded media of REST requests, and on calls' buffered audio.
     held_bytes: Limiter,
     metrics: Metrics,
 }
@@ -117,6 +118,16 @@ impl State {
     fn admit(&self, limiter: &Limiter) -> Result<Reservation, ApiError> {
         let reservation = limiter.reserve(1);
         self.check_ready().and(reservation)
+    }
+
+    /// A call is also refused while the audio of those already here takes all the time there is for it.
+    fn admit_call(&self) -> Result<Reservation, ApiError> {
+        let reservation = self.admit(&self.calls)?;
+        if self.engine()?.stages.input_pool().load().is_overloaded() {
+            let message = "the server is hearing as many calls as it can";
+            return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, "overloaded", message));
+        }
+        Ok(reservation)
     }
 
     /// Waits until work in progress must end.

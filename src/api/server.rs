@@ -82,8 +82,10 @@ impl Server {
                 .wrap(from_fn(middleware::handle))
         };
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let workers = cores.div_ceil(CORES_PER_SOCKET_THREAD);
         let mut server = HttpServer::new(app)
-            .workers(cores.div_ceil(CORES_PER_SOCKET_THREAD))
+            .workers(workers)
+            .max_connections(sockets::max_connections(config, cores).div_ceil(workers))
             .tcp_nodelay(true)
             // So that a client that hangs up takes its request's compute with it.
             .h1_allow_half_closed(false)

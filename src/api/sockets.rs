@@ -16,6 +16,26 @@ use antiphon_config::{Config, read_text};
 const BACKLOG: i32 = 2048;
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 
+/// File descriptors that the server holds from its start, beside those of its threads.
+const BASE_DESCRIPTORS: usize = 32;
+/// For each core: the event loops of its threads, and the files and pipes of a phonemizer.
+const DESCRIPTORS_PER_CORE: usize = 8;
+
+/// Raises the limit on open files as far as it goes, and returns how many connections then leave the server enough
+/// for its own work. Any more wait in the listen queue.
+pub fn max_connections(config: &Config, cores: usize) -> usize {
+    let limit = rlimit::increase_nofile_limit(u64::MAX).map_or(usize::MAX, |limit| limit as usize);
+    // A connection may cause another, to the remote thinker or the encoder tier.
+    let each = 1 + usize::from(config.thinker.is_remote()) + usize::from(config.encoder.url.is_some());
+    let connections = (limit.saturating_sub(BASE_DESCRIPTORS + DESCRIPTORS_PER_CORE * cores) / each).max(1);
+    if connections < config.max_sessions + config.max_requests {
+        tracing::warn!(
+            "a limit of {limit} open files (ulimit -n) allows only {connections} connections at once"
+        );
+    }
+    connections
+}
+
 /// One for each address of the host that can be bound.
 pub fn bind(config: &Config, requires_key: bool) -> Result<Vec<TcpListener>> {
     let (host, port) = (&*config.host, config.port);

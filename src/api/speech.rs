@@ -223,7 +223,7 @@ pub async fn speak(state: web::Data<State>, body: Body) -> Result<HttpResponse, 
     let voice = VoiceSettings {
         voice: voices::find(engine, "voice", &request.voice)?,
         speed: within("speed", request.speed, SPEED)?.unwrap_or(DEFAULT_SPEED),
-        greedy: request.temperature == Some(0.0),
+        repeatable: request.temperature == Some(0.0),
         seed: request.seed.map(i64::cast_unsigned),
     };
     let params = SpeechParams {

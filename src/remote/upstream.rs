@@ -11,13 +11,18 @@ use anyhow::{Context, Result};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url, redirect};
 use serde_json::Value;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use antiphon_config::Key;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_ERROR_BYTES: usize = 64 << 10;
 const MAX_QUOTE_BYTES: usize = 400;
+/// For a server that is at its rate limit. The waits double, unless it says how long.
+const MOST_RETRIES: u32 = 3;
+const FIRST_WAIT: Duration = Duration::from_millis(250);
+/// In all. A caller is better served by an error than by a longer silence.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Upstream {
@@ -33,6 +38,14 @@ pub struct Upstream {
 pub struct ErrorResponse {
     pub status: StatusCode,
     pub error: Value,
+    retry_after: Option<Duration>,
+}
+
+impl ErrorResponse {
+    /// 529 is Anthropic's. OpenAI also answers 429 for an unpaid bill, which no wait will mend.
+    fn is_rate_limit(&self) -> bool {
+        [429, 529].contains(&self.status.as_u16()) && self.error["error"]["code"] != "insufficient_quota"
+    }
 }
 
 impl Upstream {
@@ -76,9 +89,29 @@ impl Upstream {
         self.http.request(method, url)
     }
 
+    /// A request that meets a rate limit is sent again, if the wait is short.
+    pub async fn send(
+        &self,
+        mut request: RequestBuilder,
+        deadline: Instant,
+    ) -> Result<Result<Response, ErrorResponse>, Failure> {
+        let (latest, mut retries) = (deadline.min(Instant::now() + LONGEST_WAIT), 0..MOST_RETRIES);
+        loop {
+            let (again, answer) = (request.try_clone(), self.send_once(request, deadline).await?);
+            let wait = answer.as_ref().err().filter(|refusal| refusal.is_rate_limit()).zip(retries.next());
+            let wait = wait.map(|(refusal, retry)| refusal.retry_after.unwrap_or(FIRST_WAIT * (1 << retry)));
+            let Some((again, wait)) = again.zip(wait.filter(|&wait| wait < latest - Instant::now())) else {
+                return Ok(answer);
+            };
+            // So that the callers who were refused together do not return together.
+            sleep(wait.mul_f64(rand::random_range(1.0..1.2))).await;
+            request = again;
+        }
+    }
+
     /// A connection that breaks before any answer gets a second try, since a server may close an idle one just
     /// as it is reused.
-    pub async fn send(
+    async fn send_once(
         &self,
         request: RequestBuilder,
         deadline: Instant,
@@ -94,8 +127,17 @@ impl Upstream {
         if status.is_success() {
             return Ok(Ok(response));
         }
+        let number = |name| response.headers().get(name)?.to_str().ok()?.parse::<f64>().ok();
+        let seconds = number("retry-after-ms").map(|ms| ms / 1000.0).or(number("retry-after"));
+        let retry_after = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let body = self.read(response, MAX_ERROR_BYTES, deadline).await.unwrap_or_default();
-        Ok(Err(ErrorResponse { status, error: serde_json::from_slice(&body).unwrap_or_default() }))
+        let mut error: Value = serde_json::from_slice(&body).unwrap_or_default();
+        // Gemini's is a list of one.
+        Ok(Err(ErrorResponse {
+            status,
+            error: error.get_mut(0).map(Value::take).unwrap_or(error),
+            retry_after,
+        }))
     }
 
     pub async fn chunk(
@@ -171,7 +213,7 @@ impl Upstream {
         format!(": {:?}", &message[..message.floor_char_boundary(MAX_QUOTE_BYTES)])
     }
 
-    pub fn refused(&self, ErrorResponse { status, error }: &ErrorResponse) -> Failure {
+    pub fn refused(&self, ErrorResponse { status, error, .. }: &ErrorResponse) -> Failure {
         match status.as_u16() {
             // Its message may hold a part of the key.
             401 | 403 => self.faulty(format!("does not accept this server's key ({status})")),

@@ -129,13 +129,10 @@ impl Handler<Control> for Asr {
 impl Handler<StepOutput<Plan, StepResult>> for Asr {
     type Result = ();
 
-    fn handle(
-        &mut self,
-        StepOutput { urgency, plan, result }: StepOutput<Plan, StepResult>,
-        context: &mut Context<Self>,
-    ) {
-        self.lane.acknowledge();
-        self.queue.jobs.values_mut().for_each(|job| job.scheduling.note_step(urgency, Instant::now()));
+    fn handle(&mut self, output: StepOutput<Plan, StepResult>, context: &mut Context<Self>) {
+        self.lane.acknowledge(&output);
+        let StepOutput { urgency, plan, result, .. } = output;
+        self.queue.jobs.values_mut().for_each(|job| job.scheduling.note_step(&urgency, Instant::now()));
         if matches!(plan.work, Work::Admit(..)) {
             self.queue.abandon_encoding();
         }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::ingest::quietest_middle;
 use crate::schedule::{Rank, SchedulingState, Urgency};
-use crate::{Failure, OutputSink, Priority, SPEECH_RATE, TurnId};
+use crate::{Failure, OutputSink, SPEECH_RATE, TurnId};
 
 /// The most slots that one long recording holds, which bounds its memory and leaves room for others.
 const SLOTS_PER_TURN: usize = 8;
@@ -145,8 +145,8 @@ struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    fn is_upload(&self) -> bool {
-        self.job.scheduling.priority == Priority::Upload
+    fn is_background(&self) -> bool {
+        self.job.scheduling.urgency().is_background()
     }
 }
 
@@ -174,9 +174,9 @@ impl Queue {
         let encoding: Vec<_> = with_state(|state| matches!(state, State::Encoding(_))).collect();
         let decoding = with_state(|state| matches!(state, State::Decoding(_)));
         // Timing words makes a step several times as long, which a call should not wait for.
-        let for_call = decoding.clone().next().is_some_and(|first| !first.is_upload());
+        let for_call = decoding.clone().next().is_some_and(|first| !first.is_background());
         let decoding = decoding
-            .filter(|entry| !for_call || !entry.is_upload() || entry.job.params.detail < Detail::Words);
+            .filter(|entry| !for_call || !entry.is_background() || entry.job.params.detail < Detail::Words);
         let decoding: Vec<_> = decoding.take(processor.limits().max_batch).collect();
         let admissible = admissible(&entries, processor);
 
@@ -189,7 +189,7 @@ impl Queue {
             return Some((decoding.first()?.job.urgency(), Plan::of(&decoding, Work::Decode)));
         };
         let is_preemptible =
-            |entry: &&Entry| entry.is_upload() && !entry.clip.was_preempted && !lead.is_upload();
+            |entry: &&Entry| entry.is_background() && !entry.clip.was_preempted && !lead.is_background();
         if !encoding.iter().all(is_preemptible) {
             return Some((lead.job.urgency(), Plan::of(&encoding, Work::Encode)));
         }
@@ -268,14 +268,14 @@ fn admissible<'a>(entries: &'a [Entry<'a>], processor: &dyn AsrProcessor) -> Vec
     let (mut chosen, mut rows): (Vec<(&Entry, Admission)>, _) = (Vec::new(), 0);
     for entry in entries {
         let Clip { state: State::Waiting, attempt, .. } = *entry.clip else { continue };
-        let uploads = holders.iter().filter(|(holder, _)| holder.is_upload()).count();
+        let uploads = holders.iter().filter(|(holder, _)| holder.is_background()).count();
         let siblings = holders.iter().filter(|(holder, _)| holder.id.0 == entry.id.0).count();
-        if siblings >= SLOTS_PER_TURN || (entry.is_upload() && uploads >= limits.max_batch) {
+        if siblings >= SLOTS_PER_TURN || (entry.is_background() && uploads >= limits.max_batch) {
             continue;
         }
         rows += processor.encoder_rows(entry.clip.samples.len(), attempt);
         let is_mate = |(first, _): &(&Entry, _)| {
-            first.rank.class == entry.rank.class && first.is_upload() == entry.is_upload()
+            first.rank.class == entry.rank.class && first.is_background() == entry.is_background()
         };
         let fits = chosen.len() < limits.max_batch
             && rows <= limits.encoder_rows

@@ -102,7 +102,7 @@ impl Encoder {
             context.spawn(answer.into_actor(self).map(move |(result, item), encoder, context| {
                 encoder.in_flight.remove(&item.fingerprint);
                 let result = result.map(|embedding| vec![Arc::new(embedding)]);
-                encoder.distribute(StepOutput { urgency, plan: Plan(vec![item]), result });
+                encoder.distribute(&urgency, &Plan(vec![item]), result);
                 encoder.replan(context);
             }));
         }
@@ -111,7 +111,7 @@ impl Encoder {
     /// A row costs as much in a batch as alone, so a step has the rows of one priority class only.
     fn plan(&self, now: Instant) -> Option<(Urgency, Plan)> {
         let jobs = self.by_urgency(now);
-        let lead = jobs.first()?.0;
+        let lead = jobs.first()?.0.clone();
         let mates = jobs.iter().take_while(|(urgency, _)| urgency.rank(now).class == lead.rank(now).class);
         let (mut plan, mut rows) = (Plan(Vec::new()), 0);
         for item in mates.flat_map(|(_, job)| &job.request) {
@@ -128,7 +128,7 @@ impl Encoder {
     }
 
     /// Gives a result to every job that waits for it.
-    fn distribute(&mut self, StepOutput { urgency, plan, result }: StepOutput<Plan, Vec<Arc<Embedding>>>) {
+    fn distribute(&mut self, urgency: &Urgency, plan: &Plan, result: Result<Vec<Arc<Embedding>>, Failure>) {
         let now = Instant::now();
         self.jobs.retain(|_, job| {
             job.scheduling.note_step(urgency, now);
@@ -229,8 +229,8 @@ impl Handler<StepOutput<Plan, Vec<Arc<Embedding>>>> for Encoder {
     type Result = ();
 
     fn handle(&mut self, stepped: StepOutput<Plan, Vec<Arc<Embedding>>>, context: &mut Context<Self>) {
-        self.lane.acknowledge();
-        self.distribute(stepped);
+        self.lane.acknowledge(&stepped);
+        self.distribute(&stepped.urgency, &stepped.plan, stepped.result);
         self.replan(context);
     }
 }

@@ -1,15 +1,21 @@
 //! A caller's input audio buffer: it decodes and resamples what is appended, and feeds it to the endpointer
 //! by frames.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::endpointing::{Endpointer, SpeechEvent};
 use super::playback::{EchoControl, Playback};
 use super::{
-    FRAME, FrontEnd, Input, InputSettings, NoiseSuppressor, SHORTEST_COMMIT_MS, Speech, VoiceDetector,
+    FRAME, FrontEnd, Input, InputSettings, MemoryLimit, NoiseSuppressor, SHORTEST_COMMIT_MS, Speech,
+    VoiceDetector,
 };
 use crate::session::Refusal;
 use crate::{AudioFormat, RateError, Resampler, SPEECH_RATE, faults};
+
+/// A buffer counts against the memory limit only beyond this, so that an ordinary turn is never refused.
+const FREE_SAMPLES: usize = 30 * SPEECH_RATE as usize;
 
 pub(crate) struct InputBuffer {
     format: AudioFormat,
@@ -26,6 +32,7 @@ pub(crate) struct InputBuffer {
     detector: Box<dyn VoiceDetector>,
     pub(super) endpointer: Endpointer,
     longest_turn_seconds: u32,
+    memory: Box<dyn MemoryLimit>,
 }
 
 impl InputBuffer {
@@ -33,6 +40,7 @@ impl InputBuffer {
         FrontEnd { voice_detector, echo_suppressor, noise_suppressor }: FrontEnd,
         settings: InputSettings,
         longest_turn_seconds: u32,
+        memory: Box<dyn MemoryLimit>,
     ) -> Result<Self, RateError> {
         let (format, mut endpointer) =
             (settings.format, Endpointer::new(settings.turns, longest_turn_seconds));
@@ -50,7 +58,17 @@ impl InputBuffer {
             detector: voice_detector,
             endpointer,
             longest_turn_seconds,
+            memory,
         })
+    }
+
+    /// Absent for an input that is not audio.
+    pub(super) fn duration_of(&self, input: &Input) -> Option<Duration> {
+        let Input::Append(bytes) = input else { return None };
+        Some(
+            Duration::from_secs(bytes.len() as u64)
+                / (self.format.rate() * self.format.sample_bytes() as u32),
+        )
     }
 
     pub(super) fn apply(&mut self, input: Input) -> Result<Option<SpeechEvent>, Refusal> {
@@ -59,8 +77,13 @@ impl InputBuffer {
                 Err(Refusal::BufferFull(self.longest_turn_seconds))
             }
             Input::Append(bytes) => {
+                let has_room = self.hold_memory();
+                if !has_room && !self.endpointer.detects_turns() {
+                    return Err(Refusal::NoRoom);
+                }
+                let stopped = (!has_room).then(|| self.endpointer.end_turn()).flatten();
                 self.append(bytes);
-                Ok(None)
+                Ok(stopped)
             }
             Input::Commit if self.appended * 1000 < SHORTEST_COMMIT_MS * self.format.rate() as usize => {
                 Err(Refusal::EmptyBuffer)
@@ -138,6 +161,13 @@ impl InputBuffer {
         if matches!(events.last(), Some(SpeechEvent::Stopped { .. })) {
             self.appended = 0;
         }
+        self.hold_memory();
+    }
+
+    /// Returns whether the limit has room for all that is buffered.
+    fn hold_memory(&mut self) -> bool {
+        let samples = self.endpointer.buffered_frames() * FRAME + self.unscored.len();
+        self.memory.resize(samples.saturating_sub(FREE_SAMPLES) * size_of::<f32>())
     }
 
     pub(super) fn held_frames(&self) -> usize {

@@ -1,8 +1,7 @@
 //! The Ingest actor: one caller's input, from bytes on the wire to the speech events that drive turn-taking.
 //!
-//! It answers each message with a [`Report`] of what that message caused, and a client's command is done only
-//! when its Session has dealt with the report. So a call has one input in flight, and a commit can never
-//! overtake the audio before it.
+//! It sends the Session a [`Report`] of what a message caused, and a client's command is done only when the Session
+//! has dealt with that report. So a call has one input in flight, and a commit can never overtake the audio before it.
 
 mod caller_level;
 mod endpointing;
@@ -12,10 +11,15 @@ mod rules;
 mod speech;
 mod turn_buffer;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Message, Recipient, Supervised};
+use actix::{
+    Actor, ActorContext, Addr, ArbiterHandle, AsyncContext, Context, Handler, Message, Recipient, Supervised,
+};
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 pub(crate) use self::endpointing::{PauseId, SpeechEvent};
 pub(crate) use self::input_buffer::InputBuffer;
@@ -24,8 +28,9 @@ pub use self::rules::{Eagerness, TurnRules};
 pub use self::speech::Speech;
 pub(crate) use self::speech::quietest_middle;
 use crate::session::{HangUp, Refusal};
+use crate::supervision::supervise_on;
 use crate::turn_taking::Completeness;
-use crate::{AudioFormat, SPEECH_RATE};
+use crate::{AudioFormat, InputShare, SPEECH_RATE};
 
 /// The samples that a voice detector scores at a time.
 pub const FRAME: usize = 512;
@@ -61,6 +66,12 @@ pub trait NoiseSuppressor: Send {
     fn finish(&mut self) -> Vec<f32>;
 }
 
+/// One call's part of a limit on memory that all calls share.
+pub trait MemoryLimit: Send {
+    /// Holds this many bytes in place of what it held, or returns `false`. It can always hold less.
+    fn resize(&mut self, bytes: usize) -> bool;
+}
+
 /// The models that listen to one call's input, frame by frame.
 pub struct FrontEnd {
     pub voice_detector: Box<dyn VoiceDetector>,
@@ -90,7 +101,7 @@ type Done = oneshot::Sender<Result<(), Refusal>>;
 
 #[derive(Message)]
 #[rtype("()")]
-pub(crate) struct Request(pub Input, pub Done);
+struct Request(Input, Done);
 
 /// The Session's answer to [`SpeechEvent::Paused`]: the prediction that sets how long the pause may last.
 #[derive(Message)]
@@ -103,25 +114,84 @@ pub(crate) struct Report {
     pub events: Vec<SpeechEvent>,
     /// Frames that are held back until that answer comes.
     pub held_frames: usize,
-    /// How much audio the endpointer has had in all.
-    pub clock_ms: u64,
+    /// How long ago the input that caused this arrived.
+    pub delay: Duration,
     /// For the Session to pass on, if a request caused this.
     pub answer: Option<(Done, Result<(), Refusal>)>,
 }
 
+#[derive(Clone)]
+pub(crate) struct IngestHandle {
+    pub address: Addr<Ingest>,
+    pub share: InputShare,
+    clock_ms: Arc<AtomicU64>,
+}
+
+impl IngestHandle {
+    /// Returns once the Session has dealt with whatever the input caused.
+    pub async fn request(&self, input: Input) -> Result<(), Refusal> {
+        let (done, answer) = oneshot::channel();
+        self.address.do_send(Request(input, done));
+        answer.await.unwrap_or(Err(Refusal::Closed))
+    }
+
+    /// How much audio the endpointer has had in all.
+    pub fn clock_ms(&self) -> u64 {
+        self.clock_ms.load(Relaxed)
+    }
+}
+
 pub(crate) struct Ingest {
-    pub buffer: InputBuffer,
-    pub session: Recipient<Report>,
-    pub hang_up: Recipient<HangUp>,
+    buffer: InputBuffer,
+    share: InputShare,
+    clock_ms: Arc<AtomicU64>,
+    /// As last reported.
+    held_frames: usize,
+    session: Recipient<Report>,
+    hang_up: Recipient<HangUp>,
 }
 
 impl Ingest {
-    /// Processes what audio it can, and reports its events after `first`.
-    fn report(&mut self, first: Option<SpeechEvent>, answer: Option<(Done, Result<(), Refusal>)>) {
+    pub fn start<S>(
+        thread: &ArbiterHandle,
+        buffer: InputBuffer,
+        share: InputShare,
+        session: &Addr<S>,
+    ) -> IngestHandle
+    where
+        S: Actor<Context = Context<S>> + Handler<Report> + Handler<HangUp>,
+    {
+        let (clock_ms, hang_up, session) =
+            (Arc::default(), session.clone().recipient(), session.clone().recipient());
+        let ingest = Self {
+            buffer,
+            share: share.clone(),
+            clock_ms: Arc::clone(&clock_ms),
+            held_frames: 0,
+            session,
+            hang_up,
+        };
+        IngestHandle { address: supervise_on(thread, ingest), share, clock_ms }
+    }
+
+    /// Processes what audio it can, and returns its events after `first`.
+    fn process(&mut self, first: Option<SpeechEvent>) -> Vec<SpeechEvent> {
         let mut events = Vec::from_iter(first);
         self.buffer.process_frames(&mut events);
-        let (held_frames, clock_ms) = (self.buffer.held_frames(), self.buffer.endpointer.time_ms(0));
-        self.session.do_send(Report { events, held_frames, clock_ms, answer });
+        self.clock_ms.store(self.buffer.endpointer.time_ms(0), Relaxed);
+        events
+    }
+
+    fn report(&mut self, events: Vec<SpeechEvent>, answer: Option<(Done, Result<(), Refusal>)>) {
+        let held_frames = self.buffer.held_frames();
+        let is_news =
+            std::mem::replace(&mut self.held_frames, held_frames) != held_frames || !events.is_empty();
+        if is_news {
+            let delay = answer.as_ref().map_or(Duration::ZERO, |_| self.share.delay());
+            self.session.do_send(Report { events, held_frames, delay, answer });
+        } else if let Some((done, result)) = answer {
+            done.send(result).ok();
+        }
     }
 }
 
@@ -141,10 +211,16 @@ impl Handler<Request> for Ingest {
     type Result = ();
 
     fn handle(&mut self, Request(input, done): Request, _: &mut Context<Self>) {
-        match self.buffer.apply(input) {
-            Ok(event) => self.report(event, Some((done, Ok(())))),
-            Err(refusal) => self.report(None, Some((done, Err(refusal)))),
+        let (began, audio) = (Instant::now(), self.buffer.duration_of(&input));
+        let (events, result) = match self.buffer.apply(input) {
+            Ok(event) => (self.process(event), Ok(())),
+            Err(refusal) => (self.process(None), Err(refusal)),
+        };
+        match audio {
+            Some(audio) => self.share.note_audio(audio, began.elapsed()),
+            None => self.share.charge(began.elapsed()),
         }
+        self.report(events, Some((done, result)));
     }
 }
 
@@ -155,10 +231,12 @@ impl Handler<EndOfTurnWait> for Ingest {
         if let Some(wait) = self.buffer.endpointer.set_prediction(pause, completeness) {
             context.run_later(wait + STALLED_INPUT, move |ingest, _| {
                 if let Some(stopped) = ingest.buffer.endpointer.time_out(pause) {
-                    ingest.report(Some(stopped), None);
+                    let events = ingest.process(Some(stopped));
+                    ingest.report(events, None);
                 }
             });
-            self.report(None, None);
+            let events = self.process(None);
+            self.report(events, None);
         }
     }
 }

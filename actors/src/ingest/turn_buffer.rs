@@ -1,6 +1,8 @@
 //! The frames of the turn in progress, or of the padding before the next one.
 
-use super::{FRAME, Speech};
+use super::{FRAME, Speech, frames_in};
+
+const KEPT_FRAMES: usize = frames_in(500);
 
 #[derive(Default)]
 pub(super) struct TurnBuffer {
@@ -37,6 +39,8 @@ impl TurnBuffer {
         self.samples.drain(..self.samples.len().min(excess * FRAME));
         self.voicing.drain(..excess);
         self.is_background.drain(..excess);
+        // Otherwise a call would keep the memory of its longest turn.
+        self.samples.shrink_to(2 * self.samples.len().max(KEPT_FRAMES * FRAME));
     }
 
     /// A copy from frame `start` up to the `left_out` latest frames, with the background muted.

@@ -3,21 +3,22 @@
 use std::sync::Arc;
 
 use actix::{Addr, ArbiterHandle, AsyncContext};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
+use tokio::time::sleep_until;
 
-use super::{CallLimits, Command, Event, HangUp, Refusal, Session, Settings};
-use crate::ingest::{FrontEnd, Ingest, InputBuffer};
-use crate::supervision::{supervise, supervise_on};
+use super::{Backlog, CallLimits, Command, Event, HangUp, Refusal, Session, Settings};
+use crate::ingest::{FrontEnd, Ingest, IngestHandle, Input, InputBuffer, MemoryLimit};
+use crate::supervision::supervise_with;
 use crate::turn_taking::TurnDetector;
-use crate::{Permit, RateError, Stages};
+use crate::{InputShare, Permit, RateError, Stages};
 
-/// A long append is taken in slices, so that other callers' audio is processed between them. This is half a
-/// second of the usual PCM.
-const APPEND_SLICE_BYTES: usize = 24_000;
+/// A long append is taken in slices, so that other callers' audio is processed between them. This is a quarter
+/// of a second of the usual PCM, and a second and a half of G.711.
+const APPEND_SLICE_BYTES: usize = 12_000;
 
 /// One conversation with one caller. Dropping it ends the call and all its work.
 pub struct Call {
-    session: Addr<Session>,
+    commands: Commands,
     events: mpsc::UnboundedReceiver<(Event, Permit)>,
 }
 
@@ -27,27 +28,41 @@ impl Call {
         stages: Stages,
         settings: Settings,
         limits: CallLimits,
+        memory: Box<dyn MemoryLimit>,
         front_end: FrontEnd,
         turn_detector: Arc<dyn TurnDetector>,
         ingest_thread: &ArbiterHandle,
     ) -> Result<Self, RateError> {
-        let buffer = InputBuffer::new(front_end, settings.input, limits.turn_seconds)?;
-        let (outbox, events) = mpsc::unbounded_channel();
-        let session = supervise(|context| {
+        let buffer = InputBuffer::new(front_end, settings.input, limits.turn_seconds, memory)?;
+        let ((outbox, events), share) =
+            (mpsc::unbounded_channel(), InputShare::new(Arc::clone(stages.input_pool())));
+        let (session, (ingest, backlog)) = supervise_with(|context| {
             let address: Addr<Session> = context.address();
-            let (session, hang_up) = (address.clone().recipient(), address.clone().recipient());
-            let ingest = supervise_on(ingest_thread, Ingest { buffer, session, hang_up });
-            let mut session =
-                Session::new(stages, settings, limits, turn_detector, ingest, address.recipient(), outbox);
+            let ingest = Ingest::start(ingest_thread, buffer, share, &address);
+            let mut session = Session::new(
+                stages,
+                settings,
+                limits,
+                turn_detector,
+                ingest.clone(),
+                address.recipient(),
+                outbox,
+            );
             session.settle(context);
-            session
+            let backlog = session.backlog.subscribe();
+            (session, (ingest, backlog))
         });
-        Ok(Self { session, events })
+        Ok(Self { commands: Commands(Arc::new(Actors { session, ingest, backlog })), events })
     }
 
     /// A way to send commands while events are being read.
     pub fn commands(&self) -> Commands {
-        Commands(self.session.clone())
+        self.commands.clone()
+    }
+
+    /// For the transport to charge, and to obey.
+    pub fn input_share(&self) -> InputShare {
+        self.commands.0.ingest.share.clone()
     }
 
     /// Keep the permit until the event is written, which is how a slow client applies backpressure to its
@@ -60,24 +75,38 @@ impl Call {
 
 impl Drop for Call {
     fn drop(&mut self) {
-        self.session.do_send(HangUp);
+        self.commands.0.session.do_send(HangUp);
     }
 }
 
-pub struct Commands(Addr<Session>);
+#[derive(Clone)]
+pub struct Commands(Arc<Actors>);
+
+struct Actors {
+    session: Addr<Session>,
+    ingest: IngestHandle,
+    backlog: watch::Receiver<Backlog>,
+}
 
 impl Commands {
     /// Returns once the command has been carried out, with the events it caused at once already queued.
     pub async fn send(&self, command: Command) -> Result<(), Refusal> {
-        let send = async |command| self.0.send(command).await.unwrap_or(Err(Refusal::Closed));
         match command {
-            Command::Append(bytes) if bytes.len() > APPEND_SLICE_BYTES => {
-                for slice in bytes.chunks(APPEND_SLICE_BYTES) {
-                    send(Command::Append(slice.to_vec())).await?;
-                }
-                Ok(())
-            }
-            command => send(command).await,
+            // Most audio causes no event, and then the Session need not hear of it.
+            Command::Append(bytes) => self.append(&bytes).await,
+            command => self.0.session.send(command).await.unwrap_or(Err(Refusal::Closed)),
         }
+    }
+
+    async fn append(&self, bytes: &[u8]) -> Result<(), Refusal> {
+        let Actors { ingest, backlog, .. } = &*self.0;
+        for slice in bytes.chunks(APPEND_SLICE_BYTES) {
+            if let Some(until) = ingest.share.paused_until() {
+                sleep_until(until).await;
+            }
+            backlog.clone().wait_for(Backlog::takes_audio).await.map_err(|_| Refusal::Closed)?;
+            ingest.request(Input::Append(slice.to_vec())).await?;
+        }
+        Ok(())
     }
 }

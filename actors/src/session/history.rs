@@ -1,7 +1,8 @@
 //! The items of a conversation, and what the model is to see of them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
+use std::ops::RangeBounds;
 
 use tokio::time::Instant;
 
@@ -15,6 +16,9 @@ const QUESTION_REACH_BYTES: usize = 40;
 
 /// The most words of a reply that do not part the two halves of a turn.
 const FALSE_START_WORDS: usize = 4;
+
+/// More tool calls than one reply makes.
+const MOST_PENDING_TOOL_ITEMS: usize = 256;
 
 /// An id that will not clash with those a client replays from an earlier call.
 pub fn fresh_id(prefix: &str) -> String {
@@ -95,8 +99,14 @@ impl Entry {
     }
 }
 
+/// It is consulted for every event of a call, so nothing but making a prompt takes time in proportion to its length.
 pub struct History {
-    entries: Vec<Entry>,
+    entries: HashMap<String, Entry>,
+    order: VecDeque<String>,
+    /// The replies' items that may still be playing, and the latest that has played, oldest first.
+    outputs: Vec<String>,
+    /// Of all the items' text.
+    bytes: usize,
     /// Beyond this many prompt rows of audio and images, the oldest are forgotten.
     most_media_rows: usize,
     limits: CallLimits,
@@ -105,87 +115,119 @@ pub struct History {
 impl History {
     /// `context` is the model's, in tokens.
     pub fn new(context: usize, limits: CallLimits) -> Self {
-        Self { entries: Vec::new(), most_media_rows: 2 * context, limits }
+        let (entries, order, outputs) = Default::default();
+        Self { entries, order, outputs, bytes: 0, most_media_rows: 2 * context, limits }
     }
 
     /// Returns the id of the item before it.
     pub fn insert(&mut self, entry: Entry, place: Place) -> Result<Option<String>, Refusal> {
-        if self.position(&entry.item.id).is_ok() {
+        if self.entries.contains_key(&entry.item.id) {
             return Err(Refusal::DuplicateItem(entry.item.id));
         }
         let index = match place {
             Place::First => 0,
             Place::After(id) => self.position(&id)? + 1,
-            Place::Last => self.entries.len(),
+            Place::Last => self.order.len(),
         };
         Ok(self.insert_at(index, entry))
     }
 
     /// Appends an entry with a fresh id, and returns the id of the item before it.
     pub fn push(&mut self, entry: Entry) -> Option<String> {
-        self.insert_at(self.entries.len(), entry)
+        self.insert_at(self.order.len(), entry)
     }
 
     /// Puts a reply's item behind the last one that the reply knew of, and returns the id of the item before
     /// it.
     pub fn insert_output(&mut self, item: Item, behind: Option<&str>) -> Option<String> {
-        let index = behind.map_or(0, |id| self.position(id).map_or(self.entries.len(), |index| index + 1));
-        self.entries.iter_mut().for_each(|entry| entry.timeline.free_audio());
+        let index = behind.map_or(0, |id| self.position(id).map_or(self.order.len(), |index| index + 1));
+        let (now, latest) = (Instant::now(), self.player().until());
+        self.outputs.retain(|id| {
+            self.entries.get_mut(id).is_some_and(|entry| {
+                entry.timeline.free_audio();
+                entry.is_playing(now)
+                    || entry.timeline.player().is_some_and(|player| player.until() == latest)
+            })
+        });
+        self.outputs.push(item.id.clone());
         // What follows a tool call queues behind the words that led up to it.
-        let same_turn = self.entries[..index].iter().rev().take_while(|entry| !entry.is_from_user());
+        let same_turn = self.range(..index).rev().take_while(|entry| !entry.is_from_user());
         let player = same_turn.filter_map(|entry| entry.timeline.player()).next().unwrap_or_default();
         self.insert_at(index, Entry { timeline: Timeline::behind(player), ..Entry::new(item) })
     }
 
     fn insert_at(&mut self, index: usize, entry: Entry) -> Option<String> {
-        let previous = index.checked_sub(1).map(|previous| self.entries[previous].item.id.clone());
-        self.entries.insert(index, entry);
-        let mut bytes = 0;
-        let fitting = self.entries.iter().rev().take(self.limits.items).take_while(|entry| {
-            bytes += entry.item.text().len();
-            bytes <= self.limits.history_bytes
-        });
-        let excess = self.entries.len() - fitting.count().max(1);
-        self.entries.drain(..excess);
+        let previous = index.checked_sub(1).map(|previous| self.order[previous].clone());
+        let has_media = entry.prompt_parts.is_some();
+        self.bytes += entry.item.text().len();
+        self.order.insert(index, entry.item.id.clone());
+        self.entries.insert(entry.item.id.clone(), entry);
+        while self.order.len() > 1
+            && (self.order.len() > self.limits.items || self.bytes > self.limits.history_bytes)
+        {
+            self.remove_at(0);
+        }
+        if has_media {
+            self.forget_oldest_media();
+        }
+        previous
+    }
+
+    fn forget_oldest_media(&mut self) {
         let mut newer_rows = 0;
-        for entry in self.entries.iter_mut().rev().filter(|entry| entry.media_rows() > 0) {
+        for id in self.order.iter().rev() {
+            let Some(entry) = self.entries.get_mut(id).filter(|entry| entry.media_rows() > 0) else {
+                continue;
+            };
             if newer_rows > self.most_media_rows {
                 entry.forget();
             }
             newer_rows += entry.media_rows();
         }
-        previous
     }
 
+    /// An item's text is changed only through [`append_text`](Self::append_text).
     pub fn get(&mut self, id: &str) -> Result<&mut Entry, Refusal> {
-        self.position(id).map(|index| &mut self.entries[index])
+        self.entries.get_mut(id).ok_or_else(|| Refusal::NoSuchItem(id.to_owned()))
+    }
+
+    pub fn append_text(&mut self, id: &str, text: &str) {
+        if let Some(entry) = self.entries.get_mut(id) {
+            entry.item.text_mut().push_str(text);
+            self.bytes += text.len();
+        }
     }
 
     pub fn find(&self, id: &str) -> Option<&Entry> {
-        self.position(id).ok().map(|index| &self.entries[index])
+        self.entries.get(id)
     }
 
     pub fn last(&self) -> Option<&Item> {
-        self.entries.last().map(|entry| &entry.item)
+        self.range(..).next_back().map(|entry| &entry.item)
     }
 
     pub fn remove(&mut self, id: &str) -> Result<(), Refusal> {
-        self.position(id).map(|index| _ = self.entries.remove(index))
+        self.position(id).map(|index| self.remove_at(index))
+    }
+
+    fn remove_at(&mut self, index: usize) {
+        let removed = self.order.remove(index).and_then(|id| self.entries.remove(&id));
+        self.bytes -= removed.map_or(0, |entry| entry.item.text().len());
     }
 
     /// The player of the latest spoken reply that was not cut off.
     pub fn player(&self) -> Player {
-        self.entries.iter().rev().find_map(|entry| entry.timeline.player()).unwrap_or_default()
+        self.outputs().rev().find_map(|entry| entry.timeline.player()).unwrap_or_default()
     }
 
     /// The last entry, if it is playing.
     pub fn playing_last(&self, now: Instant) -> Option<&Entry> {
-        self.entries.last().filter(|entry| entry.is_playing(now))
+        self.range(..).next_back().filter(|entry| entry.is_playing(now))
     }
 
     /// Whether what is playing ends in a question.
     pub fn is_asking(&self, now: Instant) -> bool {
-        self.entries.iter().rfind(|entry| entry.is_playing(now)).is_some_and(|entry| {
+        self.outputs().rfind(|entry| entry.is_playing(now)).is_some_and(|entry| {
             let text = entry.item.text();
             text.rfind(['?', '？']).is_some_and(|mark| text.len() - mark <= QUESTION_REACH_BYTES)
         })
@@ -193,7 +235,7 @@ impl History {
 
     /// What was heard of the assistant's last message, unless the user has had words since.
     pub fn unanswered_reply(&self) -> Option<&str> {
-        let last = self.entries.iter().rev().find_map(|entry| match &entry.item.content {
+        let last = self.range(..).rev().find_map(|entry| match &entry.item.content {
             Content::Message { role, text: Some(text), .. } if !text.is_empty() && !entry.forgotten => {
                 Some((*role, entry.timeline.heard(text)))
             }
@@ -204,26 +246,28 @@ impl History {
 
     /// Whether it ends in tool calls that do not all have a result yet.
     pub fn awaits_tool_result(&self) -> bool {
-        let owed = self.entries.iter().rev().map_while(|entry| match entry.item.content {
-            Content::ToolCall(_) => Some(isize::from(entry.item.complete)),
-            Content::ToolResult(_) => Some(-1),
-            Content::Message { .. } => None,
-        });
+        let owed =
+            self.range(..).rev().take(MOST_PENDING_TOOL_ITEMS).map_while(|entry| match entry.item.content {
+                Content::ToolCall(_) => Some(isize::from(entry.item.complete)),
+                Content::ToolResult(_) => Some(-1),
+                Content::Message { .. } => None,
+            });
         owed.sum::<isize>() > 0
     }
 
     /// The caller has spoken over whatever is still playing, and their player will drop the rest.
     pub fn stop_playback(&mut self, now: Instant) {
-        for entry in self.entries.iter_mut().filter(|entry| entry.is_playing(now)) {
-            entry.timeline.stop(now);
+        for id in &self.outputs {
+            let playing = self.entries.get_mut(id).filter(|entry| entry.is_playing(now));
+            playing.into_iter().for_each(|entry| entry.timeline.stop(now));
         }
     }
 
     /// Hides an item from the model, unless something was said after it.
     pub fn forget_if_last(&mut self, id: &str) {
         let Ok(index) = self.position(id) else { return };
-        if self.entries[index + 1..].iter().all(|entry| entry.forgotten || entry.message().is_none()) {
-            self.entries[index].forget();
+        if self.range(index + 1..).all(|entry| entry.forgotten || entry.message().is_none()) {
+            self.get(id).into_iter().for_each(Entry::forget);
         }
     }
 
@@ -245,13 +289,18 @@ impl History {
                 matches!(entry.item.content, Content::Message { role: Role::User, spoken: true, .. });
             !(std::mem::replace(&mut follows_speech, is_speech) && entry.is_false_start())
         };
-        self.entries.iter().filter(is_seen).filter(is_kept).filter_map(Entry::message)
+        self.range(..).filter(is_seen).filter(is_kept).filter_map(Entry::message)
+    }
+
+    fn range(&self, positions: impl RangeBounds<usize>) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.order.range(positions).filter_map(|id| self.entries.get(id))
+    }
+
+    fn outputs(&self) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.outputs.iter().filter_map(|id| self.entries.get(id))
     }
 
     fn position(&self, id: &str) -> Result<usize, Refusal> {
-        self.entries
-            .iter()
-            .rposition(|entry| entry.item.id == id)
-            .ok_or_else(|| Refusal::NoSuchItem(id.to_owned()))
+        self.order.iter().rposition(|known| known == id).ok_or_else(|| Refusal::NoSuchItem(id.to_owned()))
     }
 }

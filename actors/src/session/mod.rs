@@ -17,12 +17,13 @@ mod timeline;
 mod turn_driver;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::{
-    Actor, ActorContext, Addr, AsyncContext, Context, Handler, Message, Recipient, ResponseFuture,
-    SpawnHandle, Supervised,
+    Actor, ActorContext, AsyncContext, Context, Handler, Message, Recipient, ResponseFuture, SpawnHandle,
+    Supervised,
 };
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
 use self::asr_context::AsrContext;
@@ -38,7 +39,8 @@ use self::reply::Reply;
 use self::shutdown::Shutdown;
 use self::suspension::Suspension;
 use self::turn_driver::TurnWork;
-use crate::ingest::{Ingest, Input, Playback, Report, Request, frames_in};
+use crate::fair_share::Account;
+use crate::ingest::{IngestHandle, Input, Playback, Report, SpeechEvent, frames_in};
 use crate::thinker::Conversation;
 use crate::turn_taking::{self, TurnDetector, TurnTaking};
 use crate::{Delivery, Permit, Stages, faults};
@@ -57,17 +59,29 @@ struct Backlog {
     held_frames: usize,
 }
 
+impl Backlog {
+    fn takes_audio(&self) -> bool {
+        self.untranscribed_turns < MOST_UNTRANSCRIBED_TURNS && self.held_frames <= MOST_HELD_FRAMES
+    }
+
+    /// Only more audio may queue behind audio that is held: anything else would overtake it.
+    fn takes_any_input(&self) -> bool {
+        self.takes_audio() && self.held_frames == 0
+    }
+}
+
 struct Session {
     stages: Stages,
     conversation: Option<Conversation>,
-    ingest: Addr<Ingest>,
+    account: Account,
+    ingest: IngestHandle,
     inbox: Recipient<Delivery<StageEvent>>,
     outbox: Outbox,
     settings: Settings,
     asr_context: AsrContext,
     history: History,
-    /// How much audio Ingest has processed in all.
-    clock_ms: u64,
+    /// How long after its arrival the audio that ended the latest turn was processed.
+    turn_delay: Duration,
     turn_taking: TurnTaking,
     turn_detector: Arc<dyn TurnDetector>,
     turn_work: TurnWork,
@@ -84,7 +98,7 @@ impl Session {
         settings: Settings,
         limits: CallLimits,
         turn_detector: Arc<dyn TurnDetector>,
-        ingest: Addr<Ingest>,
+        ingest: IngestHandle,
         inbox: Recipient<Delivery<StageEvent>>,
         outbox: Outbox,
     ) -> Self {
@@ -93,12 +107,13 @@ impl Session {
             conversation: stages.conversation(),
             history: History::new(context, limits),
             stages,
+            account: Account::default(),
             ingest,
             inbox,
             outbox,
             settings,
             asr_context: AsrContext::default(),
-            clock_ms: 0,
+            turn_delay: Duration::ZERO,
             turn_taking: TurnTaking::new(|| fresh_id("item")),
             turn_detector,
             turn_work: TurnWork::default(),
@@ -152,7 +167,7 @@ impl Session {
                 // Pipecat.
                 // A late truncation of an earlier reply says nothing of what is playing now.
                 if self.history.find(&id).is_none_or(|entry| entry.is_playing(Instant::now())) {
-                    self.ingest.do_send(Playback::Stopped);
+                    self.ingest.address.do_send(Playback::Stopped);
                 }
                 self.history.get(&id).into_iter().for_each(|entry| entry.timeline.cut = Some(played));
                 self.dispatch(turn_taking::Event::PromptChanged);
@@ -167,7 +182,7 @@ impl Session {
                 let named = |id| self.replies.iter().position(|reply| reply.id == id);
                 let reply = id.map_or(self.main_reply(), named).ok_or(Refusal::NoReply)?;
                 if self.replies[reply].settings.voice.is_some() && self.replies[reply].has_begun {
-                    self.ingest.do_send(Playback::Stopped);
+                    self.ingest.address.do_send(Playback::Stopped);
                 }
                 self.end_reply(reply, Outcome::Cancelled);
             }
@@ -244,19 +259,11 @@ impl Handler<Command> for Session {
         let (ingest, mut backlog) = (self.ingest.clone(), self.backlog.subscribe());
         Box::pin(async move {
             let input = executed?;
-            // Only more audio may queue behind audio that is held: anything else would overtake it.
-            let may_be_held = if matches!(input, Some(Input::Append(_))) { MOST_HELD_FRAMES } else { 0 };
             if input.is_some() || brings_speech {
-                let has_capacity = |backlog: &Backlog| {
-                    backlog.untranscribed_turns < MOST_UNTRANSCRIBED_TURNS
-                        && backlog.held_frames <= may_be_held
-                };
-                backlog.wait_for(has_capacity).await.map_err(|_| Refusal::Closed)?;
+                backlog.wait_for(Backlog::takes_any_input).await.map_err(|_| Refusal::Closed)?;
             }
             let Some(input) = input else { return Ok(()) };
-            let (done, answer) = oneshot::channel();
-            ingest.do_send(Request(input, done));
-            answer.await.unwrap_or(Err(Refusal::Closed))
+            ingest.request(input).await
         })
     }
 }
@@ -264,12 +271,10 @@ impl Handler<Command> for Session {
 impl Handler<Report> for Session {
     type Result = ();
 
-    fn handle(
-        &mut self,
-        Report { events, held_frames, clock_ms, answer }: Report,
-        context: &mut Context<Self>,
-    ) {
-        self.clock_ms = clock_ms;
+    fn handle(&mut self, Report { events, held_frames, delay, answer }: Report, context: &mut Context<Self>) {
+        if events.iter().any(|event| matches!(event, SpeechEvent::Stopped { .. })) {
+            self.turn_delay = delay;
+        }
         events.into_iter().for_each(|event| self.dispatch(turn_taking::Event::Speech(event)));
         if held_frames > 0 {
             self.dispatch(turn_taking::Event::AudioHeld);

@@ -68,7 +68,8 @@ impl Pipeline {
             items.remove(0);
         }
         let turn = TurnId::next();
-        let speak = |voice| stages.speak_since(voice, scheduling, sink(turn, session, StageEvent::Talker));
+        let speak =
+            |voice| stages.speak_since(voice, scheduling.clone(), sink(turn, session, StageEvent::Talker));
         let speech_stream = settings.voice.map(speak).transpose()?;
         let &ReplySettings { sampling, max_tokens, overflow, .. } = settings;
         let request = Think {

@@ -110,6 +110,8 @@ pub enum Refusal {
         "the input audio buffer is at its limit of {0} seconds (limits.turn_seconds): commit or clear it"
     )]
     BufferFull(u32),
+    #[error("the server has no room for more buffered audio (limits.held_bytes): commit or clear the buffer")]
+    NoRoom,
     #[error(transparent)]
     Rate(#[from] RateError),
     #[error("the conversation already has a response in progress: {0}")]
@@ -248,8 +250,8 @@ pub enum Outcome {
     Failed(Failure),
 }
 
-/// When each thing happened, counted from the end of the caller's speech or from the client's request. Work
-/// starts during the pause, so these are in no fixed order.
+/// When each thing happened, counted from the arrival of the end of the caller's speech, or of the client's request.
+/// Work starts during the pause, so these are in no fixed order.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Timings {
     pub turn_ended: Option<Duration>,

@@ -37,7 +37,13 @@ impl Session {
             self.suspension = None;
             self.dispatch(turn_taking::Event::PromptChanged);
         }
-        self.open_reply(id, settings, ResponseTrigger::at(Instant::now()), out_of_band).context = context;
+        // Nobody listens to text that is out of band, nor to two voices at once.
+        let is_spoken = |settings: &ReplySettings| settings.voice.is_some();
+        let is_speaking = self.replies.iter().any(|reply| reply.out_of_band && is_spoken(&reply.settings));
+        let (is_extra, delay) =
+            (out_of_band && (is_speaking || !is_spoken(&settings)), self.ingest.share.delay());
+        let reply = self.open_reply(id, settings, ResponseTrigger::at(Instant::now()), out_of_band);
+        (reply.context, reply.is_extra, reply.input_delay) = (context, is_extra, delay);
         Ok(())
     }
 
@@ -55,7 +61,9 @@ impl Session {
     }
 
     pub(super) fn open_automatic_reply(&mut self, trigger: ResponseTrigger) {
-        self.open_reply(fresh_id("resp"), self.settings.reply.clone(), trigger, false).automatic = true;
+        let delay = self.turn_delay;
+        let reply = self.open_reply(fresh_id("resp"), self.settings.reply.clone(), trigger, false);
+        (reply.automatic, reply.input_delay) = (true, delay);
     }
 
     pub(super) fn open_reply(
@@ -66,7 +74,7 @@ impl Session {
         out_of_band: bool,
     ) -> &mut Reply {
         let (index, outbox, ingest) =
-            (self.replies.len(), self.outbox.clone(), self.ingest.clone().recipient());
+            (self.replies.len(), self.outbox.clone(), self.ingest.address.clone().recipient());
         self.replies.push(Reply::start(
             id,
             settings,
@@ -113,7 +121,8 @@ impl Session {
     }
 
     fn start_pipeline(&self, reply: &Reply) -> Result<Pipeline, Failure> {
-        let scheduling = SchedulingState::new(Priority::Live, reply.trigger.since);
+        let mut scheduling = SchedulingState::of_call(&self.account, Priority::Live, reply.trigger.since);
+        scheduling.is_extra = reply.is_extra;
         let message = |entry: &ContextEntry| match entry {
             ContextEntry::Known(id) => self.history.find(id)?.message(),
             ContextEntry::Own(entry) => entry.message(),
@@ -144,8 +153,10 @@ impl Session {
     ) -> Result<Pipeline, Failure> {
         let messages =
             self.history.messages().chain([(item, Message { role: Role::User, parts: vec![content] })]);
-        let (conversation, scheduling) =
-            (self.conversation.clone(), SchedulingState::new(Priority::Speculative, since));
+        let (conversation, scheduling) = (
+            self.conversation.clone(),
+            SchedulingState::of_call(&self.account, Priority::Speculative, since),
+        );
         Pipeline::start(&self.stages, conversation, messages, &self.settings.reply, scheduling, &self.inbox)
     }
 

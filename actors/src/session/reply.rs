@@ -28,6 +28,11 @@ pub struct Reply {
     /// Whether a detected turn started it, rather than the client.
     pub automatic: bool,
     pub out_of_band: bool,
+    /// Whether it is more than a conversation needs, and so runs as background work.
+    pub is_extra: bool,
+    /// How long its trigger had been on this machine before the Session saw it. It counts in the timings, but earns
+    /// no place in a queue.
+    pub input_delay: Duration,
     pub context: Option<Vec<ContextEntry>>,
     /// Absent while transcripts are awaited.
     pub pipeline: Option<Pipeline>,
@@ -65,6 +70,8 @@ impl Reply {
             trigger,
             automatic: false,
             out_of_band,
+            is_extra: false,
+            input_delay: Duration::ZERO,
             context: None,
             pipeline: None,
             resent: VecDeque::new(),
@@ -173,7 +180,10 @@ impl Reply {
         self.close(outcome == Outcome::Completed, history);
         let ResponseTrigger { since, turn_ended, transcribed } = self.trigger;
         let first_token = self.pipeline.as_ref().and_then(|pipeline| Some(pipeline.first_token? - since));
-        let timings = Timings { turn_ended, transcribed, first_token, first_audio: self.first_audio };
+        let [turn_ended, transcribed, first_token, first_audio] =
+            [turn_ended, transcribed, first_token, self.first_audio]
+                .map(|after| Some(after? + self.input_delay));
+        let timings = Timings { turn_ended, transcribed, first_token, first_audio };
         self.emit(ReplyEvent::Ended { outcome, usage: self.usage, timings }, Permit::default());
         self.pipeline
     }
@@ -214,9 +224,10 @@ impl Reply {
 
     fn write_tool_call(&mut self, delta: ToolCallDelta, permit: Permit, history: &mut History) {
         match delta {
-            ToolCallDelta::Opened { name } => {
+            ToolCallDelta::Opened { name, id } => {
                 self.close(true, history);
-                let call = ToolCall { id: fresh_id("call"), name, arguments: String::new() };
+                let call =
+                    ToolCall { id: id.unwrap_or_else(|| fresh_id("call")), name, arguments: String::new() };
                 self.open(Content::ToolCall(call), history);
             }
             ToolCallDelta::Arguments(text) => self.write(text, permit, history),
@@ -245,8 +256,10 @@ impl Reply {
     }
 
     fn write(&mut self, text: String, permit: Permit, history: &mut History) {
-        let kept = self.entry(history).map(|entry| &mut entry.item);
-        kept.into_iter().chain(&mut self.open).for_each(|item| item.text_mut().push_str(&text));
+        if let Some(item) = &mut self.open {
+            item.text_mut().push_str(&text);
+            history.append_text(&item.id, &text);
+        }
         self.has_begun = true;
         self.emit(ReplyEvent::Text(text), permit);
     }

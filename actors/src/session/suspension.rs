@@ -33,7 +33,7 @@ impl Session {
         let pipeline = self.main_reply().and_then(|main| self.end_reply(main, Outcome::Interrupted));
         self.suspension = suspension.map(|kept| Suspension { pipeline, ..kept }).or(self.suspension.take());
         self.history.stop_playback(now);
-        self.ingest.do_send(Playback::Stopped);
+        self.ingest.address.do_send(Playback::Stopped);
     }
 
     /// Only a message that is playing can be resumed, and only if nothing has been sent after it.

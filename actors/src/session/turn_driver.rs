@@ -92,7 +92,7 @@ impl Session {
             Action::StartPrediction { pause, speech, transcript } => self.predict(pause, speech, transcript),
             Action::CancelPrediction => self.turn_work.prediction = None,
             Action::SetEndOfTurnWait(pause, completeness) => {
-                self.ingest.do_send(EndOfTurnWait(pause, completeness))
+                self.ingest.address.do_send(EndOfTurnWait(pause, completeness))
             }
 
             Action::StartSpeculativeReply { item, content, since } => {
@@ -138,7 +138,7 @@ impl Session {
         let reply = self.history.unanswered_reply().unwrap_or_default();
         let params = self.asr_context.params(&self.settings, reply, purpose, self.stages.recogniser()?)?;
         let request = Transcribe { speech, params };
-        let mut scheduling = SchedulingState::new(priority, Instant::now());
+        let mut scheduling = SchedulingState::of_call(&self.account, priority, Instant::now());
         scheduling.incidental = purpose == Purpose::Caption;
         self.stages.transcribe_since(
             request,
@@ -179,8 +179,10 @@ impl Session {
     }
 
     fn commit_silence(&mut self, item: String, duration: Duration) {
-        let from_ms = self.clock_ms.saturating_sub(duration.as_millis() as u64);
-        self.emit(Event::TimedOut { item: item.clone(), from_ms, to_ms: self.clock_ms });
+        let to_ms = self.ingest.clock_ms();
+        let from_ms = to_ms.saturating_sub(duration.as_millis() as u64);
+        self.emit(Event::TimedOut { item: item.clone(), from_ms, to_ms });
+        self.turn_delay = Duration::ZERO;
         self.commit(item.clone(), Some(vec![Part::Text(SILENCE.into())]));
         self.record_transcript(&item, "");
         self.emit(Event::Transcribed { item, seconds: duration.as_secs_f64(), text: Ok(String::new()) });
@@ -189,12 +191,13 @@ impl Session {
     /// The item is in the history, or in a reply's own context, or gone.
     fn record_transcript(&mut self, id: &str, transcript: &str) {
         let mut in_contexts = self.replies.iter_mut().flat_map(|reply| reply.own_entries());
-        if let Some(entry) =
-            self.history.get(id).ok().or_else(|| in_contexts.find(|entry| entry.item.id == id))
-        {
-            let text = entry.item.text_mut();
-            text.extend((!text.is_empty()).then_some('\n'));
-            text.push_str(transcript);
+        let added =
+            |item: &Item| if item.text().is_empty() { transcript.into() } else { format!("\n{transcript}") };
+        if let Some(text) = self.history.find(id).map(|entry| added(&entry.item)) {
+            self.history.append_text(id, &text);
+        } else if let Some(entry) = in_contexts.find(|entry| entry.item.id == id) {
+            let text = added(&entry.item);
+            entry.item.text_mut().push_str(&text);
         }
     }
 }

@@ -71,20 +71,20 @@ pub struct VoiceSettings {
     pub voice: VoiceId,
     /// 1 is the voice's own pace.
     pub speed: f32,
-    /// Switches off the voice's noise, as `temperature: 0` does.
-    pub greedy: bool,
+    /// Asked for by `temperature: 0`. A voice that adds noise then adds none, and one that samples has a fixed seed.
+    pub repeatable: bool,
     pub seed: Option<u64>,
 }
 
 impl VoiceSettings {
     pub(super) fn seed_or_any(&self) -> u64 {
-        self.seed.unwrap_or_else(|| RandomState::new().hash_one(()))
+        self.seed.or(self.repeatable.then_some(0)).unwrap_or_else(|| RandomState::new().hash_one(()))
     }
 }
 
 impl Default for VoiceSettings {
     fn default() -> Self {
-        Self { voice: VoiceId::default(), speed: 1.0, greedy: false, seed: None }
+        Self { voice: VoiceId::default(), speed: 1.0, repeatable: false, seed: None }
     }
 }
 

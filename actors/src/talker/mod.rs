@@ -221,14 +221,11 @@ impl<S: Strategy> Handler<Control> for Talker<S> {
 impl<S: Strategy> Handler<StepOutput<S::Plan, S::StepResult>> for Talker<S> {
     type Result = ();
 
-    fn handle(
-        &mut self,
-        StepOutput { urgency, plan, result }: StepOutput<S::Plan, S::StepResult>,
-        context: &mut Context<Self>,
-    ) {
-        self.lane.acknowledge();
+    fn handle(&mut self, output: StepOutput<S::Plan, S::StepResult>, context: &mut Context<Self>) {
+        self.lane.acknowledge(&output);
+        let StepOutput { urgency, plan, result, .. } = output;
         for stream in self.streams.values_mut() {
-            stream.playback().scheduling.note_step(urgency, Instant::now());
+            stream.playback().scheduling.note_step(&urgency, Instant::now());
         }
         S::accept(self, plan, result);
         self.replan(context);

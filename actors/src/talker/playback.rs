@@ -72,7 +72,9 @@ impl Playback {
     }
 
     pub fn urgency(&self) -> Urgency {
-        self.player.until().map_or(self.scheduling.urgency(), Urgency::Playback)
+        self.player
+            .until()
+            .map_or_else(|| self.scheduling.urgency(), |end| self.scheduling.playback_urgency(end))
     }
 
     /// When its player will have only `left` in hand. Absent while nothing plays.

@@ -10,8 +10,8 @@ use crate::talker::{CodecLimits, TalkerEvent, VoiceSettings};
 use crate::thinker::ThinkerLimits;
 use crate::{Failure, OutputSink, Priority};
 
-fn greedy() -> VoiceSettings {
-    VoiceSettings { greedy: true, ..VoiceSettings::default() }
+fn repeatable() -> VoiceSettings {
+    VoiceSettings { repeatable: true, ..VoiceSettings::default() }
 }
 
 fn samples_in(frames: usize) -> usize {
@@ -47,11 +47,11 @@ fn speech_starts_on_the_first_token_with_one_frame_and_keeps_just_ahead_of_its_p
 fn late_text_is_waited_for_and_changes_nothing() {
     simulate(async {
         let (server, text) = (Server::omni(LIMITS, CODEC, |_| {}), "one two three four five ");
-        let at_once = server.speak(text, greedy()).await.unwrap();
+        let at_once = server.speak(text, repeatable()).await.unwrap();
         assert_eq!(server.log.chunks.borrow().concat(), [1, 2, 4, 8, 8]);
 
         let (sink, mut events) = OutputSink::channel();
-        let speech_stream = server.stages.speak(greedy(), Priority::Live, sink).unwrap();
+        let speech_stream = server.stages.speak(repeatable(), Priority::Live, sink).unwrap();
         for text in ["on", "e tw", "o", " three fo", "ur five "] {
             speech_stream.say(text.into());
             sleep(ms(1000)).await;
@@ -75,7 +75,7 @@ fn long_text_is_cut_after_sentences_or_else_words_and_none_is_lost() {
             (Server::omni(LIMITS, CODEC, |_| {}), "one two three. ".repeat(50) + &"on ".repeat(300));
         let (sink, mut events) = OutputSink::channel();
         let (speech_stream, mut captions) =
-            (server.stages.speak(greedy(), Priority::Live, sink).unwrap(), String::new());
+            (server.stages.speak(repeatable(), Priority::Live, sink).unwrap(), String::new());
         text.chars().for_each(|character| speech_stream.say(character.into()));
         speech_stream.finish();
         while let Some(delivery) = events.recv().await {
@@ -140,10 +140,10 @@ fn uploads_leave_slots_for_calls_and_one_that_is_not_read_gives_way() {
         let (server, start) =
             (Server::omni(LIMITS, CodecLimits { slots: 2, ..CODEC }, |_| {}), Instant::now());
         let (sink, mut unread) = OutputSink::channel();
-        let speech_stream = server.stages.speak(greedy(), Priority::Upload, sink).unwrap();
+        let speech_stream = server.stages.speak(repeatable(), Priority::Upload, sink).unwrap();
         speech_stream.say("word ".repeat(100));
         sleep(ms(1000)).await;
-        let waiting = actix::spawn(server.speak("hello", greedy()));
+        let waiting = actix::spawn(server.speak("hello", repeatable()));
         let reply = call(&server, "what".into()).await.await;
         assert!(reply.outcome == Some(Outcome::Completed) && !waiting.is_finished());
 
@@ -173,9 +173,12 @@ fn more_replies_than_slots_or_pages_all_finish() {
 fn speech_that_never_ends_is_stopped_at_its_budget_and_counted() {
     simulate(async {
         let server = Server::omni(LIMITS, CODEC, |_| {});
-        assert_eq!(server.speak("a noise", greedy()).await.unwrap().len(), samples_in(2 * FRAMES_PER_WORD));
         assert_eq!(
-            server.speak("endless noise", greedy()).await.unwrap().len(),
+            server.speak("a noise", repeatable()).await.unwrap().len(),
+            samples_in(2 * FRAMES_PER_WORD)
+        );
+        assert_eq!(
+            server.speak("endless noise", repeatable()).await.unwrap().len(),
             samples_in(2 * BUDGET_PER_WORD)
         );
         assert_eq!(server.stages.speech_overruns(), 1);
@@ -196,13 +199,13 @@ fn a_seed_repeats_the_speech() {
 fn a_failed_step_forgets_its_slot_and_the_server_goes_on() {
     simulate(async {
         let server = Server::omni(LIMITS, CodecLimits { slots: 1, ..CODEC }, |_| {});
-        let hello = server.speak("hello", greedy()).await;
-        assert!(matches!(server.speak("so unspeakable.", greedy()).await, Err(Failure::Internal(_))));
+        let hello = server.speak("hello", repeatable()).await;
+        assert!(matches!(server.speak("so unspeakable.", repeatable()).await, Err(Failure::Internal(_))));
         assert_eq!(server.steps(Kind::Prefill).len(), 1);
-        assert_eq!(server.speak("hello", greedy()).await, hello);
+        assert_eq!(server.speak("hello", repeatable()).await, hello);
         assert_eq!(server.steps(Kind::Prefill).len(), 2);
 
-        let hasty = VoiceSettings { speed: 1.5, ..greedy() };
+        let hasty = VoiceSettings { speed: 1.5, ..repeatable() };
         assert!(server.stages.check_voice(&hasty).is_err());
         assert!(matches!(server.speak("hello", hasty).await, Err(Failure::Invalid(_))));
     });

@@ -22,7 +22,7 @@ fn with_tools(question: &str, choice: ToolChoice) -> Think {
 
 /// A tool call as the harness writes it.
 fn call(name: &str) -> String {
-    format!(r#"[Opened {{ name: "{name}" }}][Arguments("{{}}")][Closed]"#)
+    format!(r#"[Opened {{ name: "{name}", id: None }}][Arguments("{{}}")][Closed]"#)
 }
 
 #[test]

@@ -12,7 +12,7 @@ use super::caller::Caller;
 use super::simulated::{self, Kind, Log, Loudness, Step, level_of, reply_to};
 use super::simulated_omni;
 use crate::asr::Transcribe;
-use crate::ingest::{FrontEnd, InputSettings, Speech, TurnRules};
+use crate::ingest::{FrontEnd, InputSettings, MemoryLimit, Speech, TurnRules};
 use crate::session::{CallLimits, ReplySettings, Settings};
 use crate::talker::{CodecLimits, TalkerEvent, VoiceSettings};
 use crate::thinker::{Message, Overflow, Role, Sampling, Think, ThinkerEvent, ThinkerLimits, Usage};
@@ -78,7 +78,7 @@ pub fn settings() -> Settings {
         sampling: Sampling::default(),
         max_tokens: None,
         overflow: Overflow::DropOldest,
-        voice: Some(VoiceSettings { greedy: true, ..VoiceSettings::default() }),
+        voice: Some(VoiceSettings { repeatable: true, ..VoiceSettings::default() }),
     };
     Settings {
         input: InputSettings { turns: Some(TurnRules::default()), ..InputSettings::default() },
@@ -162,6 +162,14 @@ impl Pending<ThinkerEvent> {
     }
 }
 
+struct Room(usize);
+
+impl MemoryLimit for Room {
+    fn resize(&mut self, bytes: usize) -> bool {
+        bytes <= self.0
+    }
+}
+
 pub struct Server {
     pub stages: Stages,
     pub log: Rc<Log>,
@@ -197,11 +205,17 @@ impl Server {
     }
 
     pub fn call(&self, settings: Settings) -> Caller {
+        self.call_within(settings, usize::MAX)
+    }
+
+    /// `room` is the bytes that the memory limit has for its buffered audio.
+    pub fn call_within(&self, settings: Settings, room: usize) -> Caller {
         let reply = settings.reply.clone();
         let call = Call::open(
             self.stages.clone(),
             settings,
             CALL,
+            Box::new(Room(room)),
             FrontEnd { voice_detector: Box::new(Loudness), echo_suppressor: None, noise_suppressor: None },
             Arc::new(SemanticDetector::new(self.stages.clone())),
             &Arbiter::current(),

@@ -86,8 +86,9 @@ fn each_reply_ends_once_and_every_slot_and_page_comes_back() {
             } else {
                 Server::omni(SCARCE, codec, |_| {})
             });
-            let hello =
-                || server.speak("hello there", VoiceSettings { greedy: true, ..VoiceSettings::default() });
+            let hello = || {
+                server.speak("hello there", VoiceSettings { repeatable: true, ..VoiceSettings::default() })
+            };
             let alone = hello().await.unwrap();
             let calls = (0..5).map(|caller| call(Rc::clone(&server), seed * 5 + caller, seed % 3 == 0));
             replies += together(calls).await.iter().sum::<usize>();

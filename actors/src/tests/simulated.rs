@@ -412,7 +412,7 @@ impl PhraseProcessor for Processor {
         let frames = spoken.split_whitespace().count() * WORD_MS as usize / 10;
         let frames = if spoken.contains("endless") { usize::MAX } else { frames };
         let notes =
-            (!spoken.contains("unspeakable")).then(|| hash((spoken, (!voice.greedy).then_some(seed))));
+            (!spoken.contains("unspeakable")).then(|| hash((spoken, (!voice.repeatable).then_some(seed))));
         Ok(PreparedPhrase { frames, payload: Payload::new(notes) })
     }
 }

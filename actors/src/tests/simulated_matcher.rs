@@ -62,8 +62,11 @@ impl GrammarMatcher for Matcher {
         if self.words_before_tool_calls == 0
             && let Some(name) = self.tool_calls.pop_front()
         {
-            delta.tool_calls =
-                vec![ToolCallDelta::Opened { name }, ToolCallDelta::Arguments(word), ToolCallDelta::Closed];
+            delta.tool_calls = vec![
+                ToolCallDelta::Opened { name, id: None },
+                ToolCallDelta::Arguments(word),
+                ToolCallDelta::Closed,
+            ];
             delta.finish_reason =
                 (self.tool_calls.is_empty() || tokens_left == 0).then_some(FinishReason::Stop);
         } else if word == END {

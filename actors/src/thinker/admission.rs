@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use actix::{ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
+use actix::{ActorFutureExt, AsyncContext, Context, Handler, SpawnHandle, WrapFuture};
 
 use super::prompt::{Prompt, PromptInput};
 use super::request::MAX_UNREAD_BYTES;
@@ -13,12 +13,13 @@ use super::sequence::{OutputParser, Sequence};
 use super::{Think, Thinker, ThinkerEvent};
 use crate::backpressure::Backpressure;
 use crate::stages::{Submit, submit};
-use crate::turn::on_host;
 use crate::{Delivery, Failure, OutputSink, Priority, RequestHandle, TurnId};
 
 /// A request that has not joined the batch.
 pub struct Waiting {
     submitted: Submit<Think, ThinkerEvent>,
+    /// The making of its prompt.
+    pub preparation: SpawnHandle,
     /// Its prompt, while the Encoder works on it.
     encoding: Option<(Prompt, RequestHandle)>,
 }
@@ -47,7 +48,8 @@ impl Thinker {
                 let sink = OutputSink::new(turn, move |Delivery { turn, event, .. }| {
                     thinker.do_send(Encoded(turn, event))
                 });
-                waiting.encoding = Some((prompt, submit(encoder, items, waiting.submitted.scheduling, sink)));
+                waiting.encoding =
+                    Some((prompt, submit(encoder, items, waiting.submitted.scheduling.clone(), sink)));
             }
             _ => self.admit(turn, Ok(prompt), context),
         }
@@ -85,12 +87,15 @@ impl Handler<Submit<Think, ThinkerEvent>> for Thinker {
         let (turn, processor) = (message.sink.turn, Arc::clone(&self.processor));
         let input = PromptInput::take_from(&mut message.request, &*processor);
         let encoder = self.encoder.as_ref().map(|(processor, _)| Arc::clone(processor));
-        self.waiting.insert(turn, Waiting { submitted: message, encoding: None });
-        let prompt = on_host(move || input.prepare(&*processor, encoder.as_deref()));
-        context.spawn(prompt.into_actor(self).map(move |prompt, thinker, context| match prompt {
-            Ok(prompt) => thinker.encode(turn, prompt, context),
-            Err(failure) => thinker.admit(turn, Err(failure), context),
-        }));
+        let account = message.scheduling.account.clone().unwrap_or_default();
+        let prompt =
+            async move { account.on_host(move || input.prepare(&*processor, encoder.as_deref())).await };
+        let preparation =
+            context.spawn(prompt.into_actor(self).map(move |prompt, thinker, context| match prompt {
+                Ok(prompt) => thinker.encode(turn, prompt, context),
+                Err(failure) => thinker.admit(turn, Err(failure), context),
+            }));
+        self.waiting.insert(turn, Waiting { submitted: message, preparation, encoding: None });
     }
 }
 

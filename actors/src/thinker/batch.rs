@@ -9,10 +9,10 @@ use tokio::time::Instant;
 use super::prefix_cache::PrefixCache;
 use super::sequence::{PacingState, Sequence};
 use super::{ScheduledSequence, ThinkerLimits, Usage};
-use crate::TurnId;
 use crate::device::Batch;
 use crate::metrics::Metrics;
-use crate::schedule::Urgency;
+use crate::schedule::{Class, Urgency};
+use crate::{Priority, TurnId};
 
 #[derive(Default)]
 pub struct Plan {
@@ -64,7 +64,7 @@ impl Batcher {
     }
 
     /// Any sequence that is decoding may join, since a row more costs little. Prompt tokens cost their full
-    /// price, so they join only a step of their own class.
+    /// price, so they join only a step of their own class, and background work joins no turn that has yet to be heard.
     pub fn plan(&mut self, now: Instant) -> Option<(Urgency, Plan)> {
         let candidate = |(&turn, sequence): (&TurnId, &Sequence)| match sequence.pacing(now) {
             PacingState::Paused(_) => None,
@@ -74,6 +74,7 @@ impl Batcher {
         order.sort();
 
         let (mut plan, mut lead, mut token_budget) = (Plan::default(), None, self.limits.prefill_chunk);
+        let mut is_awaited = false;
         for (piggybacks, rank, turn) in order {
             if plan.scheduled.len() == self.limits.max_batch || (piggybacks && lead.is_none()) {
                 break;
@@ -83,13 +84,17 @@ impl Batcher {
                 self.cache
                     .reuse_prefix(&mut sequence.table, self.sequences.values().map(|other| &other.table));
             }
+            let (urgency, lead_class) = (sequence.urgency(), lead.as_ref().map(|(class, _)| *class));
             let count = match sequence.uncached() {
+                _ if is_awaited && urgency.is_background() => 0,
                 1 => 1,
-                _ if piggybacks || lead.is_some_and(|(class, _)| class != rank.class) => 0,
+                _ if piggybacks || lead_class.is_some_and(|class| class != rank.class) => 0,
                 uncached => uncached.min(token_budget),
             };
             if count > 0 && self.reserve_or_preempt(turn, &mut sequence, count, &plan.turns) {
-                lead.get_or_insert((rank.class, sequence.urgency()));
+                is_awaited |=
+                    matches!(rank.class, Class::FirstOutput | Class::Speculative) && !urgency.is_background();
+                lead.get_or_insert((rank.class, urgency));
                 token_budget -= if sequence.uncached() > 1 { count } else { 0 };
                 plan.turns.push(turn);
                 let scheduled = sequence.schedule(count);
@@ -134,8 +139,9 @@ impl Batcher {
         count: usize,
         planned: &[TurnId],
     ) -> bool {
-        let seniority =
-            |turn, of: &Sequence| (of.is_blocked(), of.scheduling.priority == crate::Priority::Upload, turn);
+        let seniority = |turn, of: &Sequence| {
+            (of.is_blocked(), of.scheduling.priority == Priority::Upload || of.scheduling.is_extra, turn)
+        };
         let (own, tokens) = (seniority(turn, sequence), sequence.table.cached + count);
         while !self.cache.reserve(&mut sequence.table, tokens) {
             let holders = self

@@ -12,6 +12,7 @@ mod message;
 mod prefix_cache;
 mod prompt;
 mod remote;
+mod repetition;
 mod request;
 mod sequence;
 mod step;
@@ -119,7 +120,7 @@ impl Handler<Control> for Thinker {
     fn handle(&mut self, control: Control, context: &mut Context<Self>) {
         match control {
             Control::Cancel(turn) => {
-                self.waiting.remove(&turn);
+                self.waiting.remove(&turn).map(|waiting| context.cancel_future(waiting.preparation));
                 self.batcher.retire(turn);
             }
             Control::Confirm(turn) => {

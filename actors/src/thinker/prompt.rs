@@ -43,7 +43,7 @@ impl PromptInput {
         Self {
             messages: std::mem::take(&mut request.messages),
             tools: std::mem::take(&mut request.tools),
-            schema: request.schema.take(),
+            schema: request.schema.clone(),
             overflow: request.overflow,
             max_tokens: request
                 .max_tokens

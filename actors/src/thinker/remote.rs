@@ -13,6 +13,7 @@ use tokio::task::JoinHandle;
 use super::prompt::{
     MAX_BYTES_PER_TOKEN, USUAL_BYTES_PER_TOKEN, bytes, check_choice, older_half, pinned, tool_bytes,
 };
+use super::repetition::LoopDetector;
 use super::request::MAX_UNREAD_BYTES;
 use super::{FinishReason, Overflow, RemoteReply, RemoteThinker, ReplyDelta, Think, ThinkerEvent};
 use crate::backpressure::Backpressure;
@@ -75,6 +76,7 @@ async fn stream_reply(
     backpressure: Backpressure,
     mut permits_released: watch::Receiver<()>,
 ) -> Result<(), Failure> {
+    let mut loops = LoopDetector::for_request(&request);
     let (mut reply, dropped_messages) = start_within_context(remote, request).await?;
     sink.send(ThinkerEvent::Started { dropped_messages });
     // A talker queues whatever it is given, so a model that never stops is stopped here.
@@ -83,6 +85,7 @@ async fn stream_reply(
         while !backpressure.has_capacity() && permits_released.changed().await.is_ok() {}
         let (ReplyDelta { text, tool_calls, finish_reason, .. }, usage) = reply.next().await?;
         bytes_left = bytes_left.saturating_sub(text.len());
+        let is_endless = bytes_left == 0 || loops.as_mut().is_some_and(|loops| loops.push(&text));
         if !text.is_empty() {
             let permit = backpressure.acquire(text.len());
             sink.send_with(ThinkerEvent::Text { text, usage }, permit);
@@ -91,7 +94,7 @@ async fn stream_reply(
             let permit = backpressure.acquire(delta.size());
             sink.send_with(ThinkerEvent::ToolCall { delta, usage }, permit);
         }
-        if let Some(finish_reason) = finish_reason.or((bytes_left == 0).then_some(FinishReason::Length)) {
+        if let Some(finish_reason) = finish_reason.or(is_endless.then_some(FinishReason::Length)) {
             sink.send(ThinkerEvent::Ended { finish_reason, usage });
             return Ok(());
         }

@@ -79,7 +79,11 @@ impl StageOutput for ThinkerEvent {
 /// close it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ToolCallDelta {
-    Opened { name: String },
+    /// It has an id only if the thinker must know the call again when it comes back in a prompt.
+    Opened {
+        name: String,
+        id: Option<String>,
+    },
     Arguments(String),
     Closed,
 }
@@ -94,7 +98,7 @@ impl ToolCallDelta {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FinishReason {
     Stop,
-    /// Cut off by `max_tokens` or by the end of the context.
+    /// Cut off by `max_tokens`, by the end of the context, or for repeating itself.
     Length,
 }
 

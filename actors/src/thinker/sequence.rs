@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::guided_decoding::{Guided, MatcherJob};
 use super::prefix_cache::{BlockTable, PrefixCache};
+use super::repetition::LoopDetector;
 use super::stop::StopFilter;
 use super::token_feed::{TokenFeed, Upcoming};
 use super::{
@@ -79,6 +80,7 @@ pub struct Sequence {
     max_length: usize,
     parser: OutputParser,
     stops: StopFilter,
+    loops: Option<LoopDetector>,
 }
 
 impl Sequence {
@@ -112,18 +114,21 @@ impl Sequence {
             samples: 0,
             max_length: prompt_tokens + max_reply_tokens,
             parser,
+            loops: LoopDetector::for_request(&request),
             stops: StopFilter::new(request.stop),
         }
     }
 
     pub fn urgency(&self) -> Urgency {
         match (self.scheduling.priority, self.demand) {
-            (Priority::Live, Some(demand)) if demand.playing => Urgency::Playback(demand.runs_out),
+            (Priority::Live, Some(demand)) if demand.playing => {
+                self.scheduling.playback_urgency(demand.runs_out)
+            }
             // However short the first phrase, more text must not go ahead of its audio.
-            (Priority::Live, Some(_)) => Urgency::Live(self.scheduling.last_served),
-            (Priority::Speculative, Some(demand)) => Urgency::Speculative(demand.runs_out),
+            (Priority::Live, Some(_)) => self.scheduling.bulk_urgency(),
+            (Priority::Speculative, Some(demand)) => self.scheduling.speculative_urgency(demand.runs_out),
             (Priority::Live, None) if !self.spoken && !self.reply().is_empty() => {
-                Urgency::Live(self.scheduling.last_served)
+                self.scheduling.bulk_urgency()
             }
             _ if self.uncached() > BULK_ROWS => self.scheduling.bulk_urgency(),
             _ => self.scheduling.urgency(),
@@ -274,7 +279,10 @@ impl Sequence {
             Some(FinishReason::Stop)
         } else {
             let at_limit = if self.has_default_limit { FinishReason::Stop } else { FinishReason::Length };
-            finish_reason.or((self.table.tokens.len() >= self.max_length).then_some(at_limit))
+            // Only random weights have a default limit, and they must reach it.
+            let is_looping =
+                !self.has_default_limit && self.loops.as_mut().is_some_and(|loops| loops.push(&text));
+            finish_reason.or((is_looping || self.table.tokens.len() >= self.max_length).then_some(at_limit))
         };
         if finish_reason.is_some() || !tool_calls.is_empty() {
             text += &self.stops.flush();

@@ -36,12 +36,12 @@ impl Handler<StepOutput<Plan, StepResult>> for Thinker {
     type Result = ();
 
     fn handle(&mut self, output: StepOutput<Plan, StepResult>, context: &mut Context<Self>) {
-        let StepOutput { urgency, plan, result } = output;
-        self.lane.acknowledge();
+        self.lane.acknowledge(&output);
+        let StepOutput { urgency, plan, result, .. } = output;
         self.awaited_matchers.clear();
         self.grace_ends = Instant::now() + MATCHER_GRACE;
         for sequence in self.batcher.sequences.values_mut() {
-            sequence.scheduling.note_step(urgency, Instant::now());
+            sequence.scheduling.note_step(&urgency, Instant::now());
         }
         let mut result = result.map(|result| (result.tokens.into_iter(), result.talker_prefills.into_iter()));
         for (turn, scheduled) in plan.turns.into_iter().zip(&plan.scheduled) {

@@ -14,6 +14,7 @@ use super::speakable::{ends_in_pause, speakable};
 const MAX_SPOKEN_CHARS: usize = 300;
 /// Below the spoken limit, so that a few numbers can be spelled out without a second cut.
 const MAX_PENDING_CHARS: usize = 240;
+const LETTERS_PER_SYLLABLE: usize = 6;
 
 #[derive(Debug, PartialEq)]
 pub struct Phrase {
@@ -116,7 +117,7 @@ impl Phraser {
 
     fn next_end(&self) -> Option<usize> {
         phrase_end(&self.pending, self.is_first, self.language).or_else(|| {
-            let is_full = self.pending.chars().count() >= MAX_PENDING_CHARS;
+            let is_full = spoken_length(&self.pending) >= MAX_PENDING_CHARS;
             is_full.then(|| forced_end(&self.pending, self.language))
         })
     }
@@ -149,12 +150,19 @@ impl Phraser {
                 return (end, String::new());
             }
             let spoken = speakable(&scripts.readable_part(phrase), self.language);
-            if spoken.chars().count() < MAX_SPOKEN_CHARS {
+            if spoken_length(&spoken) < MAX_SPOKEN_CHARS {
                 return (end, spoken);
             }
             end = forced_end(&self.pending[..self.pending.floor_char_boundary(end * 3 / 4)], self.language);
         }
     }
+}
+
+/// In letters. A character of Chinese, Japanese or Korean is a whole syllable, with as many phonemes as several.
+fn spoken_length(text: &str) -> usize {
+    let is_syllable =
+        |c| matches!(c, '\u{3040}'..='\u{9fff}' | '\u{ac00}'..='\u{d7a3}' | '\u{20000}'..='\u{3ffff}');
+    text.chars().map(|c| if is_syllable(c) { LETTERS_PER_SYLLABLE } else { 1 }).sum()
 }
 
 #[cfg(test)]
@@ -233,6 +241,14 @@ mod tests {
                 phrases.iter().all(|phrase| phrase.spoken.chars().count() <= MAX_SPOKEN_CHARS),
                 "{unit:?}"
             );
+        }
+    }
+
+    #[test]
+    fn a_phrase_of_syllables_is_no_longer_to_say_than_one_of_letters() {
+        for (voice, unit) in [("cmn", "語"), ("ja", "の"), ("ko", "한")] {
+            let longest = phrases(voice, &unit.repeat(600)).iter().map(|it| it.written.chars().count()).max();
+            assert!((20..=41).contains(&longest.unwrap()), "{voice}: {longest:?}");
         }
     }
 

@@ -13,7 +13,7 @@ const DEEPEST_FADE: f32 = 150.0;
 /// A hop within this factor of the quietest is only the room's noise.
 const NOISE_MARGIN: f32 = 3.0;
 /// A lag is ruled out by a hop with this share of its power beyond that lag's echo.
-const LEAST_EXCESS: f32 = 0.25;
+const LEAST_EXCESS_SHARE: f32 = 0.25;
 /// For how many hops: 96 ms, so that the echo which follows a sound of the caller's cannot pass for an onset.
 const RULED_OUT_HOPS: u8 = 6;
 
@@ -43,7 +43,7 @@ impl EchoBound {
                 *ceiling = ceiling.min(loudest_echo / played);
             }
             *ruled_out = ruled_out.saturating_sub(1);
-            if excess(microphone, reference.at(lag), *ceiling) >= LEAST_EXCESS * heard {
+            if excess(microphone, reference.at(lag), *ceiling) >= LEAST_EXCESS_SHARE * heard {
                 *ruled_out = hops.max(*ruled_out);
             }
         }

@@ -45,6 +45,10 @@ impl Pretrained {
         if is_random { Self { source: self.source.with_random_weights(), ..self } } else { self }
     }
 
+    pub fn checking_again(self) -> Self {
+        Self { source: self.source.checking_again(), config: OnceCell::new(), ..self }
+    }
+
     /// The parts of config.json that `T` describes.
     pub fn config<T: DeserializeOwned>(&self) -> Result<T> {
         let (path, config) = match self.config.get() {
@@ -87,7 +91,7 @@ impl Pretrained {
         for file in OPTIONAL_FILES {
             files.extend(source.optional_file(file)?);
         }
-        for file in OLDER_TOKENIZER.iter().filter(|_| source.local("tokenizer.json").is_none()) {
+        for file in OLDER_TOKENIZER.iter().filter(|_| !source.has_local("tokenizer.json")) {
             files.extend(source.optional_file(file)?);
         }
         Ok(files)

@@ -24,8 +24,12 @@ impl Gain {
         let frame = frame.map(|sample| if sample.is_nan() { 0.0 } else { sample.clamp(-1.0, 1.0) });
         let floor = (self.envelope * RELEASE).max(TARGET_PEAK / MAX_GAIN);
         self.envelope = frame.iter().fold(floor, |peak, sample| peak.max(sample.abs()));
-        let gain = (TARGET_PEAK / self.envelope).max(1.0);
+        let gain = self.latest();
         frame.map(|sample| sample * gain)
+    }
+
+    pub(super) fn latest(&self) -> f32 {
+        (TARGET_PEAK / self.envelope).max(1.0)
     }
 }
 

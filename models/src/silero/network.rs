@@ -1,12 +1,11 @@
-//! Silero's network exactly as published: spectra, four convolutions, an LSTM cell and a linear head.
+//! Silero's network exactly as published: from spectra, four convolutions, an LSTM cell and a linear head.
 
 use std::sync::Arc;
 
 use safetensors::SafeTensors;
 
-use super::FRAME;
 use super::layers::{Conv, LSTM_WIDTH, Lstm, LstmState, read, sigmoid};
-use super::spectrum::{BINS, Spectrum};
+use super::spectrum::{BINS, Spectra};
 
 pub(super) struct Weights {
     conv1: Conv<BINS, 128>,
@@ -36,20 +35,18 @@ impl Weights {
 /// The network and what it remembers of one stream.
 pub(super) struct Network {
     weights: Arc<Weights>,
-    // Boxed so that the actors and messages that hold a detector stay small.
-    spectrum: Box<Spectrum>,
-    state: Box<LstmState>,
+    state: LstmState,
 }
 
 impl Network {
     pub(super) fn new(weights: Arc<Weights>) -> Self {
-        Self { weights, spectrum: Box::new(Spectrum::new()), state: Box::new(LstmState::START) }
+        Self { weights, state: LstmState::START }
     }
 
     /// Returns the probability of speech in the next frame.
-    pub(super) fn step(&mut self, frame: &[f32; FRAME]) -> f32 {
+    pub(super) fn step(&mut self, spectra: &Spectra) -> f32 {
         let Weights { conv1, conv2, conv3, conv4, lstm, head, head_bias } = &*self.weights;
-        let features = conv1.apply::<4>(&self.spectrum.step(frame));
+        let features = conv1.apply::<4>(spectra);
         let features = conv2.apply::<2>(&features);
         let features = conv3.apply::<1>(&features);
         let [features] = conv4.apply(&features);

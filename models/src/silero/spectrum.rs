@@ -18,6 +18,8 @@ const MARGIN: usize = 64;
 pub(super) const BINS: usize = WINDOW_LEN / 2 + 1;
 const SPECTRA: usize = (FRAME + 2 * MARGIN - WINDOW_LEN) / HOP + 1;
 
+pub(super) type Spectra = [[f32; BINS]; SPECTRA];
+
 pub(super) struct Spectrum {
     fft: Arc<dyn RealToComplex<f32>>,
     scratch: Vec<Complex32>,
@@ -32,7 +34,7 @@ impl Spectrum {
         Self { scratch: fft.make_scratch_vec(), fft, window, padded: [0.0; _] }
     }
 
-    pub(super) fn step(&mut self, frame: &[f32; FRAME]) -> [[f32; BINS]; SPECTRA] {
+    pub(super) fn step(&mut self, frame: &[f32; FRAME]) -> Spectra {
         self.padded.copy_within(FRAME..FRAME + MARGIN, 0);
         let (body, mirror) = self.padded[MARGIN..].split_at_mut(FRAME);
         body.copy_from_slice(frame);

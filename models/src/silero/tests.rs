@@ -36,8 +36,9 @@ fn the_network_matches_onnxruntime() {
     }
     let Reference { gain, probabilities } =
         serde_json::from_str(include_str!("../../../tests/reference/silero.json")).unwrap();
-    let mut network = Silero::load().unwrap().detector().network;
-    let ours: Vec<f32> = voice(gain).as_chunks().0.iter().map(|frame| network.step(frame)).collect();
+    let Detector { mut spectrum, mut network, .. } = Silero::load().unwrap().detector();
+    let ours: Vec<f32> =
+        voice(gain).as_chunks().0.iter().map(|frame| network.step(&spectrum.step(frame))).collect();
     assert_eq!(ours.len(), probabilities.len());
     for (frame, (ours, theirs)) in ours.iter().zip(probabilities).enumerate() {
         assert!((ours - theirs).abs() < 1e-4, "frame {frame}: {ours} against {theirs}");
@@ -87,6 +88,32 @@ fn steady_noise_is_not_speech() {
             speech_frames(&mut detector, onset);
             assert_eq!(speech_frames(&mut detector, steady), 0, "{name} at {level}");
         }
+    }
+}
+
+#[test]
+fn the_gate_skips_most_steady_noise_and_still_finds_a_voice_in_time() {
+    let (silero, mut rng) = (Silero::load().unwrap(), StdRng::seed_from_u64(6));
+    let lead = 200;
+    // How much of each sample of the noise lasts into the next, and its level beside a voice that peaks at 0.036.
+    for (colour, level) in [(0.0, 0.0), (0.0, 1e-4), (0.0, 3e-3), (0.0, 0.01), (0.9, 1e-3), (0.99, 1e-3)] {
+        let mut noise = 0.0;
+        let mut noisy = |sample: &f32| {
+            noise = colour * noise + level * rng.random_range(-1.0..1.0_f32);
+            sample + noise
+        };
+        let samples: Vec<f32> =
+            [vec![0.0; lead * FRAME], voice(0.1)].concat().iter().map(&mut noisy).collect();
+        let (mut plain, mut gated, mut skipped) = (silero.detector(), silero.gated_detector(), 0);
+        let scores = |frame| {
+            let both = [plain.speech_probability(frame), gated.speech_probability(frame)];
+            skipped += usize::from(gated.skipped.is_some());
+            both
+        };
+        let scores: Vec<_> = samples.as_chunks().0.iter().map(scores).collect();
+        let [expected, found] = [0, 1].map(|which| scores.iter().position(|both| both[which] > 0.5).unwrap());
+        assert!(found >= lead && found <= expected + 1, "{colour}, {level}: {found} for {expected}");
+        assert!(skipped > lead * 2 / 3, "{colour}, {level}: {skipped} frames skipped");
     }
 }
 

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use antiphon_config::read_text;
+use antiphon_hub::Absent;
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
 
 use crate::loading::pretrained::Pretrained;
-use crate::loading::source::{Interrupted, Source, read_json};
+use crate::loading::source::{Source, read_json};
 use crate::tokenizer::stand_in::StandIn;
 
 /// How the `Qwen2Tokenizer` class splits text before it merges: contractions, words, single digits,
@@ -21,7 +22,7 @@ pub fn load(model: &Pretrained, stand_in: StandIn) -> Result<Value> {
     match source.any_of(&FILES) {
         Ok(("tokenizer.json", path)) => read_json(&path),
         Ok((_, path)) => from_pair(source, read_json(&path)?),
-        Err(cause) if source.is_random() && !cause.is::<Interrupted>() => stand_in(&model.config()?),
+        Err(cause) if source.is_random() && cause.is::<Absent>() => stand_in(&model.config()?),
         Err(cause) => Err(cause),
     }
 }

@@ -19,10 +19,11 @@ use serde_json::Value;
 pub use self::format::Format;
 pub use self::patch::SessionPatch;
 use self::turn_detection::TurnDetection;
+pub(crate) use self::vocabulary::spoken_enums;
 use crate::Error;
 use crate::engine::EngineClient;
 use crate::response::ResponseAudioOutput;
-use crate::tools::FunctionTool;
+use crate::tools::ToolSet;
 
 /// OpenAI's names for the models that transcribe while the user speaks.
 const STREAMING_ASR_MODELS: [&str; 2] = ["gpt-live-transcribe", "gpt-realtime-whisper"];
@@ -42,7 +43,7 @@ pub struct SessionObject {
     truncation: Value,
     /// Read by [`tools::offered`](crate::tools::offered), which also takes the chat route's shape.
     #[serde(skip_deserializing)]
-    tools: Vec<FunctionTool>,
+    tools: ToolSet,
     /// A mode, or an object that names a function.
     tool_choice: Value,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -190,7 +191,7 @@ impl SessionObject {
             output_modalities: vec![if capabilities.has_talker { Modality::Audio } else { Modality::Text }],
             max_output_tokens: MaxTokens::Infinite,
             truncation: "auto".into(),
-            tools: Vec::new(),
+            tools: ToolSet::default(),
             tool_choice: "auto".into(),
             parallel_tool_calls: None,
             temperature: None,

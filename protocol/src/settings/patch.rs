@@ -9,6 +9,7 @@ use super::turn_detection::TurnDetection;
 use super::{SessionObject, is_streaming_asr};
 use crate::engine::EngineClient;
 use crate::json::{take, typed};
+use crate::tools::ToolSet;
 use crate::{Error, dialect, tools};
 
 /// The keys that `null` switches off. Elsewhere it means "not given".
@@ -51,7 +52,7 @@ impl SessionObject {
         if !changes.is_object() {
             return Err(Error::invalid(param, "expected an object"));
         }
-        let (mut merged, changes) = (json!(self), dialect::nested(changes));
+        let (mut merged, changes) = (self.json_without_tools(), dialect::nested(changes));
         let input = &changes["audio"]["input"];
         // OpenAI's streaming models detect no turns, so their clients commit without switching detection off.
         let client_commits = input["transcription"]["model"].as_str().is_some_and(is_streaming_asr)
@@ -59,7 +60,10 @@ impl SessionObject {
         merge(&mut merged, changes);
         let tools = take(&mut merged, "tools");
         let mut patched = Self { id: self.id.clone(), object: self.object.clone(), ..typed(param, merged)? };
-        patched.tools = tools::offered("tools", tools, engine.limits())?.iter().map(Into::into).collect();
+        patched.tools = match tools {
+            Value::Null => self.tools.clone(),
+            given => ToolSet::new(tools::offered("tools", given, engine.limits())?),
+        };
         patched.check_size(param, engine.limits())?;
         if client_commits && patched.is_transcription_only() {
             patched.audio.input.turn_detection = None;
@@ -70,6 +74,12 @@ impl SessionObject {
         patched.audio.output.format.normalize();
         patched.audio.input.turn_detection.iter_mut().for_each(TurnDetection::normalize);
         Ok(patched)
+    }
+
+    fn json_without_tools(&self) -> Value {
+        let mut json = json!(Self { tools: ToolSet::default(), ..self.clone() });
+        take(&mut json, "tools");
+        json
     }
 
     /// The session is sent back whole at each update, so a short event must not be able to cause a huge one.
@@ -83,7 +93,7 @@ impl SessionObject {
             return Err(error.at(&format!("{param}.instructions")));
         }
         let max_bytes = 3 * text_bytes + schema_bytes + OTHER_SETTINGS_BYTES;
-        match json!(self).to_string().len() > max_bytes {
+        match self.json_without_tools().to_string().len() + self.tools.json_bytes() > max_bytes {
             true => Err(Error::over_size("the session", max_bytes, "text_bytes").at(param)),
             false => Ok(()),
         }

@@ -42,8 +42,8 @@ impl SessionObject {
         if !transcription.prompt.trim().is_empty() || !transcription.keywords.is_empty() {
             return None;
         }
-        let terms = vocabulary(self.tools.iter().map(|tool| &tool.parameters), &self.instructions);
-        (!terms.is_empty() || !self.tools.is_empty()).then_some(terms)
+        let terms = vocabulary(&self.tools.enums, &self.instructions);
+        (!terms.is_empty() || !self.tools.offered.is_empty()).then_some(terms)
     }
 
     /// Also compiles the tools' grammar, which is slow.
@@ -73,7 +73,7 @@ impl SessionObject {
         let voice = VoiceSettings {
             voice: voice.map_err(|unknown| Error::invalid("audio.output.voice", unknown))?,
             speed: output.speed as f32,
-            greedy: temperature == Some(0.0),
+            repeatable: temperature == Some(0.0),
             seed,
         };
         let voice = self.output_modalities.contains(&Modality::Audio).then_some(voice);
@@ -82,7 +82,7 @@ impl SessionObject {
         Ok(ReplySettings {
             instructions: self.instructions.clone(),
             tools: Tools {
-                offered: self.tools.iter().map(Into::into).collect(),
+                offered: Arc::clone(&self.tools.offered),
                 choice: tools::choice("tool_choice", self.tool_choice.clone())?,
                 single_tool_call: self.parallel_tool_calls == Some(false),
             },

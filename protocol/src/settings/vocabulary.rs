@@ -13,19 +13,31 @@ const SEPARATOR: &str = ", ";
 /// Their full stops end no sentence.
 const TITLES: [&str; 6] = ["Dr.", "Mr.", "Mrs.", "Ms.", "Prof.", "St."];
 
-/// The terms as a list. If they do not all fit, each enum and the names keep their first ones.
-pub fn vocabulary<'a>(schemas: impl Iterator<Item = &'a Value>, instructions: &str) -> String {
-    let mut lists = vec![names(instructions)];
-    schemas.for_each(|schema| collect_enums(schema, &mut lists));
+/// The values of each enum in these schemas, as they are said. Those that could never fit are left out.
+pub fn spoken_enums(schemas: &[Value]) -> Vec<Vec<String>> {
+    let mut lists = Vec::new();
+    schemas.iter().for_each(|schema| collect_enums(schema, &mut lists));
+    first_terms(&lists)
+        .chunk_by(|a, b| a.0 == b.0)
+        .map(|list| list.iter().map(|(_, term)| (*term).to_owned()).collect())
+        .collect()
+}
+
+/// The terms as a list.
+pub fn vocabulary(enums: &[Vec<String>], instructions: &str) -> String {
+    let lists = [&[names(instructions)], enums].concat();
+    first_terms(&lists).into_iter().map(|(_, term)| term).collect::<Vec<_>>().join(SEPARATOR)
+}
+
+/// Each term with the number of its list, in order. If they do not all fit, each list keeps its first ones.
+fn first_terms(lists: &[Vec<String>]) -> Vec<(usize, &str)> {
     let mut seen = HashSet::new();
-    let mut is_wanted = |term: &String| {
+    let mut is_wanted = |term: &&String| {
         term.len() <= MAX_TERM_BYTES && term.contains(char::is_alphabetic) && seen.insert(term.to_lowercase())
     };
     let mut terms = Vec::new();
-    for (list, values) in lists.into_iter().enumerate() {
-        terms.extend(
-            values.into_iter().filter(&mut is_wanted).enumerate().map(|(rank, term)| (rank, list, term)),
-        );
+    for (list, values) in lists.iter().enumerate() {
+        terms.extend(values.iter().filter(&mut is_wanted).enumerate().map(|(rank, term)| (rank, list, term)));
     }
     terms.sort();
     let mut bytes = 0;
@@ -34,7 +46,7 @@ pub fn vocabulary<'a>(schemas: impl Iterator<Item = &'a Value>, instructions: &s
         bytes <= MAX_BYTES
     });
     terms.sort_by_key(|&(rank, list, _)| (list, rank));
-    terms.into_iter().map(|(_, _, term)| term).collect::<Vec<_>>().join(SEPARATOR)
+    terms.into_iter().map(|(_, list, term)| (list, &**term)).collect()
 }
 
 /// It looks at any depth, so it needs to follow no reference.
@@ -116,7 +128,7 @@ mod tests {
             "$defs": {"room": {"enum": ["utility room", "Loft", "x".repeat(41)]}},
         });
         assert_eq!(
-            vocabulary([&schema].into_iter(), ""),
+            vocabulary(&spoken_enums(&[schema]), ""),
             "pest control, air conditioning, roof repair, HVAC, iPhone, loft, utility room"
         );
     }
@@ -132,7 +144,7 @@ mod tests {
             ),
         ];
         for (instructions, expected) in cases {
-            assert_eq!(vocabulary([].into_iter(), instructions), expected);
+            assert_eq!(vocabulary(&[], instructions), expected);
         }
     }
 
@@ -140,7 +152,7 @@ mod tests {
     fn a_long_enum_does_not_crowd_out_the_others() {
         let towns: Vec<_> = (0..500).map(|number| format!("town {number}")).collect();
         let schemas = [json!({"enum": towns}), json!({"enum": ["single", "return"]})];
-        let terms = vocabulary(schemas.iter(), "You work for Arriva.");
+        let terms = vocabulary(&spoken_enums(&schemas), "You work for Arriva.");
         assert!(terms.len() <= MAX_BYTES, "{terms}");
         assert!(terms.starts_with("Arriva, town 0, town 1,") && terms.ends_with("single, return"), "{terms}");
     }

@@ -13,7 +13,7 @@ use crate::engine::Engine;
 pub enum Event {
     Text(String),
     Audio(Vec<f32>),
-    ToolCallOpened { index: usize, name: String },
+    ToolCallOpened { index: usize, name: String, id: Option<String> },
     Arguments { index: usize, text: String },
     Ended(End),
 }
@@ -113,8 +113,8 @@ impl Completion {
                 self.speech_stream.iter().for_each(|speech_stream| speech_stream.say(text.clone()));
                 Some(Event::Text(text))
             }
-            ThinkerEvent::ToolCall { delta: ToolCallDelta::Opened { name }, .. } => {
-                Some(Event::ToolCallOpened { index, name })
+            ThinkerEvent::ToolCall { delta: ToolCallDelta::Opened { name, id }, .. } => {
+                Some(Event::ToolCallOpened { index, name, id })
             }
             ThinkerEvent::ToolCall { delta: ToolCallDelta::Arguments(text), .. } => {
                 Some(Event::Arguments { index, text })

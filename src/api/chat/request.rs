@@ -182,7 +182,7 @@ impl ChatRequest {
         let default = if self.stream == Some(true) { AudioFormat::Pcm16 } else { AudioFormat::Wav };
         let settings = VoiceSettings {
             voice: voices::find(engine, "audio.voice", &voice)?,
-            greedy: self.temperature == Some(0.0),
+            repeatable: self.temperature == Some(0.0),
             seed: self.seed.map(i64::cast_unsigned),
             ..VoiceSettings::default()
         };

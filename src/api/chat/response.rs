@@ -39,7 +39,7 @@ impl Responder {
             match completion.next().await? {
                 Event::Text(more) => text += &more,
                 Event::Audio(more) => samples.extend(more),
-                Event::ToolCallOpened { name, .. } => tool_calls.push(WireCall::new(name)),
+                Event::ToolCallOpened { name, id, .. } => tool_calls.push(WireCall::new(name, id)),
                 Event::Arguments { index, text } => tool_calls[index].function.arguments += &text,
                 Event::Ended(end) => break end,
             }
@@ -130,7 +130,7 @@ impl Chunker {
                     Some(delta) => delta,
                     None => continue,
                 },
-                Event::ToolCallOpened { index, name } => Delta::tool_call(index, WireCall::new(name)),
+                Event::ToolCallOpened { index, name, id } => Delta::tool_call(index, WireCall::new(name, id)),
                 Event::Arguments { index, text } => Delta::arguments(index, text),
                 Event::Ended(end) => return self.last_lines(end).await,
             };

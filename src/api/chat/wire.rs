@@ -175,9 +175,9 @@ impl ChatCompletion {
 
 impl WireCall {
     /// With a new id, and no arguments yet.
-    pub fn new(name: String) -> Self {
+    pub fn new(name: String, id: Option<String>) -> Self {
         let function = WireFunction { name, arguments: String::new() };
-        Self { id: fresh_id("call"), r#type: FunctionType, function }
+        Self { id: id.unwrap_or_else(|| fresh_id("call")), r#type: FunctionType, function }
     }
 }
 

@@ -7,7 +7,7 @@ use actix_web::web;
 use antiphon_actors::ingest::FrontEnd;
 use antiphon_actors::session::{CallLimits, Command, Commands, Outcome};
 use antiphon_actors::turn_taking::SemanticDetector;
-use antiphon_actors::{Call, Failure, RateError};
+use antiphon_actors::{Call, Failure, InputShare, RateError};
 use antiphon_config::Limits;
 use antiphon_models::denoiser::Denoiser;
 use antiphon_models::echo::Suppressor;
@@ -22,7 +22,10 @@ use crate::engine::Engine;
 pub type Session = antiphon_protocol::Session<Engine, Call>;
 
 /// Starts the conversation's actors, and names the session in the current span.
-pub fn open(state: &web::Data<State>, object: SessionObject) -> Result<(Session, Shutdown), ApiError> {
+pub fn open(
+    state: &web::Data<State>,
+    object: SessionObject,
+) -> Result<(Session, InputShare, Shutdown), ApiError> {
     let engine = state.engine()?;
     Span::current().record("call", object.id());
     let Limits { turn_seconds, items, history_bytes, .. } = state.limits;
@@ -30,20 +33,21 @@ pub fn open(state: &web::Data<State>, object: SessionObject) -> Result<(Session,
         engine.stages.clone(),
         object.settings(&**engine)?,
         CallLimits { turn_seconds, items, history_bytes },
+        Box::new(state.held_bytes.reserve(0)?),
         front_end(engine).map_err(ApiError::internal)?,
         Arc::new(SemanticDetector::new(engine.stages.clone())),
         engine.ingest_threads.assign(),
     );
     let call = call.map_err(ApiError::internal)?;
     let shutdown = Shutdown { state: state.clone(), commands: call.commands() };
-    let observer = Box::new(MetricsAndLog(state.clone()));
-    Ok((Session::new(Arc::clone(engine), object, call, observer), shutdown))
+    let (share, observer) = (call.input_share(), Box::new(MetricsAndLog(state.clone())));
+    Ok((Session::new(Arc::clone(engine), object, call, observer), share, shutdown))
 }
 
 fn front_end(engine: &Engine) -> Result<FrontEnd, RateError> {
     let turns = &engine.config.turns;
     Ok(FrontEnd {
-        voice_detector: Box::new(engine.silero.detector()),
+        voice_detector: Box::new(engine.silero.gated_detector()),
         echo_suppressor: turns.suppress_echo.then(|| Box::new(Suppressor::default()) as _),
         noise_suppressor: turns.noise_reduction.then(Denoiser::new).transpose()?.map(|it| Box::new(it) as _),
     })

@@ -35,15 +35,15 @@ pub async fn connect(
         .map_err(|error| {
             ApiError::bad_request("invalid_upgrade", format!("this route is a WebSocket: {error}"))
         })?;
-    let reservation = state.admit(&state.calls)?;
+    let reservation = state.admit_call()?;
     let object = match credential.into_inner() {
         Credential::Key(_) => session_of(&request, engine),
         Credential::Secret(patch) => session_of(&request, engine).patched("session", patch.into(), engine)?,
     };
-    let (session, shutdown) = lifecycle::open(&state, object)?;
+    let (session, share, shutdown) = lifecycle::open(&state, object)?;
     let messages =
         messages.max_frame_size(max_bytes).aggregate_continuations().max_continuation_size(max_bytes);
-    let connection = Connection::new(state, session, dialect_of(&request), socket, messages);
+    let connection = Connection::new(state, session, share, dialect_of(&request), socket, messages);
     actix::spawn(connection.serve(shutdown, reservation).in_current_span());
     Ok(response)
 }

@@ -1,13 +1,17 @@
 //! The WebSocket transport: frames, pings, the stall and idle limits, and the close handshake.
 //!
 //! One task does both directions. It writes every waiting output before it reads the next message, so it stops
-//! reading from a client that does not read.
+//! reading from a client that does not read. Its time is charged to the call, which is not read while it is over its
+//! share.
 
+use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::time::Duration;
 
 use actix_web::web;
 use actix_ws::{AggregatedMessage, AggregatedMessageStream, CloseCode, CloseReason, Closed, ProtocolError};
+use antiphon_actors::InputShare;
 use antiphon_actors::session::Refusal;
 use antiphon_protocol::{AudioChunk, Dialect, Input, Output, ServerEvent};
 use base64::Engine as _;
@@ -25,10 +29,13 @@ use crate::logging::TRAFFIC;
 const PING_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a client gets to take its close frame and answer it.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+/// What a message costs on other threads, where a large one is read and parsed.
+const NANOS_PER_BYTE: u64 = 4;
 
 pub struct Connection {
     state: web::Data<State>,
     session: Session,
+    share: InputShare,
     dialect: Dialect,
     socket: actix_ws::Session,
     messages: AggregatedMessageStream,
@@ -37,10 +44,12 @@ pub struct Connection {
 
 #[derive(Clone, Copy)]
 enum InputState {
-    /// The last event was finished at this time.
-    Reading { since: Instant },
+    /// The last event was finished at this time. The socket may have been found empty since.
+    Reading { since: Instant, was_empty: bool },
     /// The session is carrying out an event.
     Paused { next_ping: Instant },
+    /// The call is over its share.
+    Throttled { until: Instant },
 }
 
 /// Why a connection is over.
@@ -63,6 +72,7 @@ impl Connection {
     pub fn new(
         state: web::Data<State>,
         session: Session,
+        share: InputShare,
         dialect: Dialect,
         socket: actix_ws::Session,
         messages: AggregatedMessageStream,
@@ -70,18 +80,19 @@ impl Connection {
         Self {
             state,
             session,
+            share,
             dialect,
             socket,
             messages,
-            input: InputState::Reading { since: Instant::now() },
+            input: InputState::Reading { since: Instant::now(), was_empty: true },
         }
     }
 
     /// `reservation` is given up as soon as the session is over, whether or not the client lets its socket be closed.
     pub async fn serve(mut self, shutdown: Shutdown, reservation: Reservation) {
-        let began = Instant::now();
+        let (began, share) = (Instant::now(), self.share.clone());
         let end = tokio::select! {
-            end = self.run() => end,
+            end = charged_to(&share, self.run()) => end,
             never = shutdown.follow() => match never {},
         };
         let Self { state, session, socket, mut messages, .. } = self;
@@ -134,8 +145,8 @@ impl Connection {
     async fn step(&mut self) -> Result<(), End> {
         let idle = self.state.limits.idle();
         let (is_reading, deadline) = match self.input {
-            InputState::Reading { since } => (true, since + idle),
-            InputState::Paused { next_ping } => (false, next_ping),
+            InputState::Reading { since, .. } => (true, since + idle),
+            InputState::Paused { next_ping: until } | InputState::Throttled { until } => (false, until),
         };
         let may_time_out = is_reading && !self.session.is_responding();
         tokio::select! {
@@ -144,11 +155,15 @@ impl Connection {
                 let (output, _permit) = output.ok_or(End::SessionEnded)?;
                 self.write(output).await
             }
-            message = self.messages.recv(), if is_reading => {
+            message = receive(&mut self.messages, &mut self.input), if is_reading => {
                 self.read(message.ok_or(End::ClientClosed(None))?).await
             }
             () = sleep_until(deadline), if may_time_out => Err(End::Limit(CloseCode::Normal, ApiError::idle(idle))),
             () = sleep_until(deadline), if !is_reading => {
+                if matches!(self.input, InputState::Throttled { .. }) {
+                    self.resume_reading();
+                    return Ok(());
+                }
                 self.pause_reading();
                 self.unless_stalled(self.socket.clone().ping(b"")).await
             }
@@ -160,9 +175,13 @@ impl Connection {
             Ok(AggregatedMessage::Text(text)) => text.into_bytes(),
             Ok(AggregatedMessage::Binary(bytes)) => bytes,
             Ok(AggregatedMessage::Ping(bytes)) => {
+                self.throttle();
                 return self.unless_stalled(self.socket.clone().pong(&bytes)).await;
             }
-            Ok(AggregatedMessage::Pong(_)) => return Ok(()),
+            Ok(AggregatedMessage::Pong(_)) => {
+                self.throttle();
+                return Ok(());
+            }
             Ok(AggregatedMessage::Close(reason)) => return Err(End::ClientClosed(reason)),
             Err(error) if is_overflow(&error) => {
                 let error =
@@ -174,6 +193,8 @@ impl Connection {
             }
             Err(_) => return Err(End::ProtocolError),
         };
+        self.share.note_message(matches!(self.input, InputState::Reading { was_empty: false, .. }));
+        self.share.charge(Duration::from_nanos(json.len() as u64 * NANOS_PER_BYTE));
         self.session.push(Input::Json(json));
         self.pause_reading();
         Ok(())
@@ -183,6 +204,15 @@ impl Connection {
         self.input = InputState::Paused { next_ping: Instant::now() + PING_INTERVAL };
     }
 
+    fn resume_reading(&mut self) {
+        self.input = InputState::Reading { since: Instant::now(), was_empty: false };
+        self.throttle();
+    }
+
+    fn throttle(&mut self) {
+        self.input = self.share.paused_until().map_or(self.input, |until| InputState::Throttled { until });
+    }
+
     async fn write(&mut self, output: Output) -> Result<(), End> {
         let event = match output {
             Output::Event(event) => event,
@@ -190,7 +220,7 @@ impl Connection {
                 ServerEvent::AudioDelta { position, delta: STANDARD.encode(format.encode(&samples)) }
             }
             Output::Ready => {
-                self.input = InputState::Reading { since: Instant::now() };
+                self.resume_reading();
                 return Ok(());
             }
         };
@@ -203,6 +233,32 @@ impl Connection {
         let written = timeout(stall, write).await;
         Ok(written.map_err(|_| End::Limit(CloseCode::Policy, ApiError::unread(stall)))??)
     }
+}
+
+/// The next message. If it has to wait for one, it notes that in `input`.
+async fn receive(
+    messages: &mut AggregatedMessageStream,
+    input: &mut InputState,
+) -> Option<Result<AggregatedMessage, ProtocolError>> {
+    if let Some(message) = messages.recv().now_or_never() {
+        return message;
+    }
+    if let InputState::Reading { was_empty, .. } = input {
+        *was_empty = true;
+    }
+    messages.recv().await
+}
+
+/// Charges the time that `work` spends on this thread.
+async fn charged_to<T>(share: &InputShare, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    poll_fn(|context| {
+        let began = Instant::now();
+        let poll = work.as_mut().poll(context);
+        share.charge(began.elapsed());
+        poll
+    })
+    .await
 }
 
 /// actix-ws tells of a message that is too large in several frames only by its wording.

@@ -1,5 +1,6 @@
 //! `POST /v1/audio/transcriptions` and `POST /v1/audio/translations`
 
+mod cues;
 mod request;
 mod response;
 mod subtitles;
@@ -78,10 +79,12 @@ fn checked_params(
     options: &OutputOptions,
 ) -> Result<AsrParams, ApiError> {
     let (limits, task, detail) = (recogniser.limits(), options.task, options.detail());
+    // A long segment is cut into cues by its words, if the recogniser can time them.
+    let detail = if options.is_subtitles() { detail.max(limits.finest_detail) } else { detail };
     if task == Task::Translate && !limits.translates {
         return Err(ApiError::unsupported(
             "model",
-            "translation with the loaded recogniser: it takes a multilingual Whisper",
+            "translation with the loaded recogniser: it takes a multilingual Whisper that is neither turbo nor distilled",
         ));
     }
     if detail > limits.finest_detail {

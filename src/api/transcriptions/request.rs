@@ -21,7 +21,7 @@ pub struct TranscriptionRequest {
     #[serde(rename = "model")]
     #[schemars(with = "Option<String>")]
     _model: Option<IgnoredAny>,
-    /// The ISO 639-1 code of the speech. Without it, it is detected.
+    /// The ISO 639-1 code or the English name of the speech. Without it, it is detected.
     pub language: Option<String>,
     /// One stands for `language`; several leave it to detection.
     #[serde(rename = "languages[]")]
@@ -35,7 +35,7 @@ pub struct TranscriptionRequest {
     pub keywords: Vec<String>,
     #[schemars(with = "Option<Format>", extend("default" = Format::default()))]
     response_format: Option<String>,
-    /// `word` needs `verbose_json`, or tightens the cues of `srt` and `vtt`.
+    /// `word` needs `verbose_json`.
     #[serde(rename = "timestamp_granularities[]")]
     #[schemars(with = "Option<Vec<Granularity>>", extend("default" = ["segment"]))]
     timestamp_granularities: Vec<String>,
@@ -135,6 +135,10 @@ impl TranscriptionRequest {
 }
 
 impl OutputOptions {
+    pub fn is_subtitles(&self) -> bool {
+        matches!(self.format, Format::Srt | Format::Vtt)
+    }
+
     /// What the recogniser must find out for this output.
     pub fn detail(&self) -> Detail {
         match self.format {

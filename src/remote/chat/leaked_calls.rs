@@ -13,8 +13,13 @@ pub struct LeakedCalls {
 }
 
 impl LeakedCalls {
-    pub fn new(messages: &[Message], tools: &[Tool]) -> Self {
-        Self { filter: MarkupFilter::new(messages, tools), markup: None, owes_quote: false }
+    /// With `is_all_markup`, the whole text is held.
+    pub fn new(messages: &[Message], tools: &[Tool], is_all_markup: bool) -> Self {
+        Self {
+            filter: MarkupFilter::new(messages, tools),
+            markup: is_all_markup.then(String::new),
+            owes_quote: false,
+        }
     }
 
     /// The part of `text` that may be sent.
@@ -107,7 +112,7 @@ mod tests {
             ("```json\n{'name': 'get_time", "", 0),
         ];
         for (reply, text, count) in cases {
-            let mut leaked = LeakedCalls::new(&[], &tools);
+            let mut leaked = LeakedCalls::new(&[], &tools, false);
             let sent: String = reply.chars().map(|c| leaked.push(&c.to_string())).collect();
             assert_eq!(sent + &leaked.finish(), text);
             assert_eq!(

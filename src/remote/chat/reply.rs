@@ -6,13 +6,17 @@
 
 use std::collections::VecDeque;
 
+use antiphon_actors::session::fresh_id;
 use antiphon_actors::thinker::{FinishReason, RemoteReply, ReplyDelta, Think, ToolCallDelta, Tools, Usage};
 use antiphon_actors::{Failure, RemoteFuture};
 use reqwest::{RequestBuilder, Response};
 use serde_json::Value;
 
 use super::leaked_calls::LeakedCalls;
+use super::quirks::is_context_overflow;
+use super::request::requires_call;
 use super::sse::SseParser;
+use super::{ChatServer, Shared, context_full};
 use crate::remote::upstream::Upstream;
 
 const MAX_EVENT_BYTES: usize = 1 << 20;
@@ -22,6 +26,8 @@ const MAX_BUFFERED_BYTES: usize = 1 << 20;
 
 pub struct Reply {
     upstream: Upstream,
+    state: Shared,
+    context: usize,
     response: Response,
     events: SseParser,
     unread: VecDeque<Vec<u8>>,
@@ -30,6 +36,8 @@ pub struct Reply {
     leaked: Option<LeakedCalls>,
     /// The request and a fresh filter for a second try, until some text has been sent.
     retry: Option<(RequestBuilder, LeakedCalls)>,
+    /// What [`begin`](Self::begin) has read.
+    first: Option<ReplyDelta>,
     tool_calls: Vec<PartialToolCall>,
     buffered_bytes: usize,
     finish_reason: Option<FinishReason>,
@@ -43,6 +51,8 @@ struct PartialToolCall {
     id: String,
     name: String,
     arguments: String,
+    /// What the provider wants back with it, as Gemini does its thought signature.
+    extra_content: Option<Value>,
 }
 
 fn text_of(value: &Value) -> &str {
@@ -50,22 +60,32 @@ fn text_of(value: &Value) -> &str {
 }
 
 impl Reply {
-    pub fn new(upstream: Upstream, response: Response, think: &Think, retry: Option<RequestBuilder>) -> Self {
+    /// `is_call_in_text` says that a tool call was asked for as the JSON of the text.
+    pub fn new(
+        server: &ChatServer,
+        response: Response,
+        think: &Think,
+        retry: Option<RequestBuilder>,
+        is_call_in_text: bool,
+    ) -> Self {
         let has_tools = !think.tools.offered.is_empty()
             || think.messages.iter().any(|it| it.tool_calls().next().is_some());
         let leaked = || {
-            (has_tools && think.schema.is_none())
-                .then(|| LeakedCalls::new(&think.messages, &think.tools.offered))
+            let filter = || LeakedCalls::new(&think.messages, &think.tools.offered, is_call_in_text);
+            (is_call_in_text || (has_tools && think.schema.is_none())).then(filter)
         };
         let (events, unread, tool_calls, usage) = Default::default();
         Self {
-            upstream,
+            upstream: server.upstream.clone(),
+            state: server.state.clone(),
+            context: server.context,
             response,
             events,
             unread,
             tools: think.tools.clone(),
             leaked: leaked(),
             retry: retry.zip(leaked()),
+            first: None,
             tool_calls,
             buffered_bytes: 0,
             finish_reason: None,
@@ -73,7 +93,25 @@ impl Reply {
         }
     }
 
+    /// Reads up to the first delta, since some servers refuse a request only inside their stream. If a tool call is
+    /// required, it reads to the end, and returns `false` if there was none.
+    pub async fn begin(&mut self) -> Result<bool, Failure> {
+        let (mut delta, requires_call) = (self.next_delta().await?, requires_call(&self.tools));
+        while requires_call && delta.finish_reason.is_none() {
+            let later = self.next_delta().await?;
+            self.buffered_bytes += later.text.len();
+            delta = ReplyDelta { text: delta.text + &later.text, ..later };
+        }
+        let lacks_call =
+            requires_call && delta.tool_calls.is_empty() && delta.finish_reason == Some(FinishReason::Stop);
+        self.first = Some(delta);
+        Ok(!lacks_call)
+    }
+
     async fn next_delta(&mut self) -> Result<ReplyDelta, Failure> {
+        if let Some(first) = self.first.take() {
+            return Ok(first);
+        }
         let delta = self.advance().await?;
         let is_only_markup = delta.text.is_empty()
             && delta.tool_calls.is_empty()
@@ -126,10 +164,16 @@ impl Reply {
     fn read_event(&mut self, event: &[u8]) -> Result<String, Failure> {
         let chunk: Value = serde_json::from_slice(event)
             .map_err(|_| self.upstream.faulty("sent an event that is not JSON"))?;
-        if !chunk["error"].is_null() || chunk["object"] == "error" {
-            return Err(self.upstream.unavailable_with_quote("failed during its reply", &chunk));
+        // Groq puts these two in an object of its own.
+        let [failed, counted] = ["error", "usage"]
+            .map(|key| if chunk[key].is_null() { chunk.get("x_groq").unwrap_or(&chunk) } else { &chunk });
+        if !failed["error"].is_null() || chunk["object"] == "error" {
+            return Err(match is_context_overflow(failed) {
+                true => context_full(failed, self.context),
+                false => self.upstream.unavailable_with_quote("failed during its reply", failed),
+            });
         }
-        let (choice, usage) = (&chunk["choices"][0], &chunk["usage"]);
+        let (choice, usage) = (&chunk["choices"][0], &counted["usage"]);
         let (delta, text) = (&choice["delta"], &choice["delta"]["content"]);
         let text = [text_of(text), text_of(&delta["refusal"])].concat();
         self.buffered_bytes +=
@@ -186,6 +230,9 @@ impl Reply {
         }
         call.arguments += &arguments;
         self.buffered_bytes += name.len() + arguments.len();
+        if let extra @ Value::Object(_) = &delta["extra_content"] {
+            call.extra_content = Some(extra.clone());
+        }
     }
 
     fn finish(&mut self) -> Result<ReplyDelta, Failure> {
@@ -200,7 +247,9 @@ impl Reply {
                 ..Default::default()
             }));
         }
-        for PartialToolCall { name, mut arguments, .. } in self.tool_calls.drain(..).take(limit) {
+        for PartialToolCall { name, mut arguments, extra_content, .. } in
+            self.tool_calls.drain(..).take(limit)
+        {
             if arguments.trim().is_empty() && reason == FinishReason::Stop {
                 arguments = "{}".into();
             }
@@ -216,8 +265,10 @@ impl Reply {
                     .upstream
                     .faulty(format!("called {name} with arguments that are not a JSON object")));
             }
+            let id = fresh_id("call");
+            extra_content.iter().for_each(|extra| self.state.lock().quirks.remember(&id, extra));
             deltas.extend([
-                ToolCallDelta::Opened { name },
+                ToolCallDelta::Opened { name, id: Some(id) },
                 ToolCallDelta::Arguments(arguments),
                 ToolCallDelta::Closed,
             ]);

@@ -1,26 +1,40 @@
 //! A thinker's request as the body of a streamed chat completion.
 
 use antiphon_actors::Failure;
-use antiphon_actors::thinker::{
-    Message, Part, Role, Sampling, Think, Tool, ToolCall, ToolChoice, ToolResult,
-};
+use antiphon_actors::thinker::{Sampling, Think, Tool, ToolChoice, Tools};
+use antiphon_config::RemoteThinkerConfig;
 use serde_json::{Map, Value, json};
+
+use super::messages;
+use super::quirks::Quirks;
+
+pub fn requires_call(tools: &Tools) -> bool {
+    matches!(tools.choice, ToolChoice::Required | ToolChoice::Named(_))
+}
 
 /// Whatever is at its default is left out, so that the server's own default holds and a strict one finds no
 /// field that it does not know.
-pub fn body(think: &Think, model: &str, extra: &Map<String, Value>) -> Result<Value, Failure> {
+pub fn body(
+    think: &Think,
+    model: &str,
+    config: &RemoteThinkerConfig,
+    quirks: &Quirks,
+) -> Result<Value, Failure> {
     let (Think { sampling, tools, .. }, default) = (think, Sampling::default());
     // By way of text, since 0.7 as an f32 is 0.699999988 as an f64.
     let number = |value: f32| value.to_string().parse::<Value>().unwrap_or_default();
     let changed = |value: f32, default: f32| (value != default).then(|| number(value));
     let offered = Some(tools.shown()).filter(|shown| !shown.is_empty());
-    let format = |schema| json!({"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}});
+    let messages =
+        messages::write(&think.messages, think.conversation.is_some(), |call| quirks.extra_content(&call.id));
+    let limit =
+        if quirks.refused_fields.contains("max_tokens") { "max_completion_tokens" } else { "max_tokens" };
     let fields = [
         ("model", Some(model.into())),
-        ("messages", Some(messages(&think.messages, think.conversation.is_some()).into())),
+        ("messages", Some(messages.into())),
         ("stream", Some(true.into())),
         ("stream_options", Some(json!({"include_usage": true}))),
-        ("max_tokens", think.max_tokens.map(Value::from)),
+        (limit, think.max_tokens.map(Value::from)),
         ("stop", (!think.stop.is_empty()).then(|| json!(think.stop))),
         ("temperature", Some(number(sampling.temperature))),
         ("top_k", (sampling.top_k != default.top_k).then(|| sampling.top_k.into())),
@@ -30,13 +44,20 @@ pub fn body(think: &Think, model: &str, extra: &Map<String, Value>) -> Result<Va
         ("presence_penalty", changed(sampling.presence_penalty, default.presence_penalty)),
         ("seed", sampling.seed.map(|seed| seed.cast_signed().into())),
         ("ignore_eos", think.ignore_eos.then_some(true.into())),
-        ("response_format", think.schema.as_deref().map(schema).transpose()?.map(format)),
+        ("response_format", think.schema.as_deref().map(schema).transpose()?.map(response_format)),
         ("tools", offered.map(|offered| definitions(offered, &tools.choice)).transpose()?),
-        ("tool_choice", offered.filter(|_| tools.choice != ToolChoice::Auto).map(|_| "required".into())),
+        ("tool_choice", offered.filter(|_| requires_call(tools)).map(|_| "required".into())),
         ("parallel_tool_calls", offered.filter(|_| tools.single_tool_call).map(|_| false.into())),
+        ("reasoning_effort", quirks.reasons_by_default.then(|| "none".into())),
     ];
-    let fields = fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
-    Ok(fields.chain(extra.clone()).collect())
+    let fields = fields.into_iter().filter(|(name, _)| !quirks.refused_fields.contains(name));
+    let mut body: Map<_, _> = fields.filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
+    if quirks.ignores_tool_choice && requires_call(tools) {
+        ask_for_call_as_json(&mut body);
+    }
+    body.extend(config.extra.clone());
+    body.retain(|name, _| !config.omit.contains(name));
+    Ok(body.into())
 }
 
 fn schema(text: &str) -> Result<Value, Failure> {
@@ -53,41 +74,36 @@ fn definitions(offered: &[Tool], choice: &ToolChoice) -> Result<Value, Failure> 
     offered.iter().filter(is_choosable).map(definition).collect()
 }
 
-/// A Realtime history has an item for each tool call, and often two user messages in a row. There, neighbours of
-/// one role are joined, since tool results must follow one message with all their tool calls, and some chat
-/// templates demand that roles alternate.
-fn messages(messages: &[Message], is_realtime: bool) -> Vec<Value> {
-    let are_joined = |a: &Message, b: &Message| {
-        is_realtime && a.role == b.role && a.tool_results().chain(b.tool_results()).next().is_none()
+/// For a server that ignores `tool_choice` but follows a schema. The tools are described in a last message, since a
+/// schema only constrains a model and tells it nothing.
+fn ask_for_call_as_json(body: &mut Map<String, Value>) {
+    let functions = body.shift_remove("tools").unwrap_or_default();
+    let functions: Vec<_> =
+        functions.as_array().into_iter().flatten().map(|tool| &tool["function"]).collect();
+    let mut definitions = Map::new();
+    let call = |function: &&Value| {
+        let mut arguments = function["parameters"].clone();
+        // References count from the root of the whole schema.
+        if let Some(Value::Object(own)) =
+            arguments.as_object_mut().and_then(|schema| schema.shift_remove("$defs"))
+        {
+            definitions.extend(own);
+        }
+        let properties = json!({"name": {"enum": [function["name"]]}, "arguments": arguments});
+        json!({"type": "object", "properties": properties, "required": ["name", "arguments"], "additionalProperties": false})
     };
-    let mut wire = Vec::new();
-    for turn in messages.chunk_by(are_joined) {
-        let (mut texts, mut calls, earlier) = (Vec::new(), Vec::new(), wire.len());
-        for part in turn.iter().flat_map(|message| &message.parts) {
-            match part {
-                Part::Text(text) => texts.push(&**text),
-                Part::ToolCall(ToolCall { id, name, arguments }) => {
-                    calls.push(json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}));
-                }
-                Part::ToolResult(ToolResult { call_id, output }) => {
-                    wire.push(json!({"role": "tool", "tool_call_id": call_id, "content": output}));
-                }
-                // Without an encoder, the routes let none in.
-                Part::Media(_) => {}
-            }
-        }
-        let role = match turn[0].role {
-            Role::System => "system",
-            Role::User => "user",
-            Role::Assistant => "assistant",
-        };
-        let mut message = json!({"role": role, "content": texts.join("\n")});
-        if !calls.is_empty() {
-            message["tool_calls"] = calls.into();
-        }
-        if wire.len() == earlier || !texts.is_empty() {
-            wire.push(message);
-        }
+    let calls: Value = functions.iter().map(call).collect();
+    body.insert("response_format".into(), response_format(json!({"anyOf": calls, "$defs": definitions})));
+    body.retain(|field, _| field != "tool_choice" && field != "parallel_tool_calls");
+    let request = format!(
+        "(Now call one of these functions. Answer only with JSON that has its \"name\" and its \"arguments\".)\n{}",
+        json!(functions)
+    );
+    if let Some(Value::Array(messages)) = body.get_mut("messages") {
+        messages.push(json!({"role": "user", "content": request}));
     }
-    wire
+}
+
+fn response_format(schema: Value) -> Value {
+    json!({"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}})
 }

@@ -22,6 +22,9 @@ const LONGEST_SPECULATION: usize = frames_in(30_000);
 /// The voiced audio that the first interim transcript needs, to hold a word or two.
 const FIRST_INTERIM: usize = frames_in(512);
 const INTERIM_INTERVAL: usize = frames_in(640);
+/// Each interim transcript covers the whole turn, so they come no more often than the turn grows by this part of
+/// itself. A second of speech then costs the same however long the turn is.
+const INTERIM_GROWTH_DIVISOR: usize = 6;
 /// The voiced frames after which a turn's opening is reported: often while it may be one word, and then seldom.
 const OPENINGS: [usize; 10] = [ONSET_FRAMES, 6, 8, 10, 12, 15, 18, 21, 24, 27];
 /// The caller's soft sounds before a loud one, which are not taken for background talk.
@@ -152,6 +155,15 @@ impl Endpointer {
         (pause == expired).then(|| self.stop(silent))
     }
 
+    /// Ends any turn under way, as if it had reached the limit on its length.
+    pub fn end_turn(&mut self) -> Option<SpeechEvent> {
+        (!matches!(self.phase, Phase::Idle)).then(|| self.stop(0))
+    }
+
+    pub fn buffered_frames(&self) -> usize {
+        self.buffer.frames()
+    }
+
     pub fn push(&mut self, frame: &[f32; FRAME], voicing: f32, events: &mut Vec<SpeechEvent>) {
         self.buffer.push(frame, voicing);
         self.samples_seen += FRAME as u64;
@@ -238,7 +250,7 @@ impl Endpointer {
         let due = if self.voiced_at_interim == 0 {
             FIRST_INTERIM
         } else {
-            self.voiced_at_interim + INTERIM_INTERVAL
+            self.voiced_at_interim + INTERIM_INTERVAL.max(self.voiced_at_interim / INTERIM_GROWTH_DIVISOR)
         };
         let speech = (self.interim_transcripts && self.voiced >= due).then(|| self.so_far(0))??;
         self.voiced_at_interim = self.voiced;

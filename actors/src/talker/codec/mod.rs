@@ -74,7 +74,7 @@ impl Candidate<'_> {
 }
 
 fn is_upload(stream: &CodecStream) -> bool {
-    stream.playback.scheduling.priority == Priority::Upload
+    stream.playback.scheduling.priority == Priority::Upload || stream.playback.scheduling.is_extra
 }
 
 impl Codec {

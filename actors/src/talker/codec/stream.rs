@@ -24,7 +24,6 @@ pub struct CodecStream {
     /// Held from a passage's first step to its last frame.
     pub assignment: Option<SlotAssignment>,
     limits: CodecLimits,
-    greedy: bool,
     seed: u64,
     passages: Passages,
     captions: Captions,
@@ -39,7 +38,6 @@ impl CodecStream {
             playback,
             assignment: None,
             limits: processor.limits(),
-            greedy: voice.greedy,
             seed: voice.seed_or_any(),
             passages: Passages::new(processor, voice),
             captions: Captions::default(),
@@ -82,7 +80,7 @@ impl CodecStream {
             prefill: Arc::clone(prefill),
             first_frame: self.frames,
             text: (self.frames..).take(count).map(|frame| current.text(frame)).collect(),
-            temperature: self.greedy.then_some(0.0).or(params.as_ref().and_then(|given| given.temperature)),
+            temperature: params.as_ref().and_then(|given| given.temperature),
             seed: self.seed,
         }
     }

@@ -5,7 +5,7 @@
 
 mod stream;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,28 +24,37 @@ use crate::{Failure, Models, TalkerModel, TurnId};
 
 pub struct Phrases {
     processor: Arc<dyn PhraseProcessor>,
-    /// The streams that have a phrase in preparation. Each has at most one, which keeps its phrases in order.
-    preparing: HashSet<TurnId>,
-    /// Bounds the cores that preparation takes. The other phrases wait here, where they can go by urgency.
+    /// The streams that have a phrase in preparation, and whether that is background work. Each has at most one,
+    /// which keeps its phrases in order.
+    preparing: HashMap<TurnId, bool>,
+    /// Bounds the cores that preparation takes. The other phrases wait here, where they can go by urgency. A phrase
+    /// cannot be preempted, so background work never counts against a call's.
     max_preparing: usize,
 }
 
 impl Phrases {
     pub fn new(processor: Arc<dyn PhraseProcessor>, max_preparing: usize) -> Self {
-        Self { processor, preparing: HashSet::new(), max_preparing }
+        Self { processor, preparing: HashMap::new(), max_preparing }
+    }
+
+    fn has_room(&self, is_background: bool) -> bool {
+        self.preparing.values().filter(|&&other| is_background || !other).count() < self.max_preparing
     }
 }
 
 impl Talker<Phrases> {
     /// Starts to prepare the most urgent phrase that waits, and says whether there was one.
     fn prepare_next(&mut self, now: Instant, context: &mut Context<Self>) -> bool {
-        let idle = self.streams.iter().filter(|(turn, _)| !self.strategy.preparing.contains(turn));
+        let idle = self.streams.iter().filter(|(turn, _)| !self.strategy.preparing.contains_key(turn));
         let waiting = idle.filter_map(|(&turn, stream)| Some((turn, stream, stream.phrase_to_prepare()?)));
-        let most_urgent = waiting.min_by_key(|(_, stream, _)| stream.playback.urgency().rank(now));
-        let Some((turn, stream, (text, seed))) = most_urgent else { return false };
+        let most_urgent = waiting
+            .map(|phrase| (phrase.1.playback.urgency(), phrase))
+            .filter(|(urgency, _)| self.strategy.has_room(urgency.is_background()))
+            .min_by_key(|(urgency, _)| urgency.rank(now));
+        let Some((urgency, (turn, stream, (text, seed)))) = most_urgent else { return false };
         let (voice, max_frames) = (stream.voice, stream.budget_frames(&text));
         let processor = Arc::clone(&self.strategy.processor);
-        self.strategy.preparing.insert(turn);
+        self.strategy.preparing.insert(turn, urgency.is_background());
         let prepared = on_host(move || processor.prepare(&text, &voice, seed));
         context.spawn(prepared.into_actor(self).map(move |prepared, talker, context| {
             talker.strategy.preparing.remove(&turn);
@@ -101,9 +110,7 @@ impl Strategy for Phrases {
         now: Instant,
         context: &mut Context<Talker<Self>>,
     ) -> Option<Instant> {
-        while talker.strategy.preparing.len() < talker.strategy.max_preparing
-            && talker.prepare_next(now, context)
-        {}
+        while talker.prepare_next(now, context) {}
         None
     }
 

@@ -16,6 +16,8 @@ impl Family for Llm {
             Stage::Thinker,
             &[
                 "thinker.temperature",
+                "thinker.top_p",
+                "thinker.top_k",
                 "thinker.tool_format",
                 "thinker.ground_arguments",
                 "thinker.context",

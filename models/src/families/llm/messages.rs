@@ -9,6 +9,7 @@ use super::python_json::dumps;
 use super::tool_format::ToolFormat;
 use super::tool_prompt;
 
+pub const REASONING_START: &str = "<think>";
 pub const REASONING_END: &str = "</think>";
 /// How Qwen's templates write a part that is not text.
 pub const AUDIO_MARKUP: [&str; 3] = ["<|audio_start|>", "<|audio_pad|>", "<|audio_end|>"];
@@ -22,6 +23,8 @@ pub struct TemplateSpec {
     /// The format that the model is asked for in its instructions, if the template has none.
     pub prompted_format: ToolFormat,
     pub has_system_role: bool,
+    /// Whether it also shows a system message that is not the first message. Some drop it, and some refuse it.
+    pub shows_later_system: bool,
     /// Whether it would cut the reasoning out of earlier replies. It cannot once they are escaped.
     pub drops_reasoning: bool,
     /// Whether it is multimodal. Such a template joins a message's parts with nothing between them.
@@ -67,7 +70,36 @@ impl MessageWriter<'_> {
             }
             turns.push(Turn::Message { role, text: self.content(message), calls });
         }
-        turns
+        self.place_system_messages(turns)
+    }
+
+    /// A system message that the template would not show joins the instructions if it follows them at once, and
+    /// otherwise the user's side of the conversation, where it keeps its place and the prefix cache.
+    fn place_system_messages<'m>(&self, turns: Vec<Turn<'m>>) -> Vec<Turn<'m>> {
+        let (mut placed, mut follows_moved) = (Vec::new(), false);
+        for mut turn in turns {
+            let mut is_moved = false;
+            if let Turn::Message { role, text, .. } = &mut turn {
+                let is_shown =
+                    if placed.is_empty() { self.spec.has_system_role } else { self.spec.shows_later_system };
+                is_moved = *role == Role::System && !is_shown;
+                match placed.last_mut() {
+                    Some(Turn::Message { role: Role::System | Role::User, text: earlier, .. })
+                        if is_moved || (follows_moved && *role == Role::User) =>
+                    {
+                        *earlier += &format!("\n\n{text}");
+                        follows_moved =
+                            is_moved && matches!(placed.last(), Some(Turn::Message { role: Role::User, .. }));
+                        continue;
+                    }
+                    _ if is_moved => *role = Role::User,
+                    _ => {}
+                }
+            }
+            follows_moved = is_moved;
+            placed.push(turn);
+        }
+        placed
     }
 
     /// Neighbouring texts are joined before they are escaped, since a control token could be split between them.

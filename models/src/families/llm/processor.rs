@@ -81,8 +81,8 @@ impl Processor {
         let own_temperature = if generation.do_sample { generation.temperature.unwrap_or(1.0) } else { 0.0 };
         let sampling = Sampling {
             temperature: config.temperature.unwrap_or(own_temperature),
-            top_k: generation.top_k.unwrap_or(0),
-            top_p: generation.top_p.unwrap_or(1.0),
+            top_k: config.top_k.or(generation.top_k).unwrap_or(0),
+            top_p: config.top_p.or(generation.top_p).unwrap_or(1.0),
             repetition_penalty: generation.repetition_penalty.unwrap_or(1.0),
             ..Sampling::default()
         };
@@ -125,6 +125,17 @@ impl Processor {
         loaded.models.thinker = Some(model);
         loaded.sampling = self.sampling;
         loaded.processors.thinker = Some(ThinkerPlacement::Local(Arc::new(self)));
+    }
+
+    /// For a model whose makers recommend sampling that its files do not give. Only the user's own settings go
+    /// before it, since a profile's were chosen for another model.
+    pub fn with_recommended(mut self, recommended: Sampling, settings: &Config) -> Self {
+        let config = &settings.thinker;
+        let temperature = config.temperature.filter(|_| settings.user_keys.contains("thinker.temperature"));
+        self.sampling.temperature = temperature.unwrap_or(recommended.temperature);
+        self.sampling.top_p = config.top_p.unwrap_or(recommended.top_p);
+        self.sampling.top_k = config.top_k.unwrap_or(recommended.top_k);
+        self
     }
 
     pub fn with_images(self) -> Result<Self> {

@@ -9,7 +9,7 @@ use minijinja::{Environment, ErrorKind};
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use super::messages::{MessageWriter, REASONING_END, TemplateSpec};
+use super::messages::{MessageWriter, REASONING_END, REASONING_START, TemplateSpec};
 use super::python_json::dumps;
 use super::tool_format::ToolFormat;
 use crate::loading::source::{Source, read_json};
@@ -40,7 +40,7 @@ impl Template {
     fn read(source: &Source) -> Result<Self> {
         let config: Map<String, Value> = source.json("tokenizer_config.json")?;
         let text = match config.get("chat_template").and_then(default_template) {
-            Some(text) if source.local("chat_template.jinja").is_none() => text,
+            Some(text) if !source.has_local("chat_template.jinja") => text,
             _ => {
                 let found = source.any_of(&["chat_template.jinja", "chat_template.json"]);
                 match found.context("the model has no chat template: use an instruction-tuned one")? {
@@ -78,16 +78,21 @@ impl Template {
             format: None,
             prompted_format: ToolFormat::Tagged,
             has_system_role: true,
+            shows_later_system: true,
             drops_reasoning,
             takes_media: false,
         };
         let mut template = Self { environment, named_tokens: named_tokens.collect(), spec };
-        let briefed = [Message::text(Role::System, "Be brief."), Message::text(Role::User, "Hi")];
+        let (brief, hi) = ("The trial's instructions", Message::text(Role::User, "Hi"));
+        let reminded =
+            [hi.clone(), Message::text(Role::Assistant, "Hello"), Message::text(Role::System, brief), hi];
+        let shows_brief = |messages| template.trial(messages).is_some_and(|text| text.contains(brief));
         template.spec = TemplateSpec {
             format: [ToolFormat::Tagged, ToolFormat::Bare]
                 .into_iter()
                 .find(|&format| template.uses_format(format)),
-            has_system_role: template.trial(&briefed).is_some(),
+            has_system_role: shows_brief(&reminded[2..]),
+            shows_later_system: shows_brief(&reminded),
             ..spec
         };
         Ok(template)
@@ -180,7 +185,12 @@ impl Template {
         // A caller cannot wait in silence while a model reasons. A multimodal template would answer this flag
         // with an empty think block, which its talker has never seen.
         variables.extend((!self.spec.takes_media).then(|| ("enable_thinking".into(), false.into())));
-        self.environment.get_template(NAME)?.render(Serde(&variables))
+        let mut text = self.environment.get_template(NAME)?.render(Serde(&variables))?;
+        // A template with no such flag opens the reasoning itself, and the reply would be spoken from inside it.
+        if text.trim_end().ends_with(REASONING_START) {
+            text = format!("{}\n\n{REASONING_END}\n\n", text.trim_end());
+        }
+        Ok(text)
     }
 }
 

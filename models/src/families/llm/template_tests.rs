@@ -108,6 +108,33 @@ fn descriptions_schemas_arguments_and_results_never_become_control_tokens() {
 }
 
 #[test]
+fn every_system_message_reaches_the_model() {
+    let every = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}";
+    let only_first = "{% for m in messages %}{% if loop.first or m.role != 'system' %}\
+                      {% generation %}[{{ m.role }}]{{ m.content }}{% endgeneration %}{% endif %}{% endfor %}";
+    let cases = [
+        (every, "[system]a[system]b[user]c[assistant]d[system]e[user]f[system]g"),
+        (only_first, "[system]a\n\nb[user]c[assistant]d[user]e\n\nf\n\ng"),
+        (STRICT, "[user]a\n\nb\n\nc[assistant]d[user]e\n\nf\n\ng[assistant]"),
+    ];
+    let roles =
+        [Role::System, Role::System, Role::User, Role::Assistant, Role::System, Role::User, Role::System];
+    let messages: Vec<_> =
+        roles.into_iter().zip('a'..).map(|(role, text)| Message::text(role, text)).collect();
+    for (text, expected) in cases {
+        assert_eq!(template(text).render(&messages, &Tools::default(), &vocabulary()).unwrap(), expected);
+    }
+}
+
+#[test]
+fn reasoning_that_the_template_opens_is_closed() {
+    let template =
+        template("{% for m in messages %}{{ m.content }}{% endfor %}[assistant]{{ '<think>\\n' }}");
+    let prompt = template.render(&[Message::text(Role::User, "Hi")], &Tools::default(), &vocabulary());
+    assert_eq!(prompt.unwrap(), "Hi[assistant]<think>\n\n</think>\n\n");
+}
+
+#[test]
 fn smollm2_is_told_of_its_tools_as_in_training() {
     let (vocabulary, (messages, tools)) = (vocabulary(), exchange("f"));
     let mut template = template("{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}");
@@ -151,6 +178,11 @@ fn real_templates_show_tools_calls_and_results() {
         assert!(
             reply.is_empty() || reply.trim_end().ends_with("</think>"),
             "{name} is left to reason: {reply}"
+        );
+        let reminded = [&messages[..2], &[Message::text(Role::System, "Now in French.")]].concat();
+        assert!(
+            template.render(&reminded, &tools, &vocabulary).unwrap().contains("Now in French."),
+            "{name}"
         );
         let (before, after) = template.user_turn().unwrap();
         assert!(

@@ -38,6 +38,6 @@ fn locate_config(name: &str) -> Result<(Source, String)> {
 }
 
 fn files(model: &Pretrained, _: &Config) -> Result<Vec<PathBuf>> {
-    let (source, file) = locate(&model.name)?;
+    let (source, (_, file)) = (&model.source, locate(&model.name)?);
     Ok(vec![source.file(&format!("{file}.json"))?, source.file(&file)?])
 }

@@ -10,6 +10,7 @@ const VOICES_REPOSITORY: &str = "rhasspy/piper-voices";
 pub const DEFAULT_VOICE: &str = "en_US-ljspeech-medium";
 
 /// Finds the `.onnx` file of `VOICE`, `FILE.onnx`, `FOLDER`, `FOLDER:VOICE`, `REPOSITORY` or `REPOSITORY:VOICE`.
+/// An `@REVISION` may follow the repository or the voice.
 pub fn locate(model: &str) -> Result<(Source, String)> {
     let path = Path::new(model);
     if let Some((folder, file)) = path.parent().zip(path.file_name()).filter(|_| path.is_file()) {
@@ -17,19 +18,23 @@ pub fn locate(model: &str) -> Result<(Source, String)> {
     }
     let (location, voice) = match model.rsplit_once(':').filter(|_| !path.exists()) {
         Some((location, voice)) => (location, Some(voice)),
-        None if !path.exists() && catalogue_path(model).is_some() => (VOICES_REPOSITORY, Some(model)),
+        None if !path.exists() && model.split('@').next().and_then(catalogue_path).is_some() => {
+            (VOICES_REPOSITORY, Some(model))
+        }
         None => (model, None),
     };
-    let source = Source::open(location)?;
+    let (voice, source) = match voice.and_then(|voice| voice.split_once('@')) {
+        Some((voice, revision)) => (Some(voice), Source::open(&format!("{location}@{revision}"))?),
+        None => (voice, Source::open(location)?),
+    };
+    let is_catalogue = location.split('@').next() == Some(VOICES_REPOSITORY);
     let file = match (&source, voice) {
         (Source::Folder(folder), None) => only_voice(folder)?,
         (_, voice) => {
             let voice = voice.unwrap_or(DEFAULT_VOICE);
             let flat = format!("{voice}.onnx");
-            let catalogued = catalogue_path(voice).filter(|_| source.local(&flat).is_none());
-            catalogued
-                .filter(|file| location == VOICES_REPOSITORY || source.local(file).is_some())
-                .unwrap_or(flat)
+            let catalogued = catalogue_path(voice).filter(|_| !source.has_local(&flat));
+            catalogued.filter(|file| is_catalogue || source.has_local(file)).unwrap_or(flat)
         }
     };
     Ok((source, file))

@@ -53,11 +53,12 @@ impl Processor {
         onnx: &Onnx,
         limits: PhraseLimits,
     ) -> Result<()> {
-        let voices = voice_config.voices(name, onnx.speakers());
+        let (numbers, voices): (Vec<_>, Vec<_>) =
+            voice_config.voices(name, onnx.speakers()).into_iter().unzip();
         let is_taken = |new: &Voice| self.voices.iter().any(|old| old.name.eq_ignore_ascii_case(&new.name));
         ensure!(!voices.iter().any(is_taken), "two models are called {name}: rename the files of one");
         self.speakers
-            .extend((0..voices.len()).map(|number| Speaker { model: self.predictors.len(), number }));
+            .extend(numbers.into_iter().map(|number| Speaker { model: self.predictors.len(), number }));
         self.voices.extend(voices);
         self.predictors.push(PriorPredictor {
             limits,
@@ -86,15 +87,15 @@ impl Processor {
 impl PriorPredictor {
     /// Phonemes between a start and an end mark, each followed by a blank. Those the voice lacks are left out.
     fn ids(&self, spoken: &str) -> Result<Vec<u32>> {
-        let ids_of = |symbol: char| self.voice_config.phoneme_id_map.get(&symbol.to_string());
+        let ids_of = |symbol: &str| self.voice_config.phoneme_id_map.get(symbol);
         let phonemes = self.phonemizer.phonemize(spoken)?;
-        let sounds = ['^']
+        let sounds = ["^"]
             .into_iter()
-            .chain(phonemes.chars().filter(|symbol| !"^$_".contains(*symbol)))
+            .chain(self.voice_config.symbols(&phonemes).filter(|symbol| !["^", "$", "_"].contains(symbol)))
             .filter_map(ids_of);
         let with_blanks =
-            sounds.flat_map(|ids| ids.iter().chain(ids_of('_').into_iter().flatten())).take(MAX_IDS);
-        Ok(with_blanks.chain(ids_of('$').into_iter().flatten()).copied().collect())
+            sounds.flat_map(|ids| ids.iter().chain(ids_of("_").into_iter().flatten())).take(MAX_IDS);
+        Ok(with_blanks.chain(ids_of("$").into_iter().flatten()).copied().collect())
     }
 
     fn prepare_ids(
@@ -106,8 +107,9 @@ impl PriorPredictor {
     ) -> Result<PreparedPhrase> {
         let Inference { noise_scale, length_scale, noise_w } = self.voice_config.inference;
         let mut random = StdRng::seed_from_u64(seed);
-        let mut noise =
-            |scale: f32| if settings.greedy { 0.0 } else { scale * random.sample::<f32, _>(StandardNormal) };
+        let mut noise = |scale: f32| {
+            if settings.repeatable { 0.0 } else { scale * random.sample::<f32, _>(StandardNormal) }
+        };
         let (hidden, statistics) = self.encoder.forward(ids)?;
         let lengths = self.durations.forward(
             &hidden,

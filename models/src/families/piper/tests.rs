@@ -66,7 +66,7 @@ fn waveforms_match_onnxruntime_with_noise_off() {
         let phrase = processor
             .prepare_ids(
                 &expected.ids,
-                &VoiceSettings { voice: VoiceId(speaker), greedy: true, ..VoiceSettings::default() },
+                &VoiceSettings { voice: VoiceId(speaker), repeatable: true, ..VoiceSettings::default() },
                 0,
             )
             .unwrap();
@@ -160,7 +160,7 @@ fn a_voice_is_found_however_it_is_named() {
     std::fs::write(folder.path().join(file), "not a model").unwrap();
     for name in [location.to_owned(), format!("{location}/{file}"), format!("{location}:de_DE-x-low")] {
         let (source, found) = locate(&name).unwrap();
-        assert_eq!(source.local(&found), Some(folder.path().join(file)), "{name}");
+        assert_eq!(source.file(&found).ok(), Some(folder.path().join(file)), "{name}");
     }
     assert_eq!(locate("en_US-john-medium").unwrap().1, "en/en_US/john/medium/en_US-john-medium.onnx");
     let error = Onnx::read(&folder.path().join(file)).err().unwrap();

@@ -15,6 +15,9 @@ pub struct VoiceConfig {
     phoneme_type: Option<String>,
     language: Option<Language>,
     speaker_id_map: Option<BTreeMap<String, usize>>,
+    default_speaker_id: Option<usize>,
+    /// Runs of phonemes that the voice takes as one, such as a diphthong's.
+    vowel_clusters: Option<Vec<Vec<String>>>,
 }
 
 #[derive(Deserialize)]
@@ -46,11 +49,30 @@ impl VoiceConfig {
             phonemes.to_lowercase().ends_with("espeak"),
             "phoneme_type {phonemes:?} is not supported, only \"espeak\""
         );
+        if self.espeak.voice.split('-').next() == Some("ar") {
+            tracing::warn!(
+                "this voice needs Arabic with its vowel marks, and will misread words that lack them"
+            );
+        }
         Ok(())
     }
 
-    /// The voice of each speaker of the model called `model`. A speaker without a name goes by its number.
-    pub fn voices(&self, model: &str, speakers: usize) -> Vec<Voice> {
+    /// The keys into `phoneme_id_map`: each the longest vowel cluster at its place, or else one character.
+    pub fn symbols<'a>(&self, mut phonemes: &'a str) -> impl Iterator<Item = &'a str> + use<'a> {
+        let clusters: Vec<String> =
+            self.vowel_clusters.iter().flatten().map(|cluster| cluster.concat()).collect();
+        std::iter::from_fn(move || {
+            let matching = clusters.iter().filter(|cluster| phonemes.starts_with(*cluster)).map(String::len);
+            let symbol;
+            (symbol, phonemes) =
+                phonemes.split_at(matching.fold(phonemes.chars().next()?.len_utf8(), usize::max));
+            Some(symbol)
+        })
+    }
+
+    /// The number and the voice of each speaker of the model called `model`, the default speaker first. A speaker
+    /// without a name goes by its number.
+    pub fn voices(&self, model: &str, speakers: usize) -> Vec<(usize, Voice)> {
         let code = self.language.as_ref().and_then(|language| language.code.as_ref());
         let language = code.unwrap_or(&self.espeak.voice).replace('_', "-");
         // The "john" of "en_US-john-medium".
@@ -71,8 +93,33 @@ impl VoiceConfig {
                 voice.name = format!("{model}:{speaker}");
                 voice.nicknames.extend([model.to_owned(), speaker]);
             }
-            voice
+            (number, voice)
         };
-        (0..speakers).map(voice).collect()
+        let mut voices: Vec<_> = (0..speakers).map(voice).collect();
+        voices.sort_by_key(|(number, _)| Some(*number) != self.default_speaker_id);
+        voices
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn vowel_clusters_and_the_default_speaker_are_followed() {
+        let config = VoiceConfig::deserialize(json!({
+            "audio": {"sample_rate": 22050},
+            "espeak": {"voice": "en"},
+            "inference": {"noise_scale": 1, "length_scale": 1, "noise_w": 1},
+            "phoneme_id_map": {},
+            "vowel_clusters": [["a", "ɪ"], ["a", "ɪ", "ə"], []],
+            "default_speaker_id": 2,
+        }))
+        .unwrap();
+        assert_eq!(Vec::from_iter(config.symbols("maɪ faɪəa")), ["m", "aɪ", " ", "f", "aɪə", "a"]);
+        let voices = config.voices("x", 3).into_iter().map(|(number, voice)| (number, voice.name));
+        assert_eq!(Vec::from_iter(voices), [(2, "x:2".into()), (0, "x:0".into()), (1, "x:1".into())]);
     }
 }

@@ -2,6 +2,8 @@
 
 use antiphon_actors::Failure;
 
+use crate::language::code_of;
+
 const ALL: [(&str, &str); 30] = [
     ("ar", "Arabic"),
     ("cs", "Czech"),
@@ -49,11 +51,10 @@ impl Language {
         (0..).zip(ALL).map(|(number, (code, name))| Self { number, code, name })
     }
 
-    /// Finds a language by its code or its name, in any case. A region makes no difference: "en-US" is "en".
+    /// Takes its tag or its name.
     pub fn find(tag: &str) -> Option<Self> {
-        let bare = tag.trim().split(['-', '_']).next()?;
-        let bare = if bare.eq_ignore_ascii_case("fil") { "tl" } else { bare };
-        Self::all().find(|it| it.code.eq_ignore_ascii_case(bare) || it.name.eq_ignore_ascii_case(bare))
+        let code = code_of(tag);
+        Self::all().find(|language| language.code == code)
     }
 
     /// The language that a request's `tag` names, or an error that lists the codes that `model` knows. "" and

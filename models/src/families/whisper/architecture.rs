@@ -96,6 +96,12 @@ impl Architecture {
         })
     }
 
+    /// Turbo and the distilled models were given their shallow decoders by training on transcripts alone. Asked to
+    /// translate, they transcribe.
+    pub fn has_full_decoder(&self) -> bool {
+        self.decoder_layers >= self.encoder_layers
+    }
+
     /// The `(layer, head)` of each cross-attention that follows the speech. Some fine-tuned models name none.
     pub fn alignment_heads(&self, pretrained: &Pretrained) -> Result<Vec<(usize, usize)>> {
         #[derive(Deserialize)]

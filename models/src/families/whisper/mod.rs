@@ -88,7 +88,7 @@ pub fn load<B: Backend>(
         longest_clip_samples: LONGEST_CLIP_SECONDS * SPEECH_RATE as usize,
         encoder_rows: FULL_WINDOW,
         finest_detail: if alignment_heads.is_empty() { Detail::Segments } else { Detail::Words },
-        translates: !tokens.languages.is_empty(),
+        translates: !tokens.languages.is_empty() && architecture.has_full_decoder(),
     };
     let processor = Processor {
         default_language: tokens

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::language::code_of;
 use crate::loading::pretrained::Pretrained;
 use crate::tokenizer::stand_in;
 use crate::tokenizer::vocabulary::Vocabulary;
@@ -102,10 +103,9 @@ impl SpecialTokens {
         })
     }
 
-    /// The token for a language tag. There is none for "" or "auto", nor for English in an English-only model.
+    /// The token for a language's tag or name. There is none for "" or "auto", nor for English in an English-only model.
     pub fn language(&self, tag: &str) -> Result<Option<u32>, Failure> {
-        // A region makes no difference to Whisper: "en-US" is "en".
-        let code = tag.trim().split(['-', '_']).next().unwrap_or_default().to_lowercase();
+        let code = code_of(tag);
         match self.languages.iter().find(|(_, known)| **known == code) {
             Some((&token, _)) => Ok(Some(token)),
             None if code.is_empty() || code == "auto" || (code == "en" && self.languages.is_empty()) => {

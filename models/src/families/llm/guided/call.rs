@@ -57,7 +57,7 @@ impl OpenCall {
             let named =
                 self.head.split_once(BEFORE_NAME).and_then(|(_, rest)| rest.split_once(format.after_name()));
             let Some((name, arguments)) = named else { return "" };
-            self.deltas.push(ToolCallDelta::Opened { name: name.into() });
+            self.deltas.push(ToolCallDelta::Opened { name: name.into(), id: None });
             (self.name, text) = (Some(name.into()), &text[text.len() - arguments.len()..]);
         }
         let last = text.bytes().position(|byte| self.nesting.push(byte) && self.nesting.depth == 0);

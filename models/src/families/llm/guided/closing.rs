@@ -3,7 +3,10 @@
 use llguidance::Matcher;
 use llguidance::toktrie::TokTrie;
 
-const LONGEST_CLOSING_BYTES: usize = 2048;
+/// Enough for the names of as many required properties as a schema may have.
+const LONGEST_CLOSING_BYTES: usize = 32 << 10;
+/// A value that will not end in this many bytes is circling.
+const LONGEST_VALUE_BYTES: usize = 2048;
 /// The bytes of numbers and literals. Those that start the shortest values come first.
 const SCALAR_BYTES: &[u8] = b"n0f\"t123456789-.";
 
@@ -38,6 +41,7 @@ pub fn ends_value(byte: u8) -> bool {
 /// it does not circle in a pattern or a recursive schema. A pattern such as `\.json$` can still defeat it.
 pub fn find(mut matcher: Matcher, mut nesting: Nesting, trie: &TokTrie) -> Option<Vec<u8>> {
     let (mut closing, mut in_strings, mut in_scalar) = (Vec::new(), [0u16; 256], [0u16; 256]);
+    let mut value_start = 0;
     let mut printable: Vec<u8> = (b' '..=b'~').collect();
     printable.sort_by_key(|byte| (!byte.is_ascii_lowercase(), !byte.is_ascii_alphanumeric()));
     while !matcher.is_accepting().ok()? {
@@ -54,9 +58,10 @@ pub fn find(mut matcher: Matcher, mut nesting: Nesting, trie: &TokTrie) -> Optio
         uses[usize::from(byte)] += 1;
         if nesting.push(byte) || byte == b':' {
             in_scalar.fill(0);
+            value_start = closing.len();
         }
         closing.push(byte);
-        if closing.len() > LONGEST_CLOSING_BYTES {
+        if closing.len() > LONGEST_CLOSING_BYTES.min(value_start + LONGEST_VALUE_BYTES) {
             return None;
         }
     }

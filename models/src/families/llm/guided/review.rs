@@ -108,7 +108,7 @@ impl CallReviewer {
             || call.deltas.clone(),
             |text| {
                 vec![
-                    ToolCallDelta::Opened { name: tool.name.clone() },
+                    ToolCallDelta::Opened { name: tool.name.clone(), id: None },
                     ToolCallDelta::Arguments(text),
                     ToolCallDelta::Closed,
                 ]

@@ -10,6 +10,8 @@ use super::expansion;
 const MAX_COUNTED: u64 = 1024;
 /// Each property that may come next is a branch, and the parser follows only so many.
 const MAX_PROPERTIES: usize = 400;
+/// The grammar computes with doubles, which hold every whole number up to this.
+const LARGEST_BOUND: i64 = (1 << 53) - 1;
 /// Any other format is a mere annotation, as the standard allows.
 const FORMATS: [&str; 10] =
     ["date", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "time", "uri", "uuid"];
@@ -63,6 +65,14 @@ fn simplify(schema: &mut Schema) -> Result<()> {
         "uniqueItems" => *value != false,
         _ => true,
     });
+    for key in ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"] {
+        // A bound is only ever tightened, so one that lies wholly beyond is left for the grammar to refuse.
+        let outermost = if key.ends_with("inimum") { -LARGEST_BOUND } else { LARGEST_BOUND };
+        let bound = schema
+            .get_mut(key)
+            .filter(|bound| bound.as_f64().is_some_and(|bound| bound / outermost as f64 > 1.0));
+        bound.into_iter().for_each(|bound| *bound = outermost.into());
+    }
     // Pydantic's tagged unions. The tag already keeps the options apart.
     if schema.contains_key("discriminator")
         && !schema.contains_key("anyOf")

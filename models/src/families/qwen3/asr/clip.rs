@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use antiphon_actors::SPEECH_RATE;
-use antiphon_actors::asr::{AsrParams, Decoded};
+use antiphon_actors::asr::{AsrParams, Decoded, Transcript};
 use antiphon_actors::encoder::MultimodalItem;
 use antiphon_kernels::Sampled;
 use anyhow::{Context, Result};
@@ -133,12 +133,18 @@ impl Clip {
             let kept: Vec<_> = written.take(clip.written().len() - surplus).collect();
             processor.transcript(&clip.params, clip.samples, &kept)
         };
+        let params = Arc::clone(&self.params);
+        // A second try has no prompt.
+        let finish = |transcript: Transcript, outcome: fn(Transcript) -> Decoded| {
+            let is_echo = processor.is_echo(&params, &transcript.text)?;
+            Ok(if is_echo { Decoded::NeedsRetry } else { outcome(transcript) })
+        };
         let is_whole = match processor.is_random {
             true => self.written().len() * SPEECH_RATE as usize >= self.samples * USUAL_TOKENS_PER_SECOND,
             false => processor.end_tokens.contains(&sampled.token),
         };
         if is_whole {
-            return transcript(self, 0).map(Decoded::Finished);
+            return finish(transcript(self, 0)?, Decoded::Finished);
         }
         self.tokens.push(sampled.token);
         self.log_probabilities.push(sampled.log_probability);
@@ -148,7 +154,7 @@ impl Clip {
         let repeated = if processor.is_random { 0 } else { repeated_tail(self.written(), CERTAIN_LOOP) };
         let max_tokens = (self.samples / SPEECH_RATE as usize + 1) * MAX_TOKENS_PER_SECOND;
         if repeated > 0 || self.written().len() >= max_tokens || self.tokens.len() >= CONTEXT {
-            return transcript(self, repeated).map(Decoded::Truncated);
+            return finish(transcript(self, repeated)?, Decoded::Truncated);
         }
         Ok(Decoded::Continuing)
     }

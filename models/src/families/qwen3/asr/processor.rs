@@ -14,6 +14,8 @@ use crate::transcription::{clip_segment, confidence, prompt_tail};
 
 /// The end of a longer prompt is kept.
 const PROMPT_TOKENS: usize = 224;
+/// About five words, or eight Chinese characters.
+const ECHO_BYTES: usize = 24;
 /// The model writes "language English", this, and then the transcript.
 const TEXT_MARK: &str = "<asr_text>";
 /// The languages that are written without spaces.
@@ -75,6 +77,14 @@ impl Processor {
         let language_prefix =
             params.language.map_or(&[][..], |number| &self.language_prefixes[number as usize]);
         [[&system[..], &params.prompt, user].concat(), [assistant, language_prefix].concat()]
+    }
+
+    /// Whether a transcript is the prompt or a stretch of it, as the model may write for noise. A term or two of a
+    /// longer prompt is what that was given for.
+    pub fn is_echo(&self, params: &AsrParams, text: &str) -> Result<bool> {
+        let letters = |text: &str| text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+        let (prompt, text) = (letters(&self.vocabulary.decode(&params.prompt)?), letters(text));
+        Ok(!text.is_empty() && prompt.contains(&text) && text.len() >= ECHO_BYTES.min(prompt.len()))
     }
 
     /// Takes each token that the model wrote about `samples`, with its log-probability.

@@ -9,8 +9,9 @@ use antiphon_actors::asr::{
 };
 use antiphon_config::Config;
 use antiphon_kernels::cpu::Cpu;
-use antiphon_kernels::{Backend, Precision};
+use antiphon_kernels::{Backend, Precision, Sampled};
 
+use super::clip::Clip;
 use super::{Processor, Qwen3Asr, Qwen3AsrModel};
 use crate::registry::families::llm::chat_ml_stand_in;
 use crate::registry::families::qwen3::testing::{plan, small};
@@ -98,6 +99,34 @@ fn the_language_is_read_from_the_start_of_the_answer() {
         let transcript =
             processor.transcript(&processor.params(Some(asked), "").unwrap(), SECOND, &written).unwrap();
         assert_eq!((&*transcript.text, transcript.language.as_deref()), (text, language));
+    }
+}
+
+#[test]
+fn a_transcript_that_is_only_the_prompt_is_tried_again() {
+    let (processor, vocabulary) =
+        (load(&padded_cpu(Precision::F32)).1, Vocabulary::load(&small("asr").0, chat_ml_stand_in).unwrap());
+    let mut processor = Arc::into_inner(processor).unwrap();
+    processor.is_random = false;
+    let terms = "Okonkwo, Siobhan, Harbour Vets, Tórshavn, worming";
+    let cases = [
+        (terms, terms, true),
+        (terms, "Siobhan. Harbour vets. Tórshavn.", true),
+        ("Antiphon", "Antiphon.", true),
+        (terms, "Siobhan.", false),
+        (terms, "Is Siobhan at Harbour Vets in Tórshavn?", false),
+        ("", "Hello.", false),
+    ];
+    for (prompt, text, is_retried) in cases {
+        let params = Arc::new(processor.params(Some("en"), prompt).unwrap());
+        let mut clip = Clip::new(&processor, &params, &speech(7)).unwrap();
+        let tokens = vocabulary.encode(text).unwrap().into_iter().chain([processor.end_tokens[0]]);
+        let accept = |token| {
+            let sampled = Sampled { token, log_probability: 0.0, probe_probability: 0.0 };
+            clip.accept(&[sampled], &processor).unwrap()
+        };
+        let last = tokens.map(accept).find(|decoded| !matches!(decoded, Decoded::Continuing));
+        assert_eq!(matches!(last, Some(Decoded::NeedsRetry)), is_retried, "{text}");
     }
 }
 

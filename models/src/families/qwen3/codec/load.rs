@@ -50,15 +50,9 @@ pub fn load<B: Backend>(
     settings: &Config,
 ) -> Result<(CodecTalker<B>, Processor)> {
     let (weights, predictor) = (talker_weights(checkpoint, &parts)?, predictor_weights(checkpoint, &parts)?);
-    let Parts {
-        spec,
-        vocabulary,
-        special_tokens,
-        codes,
-        sampling: [first_code, other_codes],
-        min_frames,
-        ..
-    } = parts;
+    let Parts { spec, vocabulary, special_tokens, codes, sampling, min_frames, .. } = parts;
+    let greedy = |params| SamplingParams { temperature: 0.0, ..params };
+    let [first_code, other_codes] = if settings.talker.greedy { sampling.map(greedy) } else { sampling };
     let (vocoder, vocoder_checkpoint, vocoder_name) = parts.vocoder;
     let is_gpu = backend.kind() == DeviceKind::Gpu;
     // A CPU could not keep more streams going than one batch holds, and a slot is hundreds of megabytes.

@@ -21,6 +21,8 @@ impl Family for Qwen3Omni {
                 Stage::Thinker,
                 &[
                     "thinker.temperature",
+                    "thinker.top_p",
+                    "thinker.top_k",
                     "thinker.tool_format",
                     "thinker.ground_arguments",
                     "thinker.context",
@@ -30,7 +32,10 @@ impl Family for Qwen3Omni {
                 ],
             ),
             (Stage::Encoder, &["thinker.context", "thinker.image_pixels"]),
-            (Stage::Talker, &["talker.slots", "talker.pronunciations", "thinker.prefill_chunk"]),
+            (
+                Stage::Talker,
+                &["talker.slots", "talker.greedy", "talker.pronunciations", "thinker.prefill_chunk"],
+            ),
         ],
         files: |model, config| multimodal::files(model, config, super::encoder_spec),
     };

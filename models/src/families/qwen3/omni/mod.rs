@@ -9,6 +9,7 @@ mod thinker;
 
 use std::rc::Rc;
 
+use antiphon_actors::thinker::Sampling;
 use antiphon_config::Config;
 use antiphon_kernels::Backend;
 use anyhow::{Context, Result};
@@ -45,6 +46,10 @@ pub fn load<B: Backend>(backend: &Rc<B>, pretrained: &Pretrained, settings: &Con
         (pretrained.source.optional_json("generation_config.json")?, encoder_spec(pretrained, settings)?);
     let ThinkerConfig { vision_config, text_config, .. } = &config.thinker_config;
     let mut text = llm::Processor::load(pretrained, text_config, settings, &budget(&**backend, settings))?
+        .with_recommended(
+            Sampling { temperature: 0.6, top_p: 0.95, top_k: 20, ..Sampling::default() },
+            settings,
+        )
         .with_images()?
         .with_audio()?;
     let speaking = (settings.talker.model == settings.thinker.model).then(|| {

@@ -22,6 +22,7 @@ impl Family for Qwen3Tts {
             Stage::Talker,
             &[
                 "talker.slots",
+                "talker.greedy",
                 "talker.context",
                 "talker.language",
                 "talker.instructions",

@@ -18,6 +18,8 @@ impl Family for Qwen3Vl {
                 Stage::Thinker,
                 &[
                     "thinker.temperature",
+                    "thinker.top_p",
+                    "thinker.top_k",
                     "thinker.tool_format",
                     "thinker.ground_arguments",
                     "thinker.context",

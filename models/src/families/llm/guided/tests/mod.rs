@@ -103,7 +103,7 @@ fn generate(mut reply: ReplyMatcher, max_tokens: usize, mut model: impl Model) -
         written.text += &delta.text;
         for delta in delta.tool_calls {
             match delta {
-                ToolCallDelta::Opened { name } => assert!(open.replace((name, String::new())).is_none()),
+                ToolCallDelta::Opened { name, .. } => assert!(open.replace((name, String::new())).is_none()),
                 ToolCallDelta::Arguments(text) => open.as_mut().unwrap().1 += &text,
                 ToolCallDelta::Closed => written.calls.push(open.take().unwrap()),
             }
