@@ -3,15 +3,25 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from playwright.sync_api import Browser, Locator, ViewportSize, expect, sync_playwright
+from playwright.sync_api import (
+    Browser,
+    Locator,
+    Page,
+    ViewportSize,
+    expect,
+    sync_playwright,
+)
 from voice import BYTES_PER_S, PATIENCE_S, wav
 
 DESKTOP: ViewportSize = {"width": 1180, "height": 760}
 PHONE: ViewportSize = {"width": 375, "height": 760}
+LANDSCAPE: ViewportSize = {"width": 667, "height": 320}
+SCREENS = {"landscape": LANDSCAPE, "phone": PHONE, "desktop": DESKTOP}
 # Not localhost to the browser, so not secure, though it leads there. No other name resolves.
 INSECURE_HOST = "insecure.test"
 HOSTS = f"MAP {INSECURE_HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
@@ -33,6 +43,7 @@ def chromium() -> Iterator[tuple[Browser, Path]]:
                     f"--use-file-for-fake-audio-capture={recording}%noloop",
                     f"--host-resolver-rules={HOSTS}",
                     "--no-proxy-server",
+                    "--disable-background-networking",
                     "--disable-gpu",
                     "--disable-quic",
                 ],
@@ -44,13 +55,27 @@ def chromium() -> Iterator[tuple[Browser, Path]]:
 class Visitor:
     """Someone with the page open."""
 
-    def __init__(self, browser: Browser, recording: Path, scale: float = 1) -> None:
+    def __init__(
+        self, browser: Browser, recording: Path, scale: float = 1, touch: bool = False
+    ) -> None:
         self.recording = recording
         self.context = browser.new_context(
-            viewport=DESKTOP, device_scale_factor=scale, permissions=["microphone"]
+            viewport=DESKTOP,
+            device_scale_factor=scale,
+            has_touch=touch,
+            permissions=["microphone"],
         )
         self.context.set_default_timeout(1000 * PATIENCE_S)
-        self.page = self.context.new_page()
+        self.new_tab()
+
+    def new_tab(self) -> None:
+        self.turn_to(self.context.new_page())
+
+    def turn_to(self, page: Page) -> None:
+        self.page = page
+        self.message = self.page.get_by_role("textbox", name="Message")
+        self.earlier = self.page.locator("#earlier .reopen")
+        self.lines = self.page.locator("#transcript .words")
         self.status = self.page.get_by_role("status")
         self.problem = self.page.get_by_role("alert")
         self.questions = self.page.locator("#transcript .user")
@@ -72,9 +97,14 @@ class Visitor:
         expect(self.button("Mute")).to_be_visible()
 
     def type(self, text: str) -> None:
-        box = self.page.get_by_role("textbox", name="Message")
-        box.fill(text)
-        box.press("Enter")
+        self.message.fill(text)
+        self.message.press("Enter")
+
+    def ask(self, text: str) -> None:
+        """Types a message, and waits for all of its reply."""
+        replies = self.replies.count()
+        self.type(text)
+        self.reply(replies)
 
     def reply(self, index: int) -> Locator:
         """Waits until that reply has been written and played."""
@@ -82,6 +112,12 @@ class Visitor:
         expect(reply).to_have_attribute("aria-busy", "false")
         expect(self.status).not_to_have_text("Speaking")
         return reply
+
+    def wait_until(self, holds: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + PATIENCE_S
+        while not holds():
+            assert time.monotonic() < deadline
+            self.page.wait_for_timeout(50)
 
     def hear_a_while(self) -> None:
         expect(self.status).to_have_text("Speaking")

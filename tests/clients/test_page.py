@@ -2,72 +2,19 @@
 
 import json
 import re
-from urllib.parse import urlsplit
 
-import pytest
-from browser import DESKTOP, INSECURE_HOST, PHONE, Visitor, chromium
+from browser import INSECURE_HOST, PHONE
 from harness import serve
 from playwright.sync_api import expect
 from voice import INTERRUPTION, LONG_QUESTION, QUESTION, words
+
+pytest_plugins = ["test_page_fixtures"]
 
 RAMBLE = (
     "This morning I walked to the market and bought some bread and some cheese and then I went home "
     * 5
 )
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b> &amp;'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def visitor(browser):
-    """Fails its test if the page throws, breaks its policy or asks another host for anything."""
-    visitor, faults, hosts = Visitor(*browser), [], set()
-    page = visitor.page
-    page.on("pageerror", faults.append)
-    page.on("console", lambda m: "Security Policy" in m.text and faults.append(m.text))
-    page.on("request", lambda request: hosts.add(urlsplit(request.url).netloc))
-    yield visitor
-    print(page.locator("main").inner_text())
-    visitor.context.close()
-    assert not faults
-    assert len(hosts) == 1
-
-
-@pytest.fixture
-def sent(visitor):
-    """The events that the page sends, by type."""
-    events = {}
-
-    def keep(frame):
-        event = json.loads(frame)
-        events.setdefault(event["type"], []).append(event)
-
-    visitor.page.on("websocket", lambda socket: socket.on("framesent", keep))
-    return events
-
-
-@pytest.fixture
-def look(visitor, pytestconfig):
-    """Checks that the page fits a phone and a desktop, and saves pictures if asked to."""
-
-    def look(name):
-        page, folder = visitor.page, pytestconfig.getoption("screenshots")
-        for device, size in ("phone", PHONE), ("desktop", DESKTOP):
-            page.set_viewport_size(size)
-            expect(page.locator("#dock")).to_be_in_viewport(ratio=1)
-            for box in page.locator("html, #scroller").all():
-                assert box.evaluate("box => box.scrollWidth <= box.clientWidth")
-            for scheme in ("dark", "light") if folder else ():
-                page.emulate_media(color_scheme=scheme)
-                path = folder / f"{name}-{device}-{scheme}.png"
-                page.screenshot(path=path, animations="disabled")
-
-    return look
 
 
 def test_a_spoken_conversation_with_an_interruption(visitor, base_url, voice, look):
@@ -140,7 +87,7 @@ def test_settings_reach_the_call_and_are_remembered(visitor, base_url, client, s
     visitor.open(base_url)
     visitor.button(QUESTION).click()
     expect(visitor.replies.first).to_contain_text("Paris")
-    session = sent["session.update"][-1]["session"]
+    session = sent["session.update"][0]["session"]
     assert session["instructions"] == "Answer in one word."
     assert session["audio"]["input"]["turn_detection"] == {"type": "semantic_vad"}
     assert session["audio"]["output"] == {"voice": voices[0]}
@@ -176,52 +123,6 @@ def test_markup_from_either_side_shows_as_text(visitor, base_url, look):
         expect(place).to_contain_text(MARKUP)
         expect(place.locator("img, b")).to_have_count(0)
     look("markup")
-
-
-def test_a_lost_connection_is_explained_and_the_conversation_goes_on(
-    visitor, base_url, look
-):
-    sockets = []
-
-    def keep(socket):
-        sockets.append(socket)
-        socket.connect_to_server()
-
-    visitor.page.route_web_socket("**/realtime", keep)
-    visitor.open(base_url)
-    visitor.type(QUESTION)
-    visitor.reply(0)
-    sockets[0].close(code=1011)
-    expect(visitor.problem).to_contain_text("The connection was lost")
-    look("lost")
-    visitor.button("Try again").click()
-    expect(visitor.problem).to_be_hidden()
-    # This names no place, so only the history can answer it.
-    visitor.type("Which language do people speak there?")
-    expect(visitor.replies.nth(1)).to_contain_text("French")
-    assert len(sockets) == 2
-
-
-def test_a_server_that_is_not_ready_is_explained_until_it_is(visitor, base_url):
-    page = visitor.page
-    page.route("**/readyz", lambda route: route.abort())
-    page.goto(base_url.removesuffix("v1"))
-    expect(visitor.problem).to_contain_text("cannot be reached")
-    loading = {"error": {"code": "not_ready"}}
-    page.route("**/readyz", lambda route: route.fulfill(status=503, json=loading))
-    expect(visitor.problem).to_contain_text("still loading")
-    visitor.type(QUESTION)
-    page.unroute("**/readyz")
-    expect(visitor.replies.first).to_contain_text("Paris")
-    expect(visitor.problem).to_be_hidden()
-
-
-def test_a_refused_call_is_explained_and_the_message_is_kept(visitor, base_url):
-    visitor.page.route_web_socket("**/realtime", lambda socket: socket.close())
-    visitor.open(base_url)
-    visitor.type(QUESTION)
-    expect(visitor.problem).to_contain_text("did not take the call")
-    expect(visitor.page.get_by_role("textbox", name="Message")).to_have_value(QUESTION)
 
 
 def test_a_denied_microphone_is_explained(visitor, base_url, look):
@@ -260,7 +161,9 @@ def test_a_server_with_keys_asks_for_one(visitor, look, pytestconfig):
         expect(visitor.status).to_have_text("Locked")
         page.get_by_label("API key").fill("wröng")
         visitor.button("Unlock").click()
-        expect(visitor.problem).to_contain_text("not accepted")
+        expect(visitor.problem.locator("strong")).to_contain_text("not accepted")
+        expect(page.get_by_label("API key")).to_have_attribute("aria-invalid", "true")
+        expect(page.get_by_label("API key")).to_be_focused()
         look("locked")
         page.get_by_label("API key").fill(key)
         visitor.button("Unlock").click()

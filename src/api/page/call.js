@@ -1,14 +1,16 @@
 // One conversation over the Realtime protocol. The socket is opened when there is something to send, and each new
 // one is told the transcript, so a conversation outlives its connections.
 
-import { delayBar } from "./delay.js";
+import { Connection } from "./connection.js";
 import { RATE_HZ, decode, encode } from "./pcm.js";
 import { Player } from "./player.js";
 import { Problem } from "./problems.js";
-import { BASE_URL } from "./server.js";
+import { Reply } from "./reply.js";
 import { choices } from "./settings.js";
 
-/** @import { RealtimeClientEvent, RealtimeServerEvent } from "openai/resources/realtime/realtime" */
+/** @import { RealtimeClientEvent, RealtimeResponse, RealtimeServerEvent } from "openai/resources/realtime/realtime" */
+/** @import { Timings } from "./delay.js" */
+/** @import { Line, Remark } from "./line.js" */
 /** @import { Transcript } from "./transcript.js" */
 
 /** An open socket counts against the server's limit on calls, so a forgotten tab closes it. */
@@ -18,79 +20,102 @@ const LONGEST_PAUSE_MS = 5000;
 const SILENCE_MS = 50;
 /** Marks requests that may find their work already done, whose errors mean nothing. */
 const BEST_EFFORT = "best_effort";
+/** Marks a request for a reply, whose error means that none will come. */
+const ANSWER = "answer";
+
+/**
+ * @typedef {object} Listener
+ * @property {() => void} onChange
+ * @property {(problem: Problem) => void} onProblem
+ * @property {(how: "refused" | "lost") => void} onDrop
+ * @property {(text: string) => void} onRejected A message that the server would not take has left the transcript.
+ */
 
 export class Call {
   #transcript;
   #listener;
-  #player = new Player(() => this.#listener.onChange());
-  /** @type {WebSocket | undefined} */
-  #socket;
-  /** @type {Promise<void> | undefined} */
-  #opened;
+  #player = new Player(() => {
+    this.#finishIfPlayed();
+    this.#listener.onChange();
+  });
+  /** @type {Connection | undefined} */
+  #connection;
   #serverInstructions = "";
   #hearing = false;
-  /** @type {{itemId: string, done: boolean, silenced: boolean} | undefined} The latest reply. */
+  /** @type {Map<string, Line>} Lines that were sent, by id, until the server takes or rejects them. */
+  #unconfirmed = new Map();
+  /** @type {"wanted" | "running" | undefined} A response is only asked for once every line is confirmed. */
+  #response;
+  /** @type {Reply | undefined} Until it has been played or cut. */
   #reply;
   #idleTimer = 0;
   #silenceTimer = 0;
-  #typed = 0;
 
   /**
    * @param {Transcript} transcript
-   * @param {{onChange: () => void, onProblem: (problem: Problem) => void}} listener
+   * @param {Listener} listener
    */
   constructor(transcript, listener) {
     this.#transcript = transcript;
     this.#listener = listener;
   }
 
+  get connected() {
+    return this.#connection?.greeted ?? false;
+  }
+
   /** @returns {"connecting" | "hearing" | "speaking" | "thinking" | undefined} */
   get activity() {
-    if (this.#socket?.readyState === WebSocket.CONNECTING) return "connecting";
+    if (this.#connection && !this.connected) return "connecting";
     if (this.#hearing) return "hearing";
     if (this.#player.playing) return "speaking";
-    return this.#reply && !this.#reply.done ? "thinking" : undefined;
+    return this.#response && "thinking";
   }
 
   get level() {
     return this.#player.level;
   }
 
-  /**
-   * Call it during a click or a key press. Rejects with a `Problem`.
-   * @param {string[]} subprotocols
-   */
-  open(subprotocols) {
+  /** Call it during a click or a key press, or the browser may refuse to play replies. */
+  wake() {
     this.#player.wake();
-    this.#opened ??= new Promise((resolve, reject) => {
-      const socket = new WebSocket(`${BASE_URL.replace(/^http/, "ws")}/realtime`, subprotocols);
-      let greeted = false;
-      socket.onmessage = ({ data }) => {
-        this.#receive(JSON.parse(data));
-        greeted = true;
-        resolve();
-        this.#listener.onChange();
-      };
-      socket.onclose = () => {
-        if (!greeted) reject(new Problem("refused"));
-        if (socket !== this.#socket) return;
-        this.close();
-        if (greeted) this.#listener.onProblem(new Problem("lost"));
-      };
-      this.#socket = socket;
-    });
-    this.#listener.onChange();
-    return this.#opened;
   }
 
-  close() {
-    if (this.#socket) this.#socket.onmessage = null;
-    this.#socket?.close();
-    this.#socket = this.#opened = this.#reply = undefined;
-    this.#hearing = false;
-    this.#player.stop();
-    this.#transcript.finish();
+  /**
+   * @param {string[]} subprotocols
+   * @returns {Promise<boolean>} Whether it opened.
+   */
+  open(subprotocols) {
+    this.#connection ??= new Connection(
+      subprotocols,
+      (event) => {
+        this.#receive(event);
+        this.#listener.onChange();
+      },
+      (how) => {
+        // A reply that has all arrived needs no connection to play to its end.
+        if (!this.#reply?.arrived) this.#cut("cut off");
+        this.#disconnect();
+        this.#listener.onDrop(how);
+      },
+    );
     this.#listener.onChange();
+    return this.#connection.opened;
+  }
+
+  /** @param {Remark} remark For a reply that this cuts. */
+  close(remark = "interrupted") {
+    this.#cut(remark);
+    this.#disconnect();
+    this.#listener.onChange();
+  }
+
+  #disconnect() {
+    this.#connection?.close();
+    this.#connection = this.#response = undefined;
+    this.#hearing = false;
+    this.#unconfirmed.clear();
+    this.#transcript.stopListening();
   }
 
   /** Sends the settings as they are now. */
@@ -123,30 +148,56 @@ export class Call {
     this.#silenceTimer = window.setTimeout(() => this.hearSilence(remainingMs - SILENCE_MS), SILENCE_MS);
   }
 
-  /** @param {string} text */
+  /**
+   * Adds a message to the conversation, whether or not the call is open.
+   * @param {string} text
+   */
   type(text) {
     this.interrupt();
-    this.#transcript.line(`typed_${this.#typed++}`, "user").finish(text);
-    this.#tell("user", text);
-    this.#send({ type: "response.create" });
+    const line = this.#transcript.type(text);
+    if (this.connected) this.#tell(line);
   }
 
-  interrupt() {
-    this.#send({ type: "response.cancel", event_id: BEST_EFFORT });
-    this.#silence();
+  /** Has the open call answer the last question, if it is still waiting. */
+  answer() {
+    this.#response = "wanted";
+    this.#respondIfDue();
     this.#listener.onChange();
   }
 
-  /** Stops playing, and tells the server how much was heard, so that it remembers no more than that. */
-  #silence() {
+  interrupt() {
+    if (this.#response === "running") this.#send({ type: "response.cancel", event_id: BEST_EFFORT });
+    this.#response = undefined;
+    this.#cut("interrupted");
+    this.#listener.onChange();
+  }
+
+  #respondIfDue() {
+    if (this.#response !== "wanted" || this.#unconfirmed.size > 0) return;
+    this.#response = this.connected && this.#transcript.awaitsAnswer ? "running" : undefined;
+    if (this.#response) this.#send({ type: "response.create", event_id: ANSWER });
+  }
+
+  /**
+   * Stops playing, and keeps no more of the reply than was heard, here or on the server.
+   * @param {Remark} remark
+   */
+  #cut(remark) {
     const reply = this.#reply;
-    if (!reply || reply.silenced || (reply.done && !this.#player.playing)) return;
-    reply.silenced = true;
-    const { itemId, playedMs } = this.#player.stop();
-    const about = { item_id: reply.itemId, event_id: BEST_EFFORT };
-    const audio_end_ms = itemId === reply.itemId ? playedMs : 0;
-    this.#send({ type: "conversation.item.truncate", content_index: 0, audio_end_ms, ...about });
+    if (!reply) return;
+    this.#reply = undefined;
+    const playedMs = Math.max(0, Math.round(reply.audioMs - this.#player.stop()));
+    reply.line.cut(reply.heard(playedMs), remark);
+    const about = { item_id: reply.line.id, event_id: BEST_EFFORT };
+    this.#send({ type: "conversation.item.truncate", content_index: 0, audio_end_ms: playedMs, ...about });
+    // The server knows when each word is spoken, so its account replaces the estimate.
     this.#send({ type: "conversation.item.retrieve", ...about });
+  }
+
+  #finishIfPlayed() {
+    if (!this.#reply?.arrived || this.#player.playing) return;
+    this.#reply.line.finish();
+    this.#reply = undefined;
   }
 
   /** @param {RealtimeServerEvent} event */
@@ -156,11 +207,15 @@ export class Call {
       case "session.created":
         if (event.session.type === "realtime") this.#serverInstructions = event.session.instructions ?? "";
         this.configure();
-        for (const { role, text } of transcript.history()) this.#tell(role, text);
+        for (const line of transcript.history()) this.#tell(line);
+        break;
+      case "conversation.item.added":
+        this.#unconfirmed.delete(event.item.id ?? "");
+        this.#respondIfDue();
         break;
       case "input_audio_buffer.speech_started":
         this.#hearing = true;
-        this.#silence();
+        this.#cut("interrupted");
         transcript.line(event.item_id, "user");
         break;
       case "input_audio_buffer.speech_stopped":
@@ -174,63 +229,100 @@ export class Call {
         break;
       case "conversation.item.input_audio_transcription.failed":
         transcript.line(event.item_id, "user").finish();
-        this.#fail(event.error);
+        this.#listener.onProblem(new Problem("failed", event.error.message));
+        break;
+      case "response.created":
+        this.#response ??= "running";
         break;
       case "response.output_item.added":
-        this.#reply = { itemId: event.item.id ?? "", done: false, silenced: false };
-        transcript.line(this.#reply.itemId, "assistant");
+        // Its audio is queued behind whatever is left of the last.
+        this.#reply?.line.finish();
+        this.#reply = new Reply(transcript.line(event.item.id ?? "", "assistant"));
         break;
       case "response.output_audio_transcript.delta":
+        this.#reply?.announce(event.delta);
+        break;
       case "response.output_text.delta":
-        if (!this.#reply?.silenced) transcript.line(event.item_id, "assistant").append(event.delta);
+        this.#reply?.line.append(event.delta);
         break;
       case "response.output_audio.delta":
-        if (!this.#reply?.silenced) this.#player.play(event.item_id, decode(event.delta));
+        if (this.#reply) {
+          const samples = decode(event.delta);
+          this.#reply.audioMs += (1000 * samples.length) / RATE_HZ;
+          this.#player.play(samples);
+        }
         break;
       case "response.done":
-        if (event.response.status === "failed") this.#fail(event.response.status_details?.error);
-        if (this.#reply && !this.#reply.done) {
-          this.#reply.done = true;
-          const line = transcript.line(this.#reply.itemId, "assistant");
-          line.finish();
-          line.element.append(delayBar(event.response));
-        }
+        this.#conclude(event.response);
         break;
       case "conversation.item.retrieved":
         if (event.item.type === "message" && event.item.role === "assistant") {
           const [part] = event.item.content;
-          transcript.line(event.item.id ?? "", "assistant").cut(part?.transcript ?? part?.text ?? "");
+          transcript.find(event.item.id)?.cut(part?.transcript ?? part?.text ?? "");
         }
         break;
       case "error":
-        if (event.error.event_id !== BEST_EFFORT) this.#fail(event.error);
+        this.#explain(event.error.event_id ?? "", event.error.message);
         break;
     }
   }
 
-  /** @param {{message?: string, type?: string} | undefined} error */
-  #fail(error) {
-    this.#listener.onProblem(new Problem("failed", error?.message));
+  /** @param {RealtimeResponse & {timings?: Timings}} response */
+  #conclude({ status, status_details, output, timings }) {
+    if (this.#response === "running") this.#response = undefined;
+    if (timings) this.#transcript.find(output?.[0]?.id)?.time(timings);
+    const tooLong = status_details?.reason === "max_output_tokens";
+    if (status === "cancelled") {
+      this.#cut("interrupted");
+    } else if (status !== "completed" && !tooLong) {
+      this.#cut("cut off");
+      /** @type {{message?: string, code?: string} | undefined} */
+      const error = status_details?.error;
+      this.#listener.onProblem(new Problem("unanswered", error?.message));
+    } else if (this.#reply) {
+      if (tooLong) this.#reply.line.mark("too long");
+      this.#reply.arrived = true;
+      this.#finishIfPlayed();
+    }
   }
 
   /**
-   * @param {"user" | "assistant"} role
-   * @param {string} text
+   * @param {string} eventId Of the event that the server refused.
+   * @param {string} reason
    */
-  #tell(role, text) {
+  #explain(eventId, reason) {
+    if (eventId === BEST_EFFORT) return;
+    const line = this.#unconfirmed.get(eventId);
+    this.#unconfirmed.delete(eventId);
+    if (line?.role === "user") {
+      this.#transcript.remove(line);
+      this.#listener.onRejected(line.text);
+      this.#listener.onProblem(new Problem("rejected", reason));
+    } else {
+      if (eventId === ANSWER) this.#response = undefined;
+      this.#listener.onProblem(new Problem(eventId === ANSWER ? "unanswered" : "failed", reason));
+    }
+    this.#respondIfDue();
+  }
+
+  /** @param {Line} line */
+  #tell(line) {
+    const { id, role, text } = line;
+    this.#unconfirmed.set(id, line);
     this.#send({
       type: "conversation.item.create",
+      event_id: id,
       item:
         role === "user"
-          ? { type: "message", role, content: [{ type: "input_text", text }] }
-          : { type: "message", role, content: [{ type: "output_text", text }] },
+          ? { type: "message", id, role, content: [{ type: "input_text", text }] }
+          : { type: "message", id, role, content: [{ type: "output_text", text }] },
     });
   }
 
   /** @param {RealtimeClientEvent} event */
   #send(event) {
-    if (this.#socket?.readyState !== WebSocket.OPEN) return;
-    this.#socket.send(JSON.stringify(event));
+    if (!this.connected) return;
+    this.#connection?.send(event);
     this.#closeWhenIdle();
   }
 

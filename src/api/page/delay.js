@@ -20,10 +20,10 @@ function duration(ms) {
 }
 
 /**
- * @param {object & {timings?: Timings}} response
+ * @param {Timings} timings
  * @returns {HTMLElement | ""} Nothing for a reply that never began.
  */
-export function delayBar({ timings = {} }) {
+export function delayBar(timings) {
   const delayMs = timings.first_audio_ms ?? timings.first_token_ms;
   if (delayMs === undefined) return "";
   const axisMs = Math.max(delayMs, timings.pause_ms ?? 0, 1);

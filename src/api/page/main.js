@@ -1,20 +1,28 @@
 // Joins the controls to the call, and shows what state they are in.
 
 import { Call } from "./call.js";
+import { giveBack, watchComposer } from "./composer.js";
+import { Conversations } from "./conversations.js";
 import { byId } from "./dom.js";
+import { Health } from "./health.js";
 import { showLevels } from "./levels.js";
 import { openMicrophone } from "./microphone.js";
+import { clearProblem, problemKind, showProblem, showTrouble, watchNotice } from "./notice.js";
 import { loudness } from "./pcm.js";
-import { Problem, clearProblem, enteredKey, showProblem } from "./problems.js";
-import { catalogue, readiness, subprotocols, useKey } from "./server.js";
+import { Problem } from "./problems.js";
+import { subprotocols, useKey } from "./server.js";
 import { showCatalogue, watchSettings } from "./settings.js";
+import { watchSheet } from "./sheet.js";
+import { guardUnsaved } from "./storage.js";
 import { Transcript } from "./transcript.js";
 
-const POLL_MS = 1000;
 const STATUS = {
   loading: "Loading",
   locked: "Locked",
+  draining: "Shutting down",
+  frozen: "Not responding",
   offline: "Offline",
+  refused: "Call refused",
   ready: "Ready",
   connecting: "Connecting",
   listening: "Listening",
@@ -25,80 +33,91 @@ const STATUS = {
 
 const talkButton = byId("talk", HTMLButtonElement);
 const interruptButton = byId("interrupt", HTMLButtonElement);
-const message = byId("message", HTMLInputElement);
 
-/** @type {"connecting" | "loading" | "locked" | "offline" | "ready"} */
-let server = "connecting";
-/** @type {Promise<void> | undefined} */
-let waiting;
 /** @type {(() => void) | undefined} Present while the microphone is on. */
 let releaseMicrophone;
 let askingForMicrophone = false;
+/** Whether the microphone was on, or about to be, when the call last dropped. */
+let wasTalking = false;
 let inputLevel = 0;
 
 const transcript = new Transcript();
 const call = new Call(transcript, {
   onChange: render,
-  onProblem(problem) {
-    if (problem.kind !== "lost") return showProblem(problem);
-    const retry = releaseMicrophone ? startTalking : connect;
+  onProblem: (problem) => showProblem(problem, problem.kind === "unanswered" ? answer : undefined),
+  onRejected: giveBack,
+  async onDrop(how) {
+    wasTalking = askingForMicrophone || Boolean(releaseMicrophone);
+    // A browser does not say why a socket failed, so ask the server how it is.
+    const checked = health.recheck();
     stopTalking();
-    showProblem(problem, retry);
+    const ready = (await checked) === "ready";
+    if (call.activity !== "connecting" && !call.connected) showProblem(new Problem(ready ? how : "lost"), resume);
+    render();
   },
 });
+const health = new Health({
+  onChange(state) {
+    showTrouble(state === "ready" || state === "connecting" ? undefined : new Problem(state));
+    // The server is back, and there is nothing to try again.
+    if (state === "ready" && problemKind() === "lost" && !wasTalking && !transcript.awaitsAnswer) clearProblem();
+    render();
+  },
+  onCatalogue: showCatalogue,
+});
+
+/** @returns {keyof typeof STATUS} */
+function status() {
+  if (health.state !== "ready") return health.state;
+  if (call.activity) return call.activity;
+  if (problemKind() === "refused") return "refused";
+  return releaseMicrophone ? "listening" : "ready";
+}
 
 function render() {
-  const state = server === "ready" ? (call.activity ?? (releaseMicrophone ? "listening" : "ready")) : server;
+  const state = status();
   // Rewriting the same words would have a screen reader say them again.
   if (document.body.dataset.state !== state) byId("status", HTMLElement).textContent = STATUS[state];
   document.body.dataset.state = state;
   talkButton.classList.toggle("live", Boolean(releaseMicrophone));
+  // Not `disabled`, which would drop the focus.
+  talkButton.ariaDisabled = String(health.state !== "ready" && !releaseMicrophone);
   byId("talk-label", HTMLElement).textContent = releaseMicrophone ? "Mute" : "Talk";
-  const replying = state === "thinking" || state === "speaking";
+  const replying = call.activity === "thinking" || call.activity === "speaking";
   if (!replying && document.activeElement === interruptButton) talkButton.focus();
   interruptButton.disabled = !replying;
 }
 
-/** Resolves when the server is ready, and explains the wait until then. */
-function untilReady() {
-  waiting ??= (async () => {
-    for (let now = await readiness(); now !== "ready"; now = await readiness()) {
-      if (now !== server) showProblem(new Problem(now));
-      else if (now === "locked") showProblem(new Problem(now, "That one was not accepted."));
-      server = now;
-      render();
-      if (now === "locked") useKey(await enteredKey());
-      else await new Promise((resolve) => setTimeout(resolve, POLL_MS));
-    }
-    showCatalogue(await catalogue());
-    if (server !== "ready") clearProblem();
-    [server, waiting] = ["ready", undefined];
-    render();
-  })();
-  return waiting;
+/** @returns {Promise<boolean>} Whether the call is open. */
+async function connect() {
+  if (call.connected) return true;
+  clearProblem();
+  return call.open(await subprotocols());
 }
 
-/** @returns {Promise<boolean>} Whether the call is open. If not, the reason is on show. */
-async function connect() {
-  if (server !== "ready") {
-    if (server !== "connecting") showProblem(new Problem(server));
-    await untilReady();
-  }
-  clearProblem();
-  try {
-    await call.open(await subprotocols());
-    return true;
-  } catch (problem) {
-    // A browser does not say why an upgrade failed, so ask the server how it is.
-    if ((await readiness()) === "ready") showProblem(/** @type {Problem} */ (problem));
-    else void untilReady();
-    return false;
-  }
+/** Has the last question answered, as soon as the server is ready. */
+async function answer() {
+  call.wake();
+  await health.untilReady();
+  if (transcript.awaitsAnswer && (await connect())) call.answer();
+}
+
+/** Goes on from where the call dropped. */
+function resume() {
+  if (wasTalking) void startTalking();
+  else if (!transcript.awaitsAnswer) void connect();
+  void answer();
+}
+
+function offerToAnswer() {
+  if (transcript.awaitsAnswer) showProblem(new Problem("waiting"), answer);
 }
 
 async function startTalking() {
-  if (askingForMicrophone || releaseMicrophone) return;
+  if (askingForMicrophone || releaseMicrophone || health.state !== "ready") return;
   askingForMicrophone = true;
+  call.wake();
+  clearProblem();
   try {
     if (!(await connect())) return;
     releaseMicrophone = await openMicrophone(
@@ -129,41 +148,46 @@ function stopTalking() {
   render();
 }
 
-/** Sends what is in the message box, which keeps it if that fails. */
-async function sendMessage() {
-  if (!message.value.trim() || !(await connect())) return;
-  const text = message.value.trim();
-  message.value = "";
-  if (text) call.type(text);
-}
-
 talkButton.onclick = () => (releaseMicrophone ? stopTalking() : startTalking());
 interruptButton.onclick = () => call.interrupt();
-byId("composer", HTMLFormElement).onsubmit = (event) => {
-  event.preventDefault();
-  void sendMessage();
-};
-for (const suggestion of byId("suggestions", HTMLElement).querySelectorAll("button")) {
-  suggestion.onclick = () => {
-    message.value = suggestion.textContent;
-    talkButton.focus();
-    void sendMessage();
-  };
-}
-byId("restart", HTMLButtonElement).onclick = () => {
-  call.close();
-  transcript.clear();
-  if (releaseMicrophone) void connect().then((open) => open || stopTalking());
-};
 addEventListener("keydown", ({ key }) => {
-  if (key === "Escape" && !document.querySelector(":popover-open")) call.interrupt();
+  if (key === "Escape" && !document.querySelector(":modal")) call.interrupt();
+});
+// The last chance to save how much of a reply was heard.
+addEventListener("pagehide", () => {
+  stopTalking();
+  call.close("cut off");
 });
 
+guardUnsaved(byId("unsaved", HTMLElement));
+new Conversations(transcript, {
+  onLeave: () => call.close(),
+  onEnter() {
+    clearProblem();
+    if (releaseMicrophone) void connect();
+    offerToAnswer();
+    render();
+  },
+});
+watchComposer((text) => {
+  clearProblem();
+  call.type(text);
+  void answer();
+});
+watchNotice({
+  async onKey(key) {
+    useKey(key);
+    return (await health.recheck()) === "locked";
+  },
+  onClear: render,
+});
 watchSettings(() => call.configure());
+watchSheet();
 showLevels(byId("levels", HTMLCanvasElement), () => {
   const peak = inputLevel;
   inputLevel = 0;
   talkButton.style.setProperty("--level", String(peak ** 2));
   return [peak, call.level];
 });
-void untilReady();
+offerToAnswer();
+void health.recheck();

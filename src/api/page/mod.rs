@@ -16,9 +16,11 @@ macro_rules! files {
 /// Each file's path, media type and text.
 const FILES: &[(&str, &str, &str)] = &files! {
     "image/svg+xml": "icon.svg";
-    "text/css; charset=utf-8": "theme.css" "layout.css" "transcript.css" "dock.css";
-    "text/javascript; charset=utf-8": "main.js" "call.js" "capture.js" "delay.js" "dom.js" "levels.js"
-        "microphone.js" "pcm.js" "player.js" "problems.js" "server.js" "settings.js" "transcript.js";
+    "text/css; charset=utf-8": "theme.css" "layout.css" "panel.css" "transcript.css" "notice.css" "dock.css";
+    "text/javascript; charset=utf-8": "main.js" "archive.js" "call.js" "capture.js" "composer.js"
+        "connection.js" "conversations.js" "delay.js" "dom.js" "health.js" "levels.js" "line.js" "microphone.js"
+        "notice.js" "pcm.js" "player.js" "problems.js" "reply.js" "server.js" "settings.js" "sheet.js"
+        "storage.js" "transcript.js";
 };
 
 pub fn has(path: &str) -> bool {

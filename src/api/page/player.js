@@ -1,4 +1,4 @@
-// Plays a reply's chunks back to back, and knows how much of it has been heard.
+// Plays a reply's chunks back to back, and knows how much of it is still to be heard.
 
 import { RATE_HZ, loudness } from "./pcm.js";
 
@@ -11,9 +11,7 @@ export class Player {
   #analyser = new AnalyserNode(this.#context, { fftSize: 1024 });
   /** @type {Set<AudioBufferSourceNode>} */
   #queued = new Set();
-  #itemId = "";
-  /** How much of that item has been queued, and when the queue runs out. */
-  #queuedS = 0;
+  /** When the queue runs out. */
   #endsAtS = 0;
   #onDrained;
 
@@ -39,13 +37,9 @@ export class Player {
     return loudness(samples);
   }
 
-  /**
-   * @param {string} itemId
-   * @param {Float32Array<ArrayBuffer>} samples
-   */
-  play(itemId, samples) {
+  /** @param {Float32Array<ArrayBuffer>} samples */
+  play(samples) {
     if (samples.length === 0) return;
-    if (itemId !== this.#itemId) [this.#itemId, this.#queuedS] = [itemId, 0];
     const buffer = new AudioBuffer({ length: samples.length, sampleRate: RATE_HZ });
     buffer.copyToChannel(samples, 0);
     const source = new AudioBufferSourceNode(this.#context, { buffer });
@@ -57,17 +51,15 @@ export class Player {
     const startS = this.#endsAtS > now ? this.#endsAtS : now + LEAD_S;
     source.start(startS);
     this.#queued.add(source);
-    this.#queuedS += buffer.duration;
     this.#endsAtS = startS + buffer.duration;
   }
 
-  /** Falls silent, and tells how far the latest item got. */
+  /** Falls silent, and tells how many milliseconds were left to play. */
   stop() {
     const unplayedS = Math.max(0, this.#endsAtS - this.#context.currentTime);
     for (const source of this.#queued) source.stop();
     this.#queued.clear();
-    this.#queuedS = Math.max(0, this.#queuedS - unplayedS);
     this.#endsAtS = 0;
-    return { itemId: this.#itemId, playedMs: Math.round(1000 * this.#queuedS) };
+    return 1000 * unplayedS;
   }
 }

@@ -1,6 +1,4 @@
-// What can go wrong, in words that say what to do about it, and the notice that shows them.
-
-import { byId } from "./dom.js";
+// What can go wrong, in words that say what to do about it.
 
 const WORDING = /** @type {const} */ ({
   insecure: [
@@ -19,6 +17,9 @@ const WORDING = /** @type {const} */ ({
     "A first start also downloads them, which can take minutes. This page will notice when it is ready.",
   ],
   locked: ["This server needs a key.", "The page keeps it only while it is open."],
+  wrongKey: ["That key was not accepted.", "Check it and enter it again."],
+  draining: ["The server is shutting down.", "This page will notice when it is back."],
+  frozen: ["The server is not responding.", "It may be overloaded or stopped. This page keeps trying."],
   offline: ["The server cannot be reached.", "Check that it is running. This page keeps trying."],
   refused: [
     "The server did not take the call.",
@@ -26,6 +27,9 @@ const WORDING = /** @type {const} */ ({
       "or be behind a proxy that does not pass WebSockets.",
   ],
   lost: ["The connection was lost.", "The conversation is kept, and goes on from here when you try again."],
+  waiting: ["The last question is still waiting for its answer.", ""],
+  unanswered: ["The reply failed.", ""],
+  rejected: ["The server did not take that message, so it is back in the box.", ""],
   failed: ["The server reported an error:", ""],
 });
 
@@ -48,44 +52,4 @@ export function microphoneProblem(error) {
   if (name === "NotAllowedError" || name === "SecurityError") return new Problem("denied");
   if (name === "NotFoundError") return new Problem("missing");
   return new Problem("unusable", `(${String(error)})`);
-}
-
-const notice = byId("problem", HTMLElement);
-const retryButton = byId("retry", HTMLButtonElement);
-const keyForm = byId("key-form", HTMLFormElement);
-const keyBox = byId("key", HTMLInputElement);
-byId("dismiss", HTMLButtonElement).onclick = clearProblem;
-
-/**
- * @param {Problem} problem
- * @param {() => void} [retry]
- */
-export function showProblem(problem, retry) {
-  byId("problem-title", HTMLElement).textContent = problem.message;
-  byId("problem-advice", HTMLElement).textContent = problem.advice;
-  retryButton.hidden = !retry;
-  retryButton.onclick = () => {
-    clearProblem();
-    retry?.();
-  };
-  keyForm.hidden = problem.kind !== "locked";
-  notice.hidden = false;
-  if (!keyForm.hidden) keyBox.focus();
-}
-
-/** @returns {Promise<string>} The next key that is entered in the notice. */
-export function enteredKey() {
-  return new Promise((resolve) => {
-    keyForm.onsubmit = (event) => {
-      event.preventDefault();
-      resolve(keyBox.value);
-      keyForm.reset();
-    };
-  });
-}
-
-export function clearProblem() {
-  // Hiding the focused button would send a keyboard user back to the top of the page.
-  if (notice.contains(document.activeElement)) byId("talk", HTMLButtonElement).focus();
-  notice.hidden = true;
 }

@@ -1,7 +1,8 @@
 // What the page asks the server outside a call. URLs are relative, so that it works under a proxy's prefix.
 
 export const BASE_URL = new URL("v1", document.baseURI).href;
-const PATIENCE_MS = 10_000;
+/** None of these routes waits for a model, so a server that takes longer is not responding. */
+const PATIENCE_MS = 4000;
 const SECRET_LIFE_S = 3600;
 
 /** Held only by this page, and only until it is closed. */
@@ -37,27 +38,41 @@ export async function subprotocols() {
   return secret.value ? ["realtime", `openai-insecure-api-key.${secret.value}`] : ["realtime"];
 }
 
-/** @returns {Promise<"ready" | "loading" | "locked" | "offline">} */
+/** @typedef {"ready" | "loading" | "draining" | "frozen" | "offline"} Readiness */
+
+/** @type {Record<string, Readiness>} By error code. A proxy with nothing behind it answers 503 too, but with none. */
+const NOT_READY = { not_ready: "loading", server_draining: "draining" };
+
+/** @param {unknown} error Why a request got no answer. */
+function unanswered(error) {
+  return error instanceof DOMException && error.name === "TimeoutError" ? "frozen" : "offline";
+}
+
+/** @returns {Promise<Readiness>} */
 export async function readiness() {
   try {
-    const response = await ask("readyz");
-    if (response.ok) return (await ask(`${BASE_URL}/models`)).status === 401 ? "locked" : "ready";
-    // A proxy with nothing behind it also answers 503, but not in these words.
-    return (await response.json()).error.code === "not_ready" ? "loading" : "offline";
-  } catch {
-    return "offline";
+    const { status, error } = await (await ask("readyz")).json();
+    return status === "ready" ? "ready" : (NOT_READY[error.code] ?? "offline");
+  } catch (error) {
+    return unanswered(error);
   }
 }
 
 /** @typedef {{voices: string[], defaultVoice: string, models: string[]}} Catalogue */
 
 /**
- * The voices and models on offer. A call needs neither list, so one that cannot be had is empty.
- * @returns {Promise<Catalogue>}
+ * The voices and models on offer. A call needs neither list, so one that is refused for anything but the key is empty.
+ * @returns {Promise<Catalogue | "locked" | "frozen" | "offline">}
  */
 export async function catalogue() {
-  /** @type {(route: string) => Promise<{voices?: string[], default?: string, data?: {id: string}[]}>} */
-  const list = (route) => ask(`${BASE_URL}/${route}`).then((response) => response.json()).catch(() => ({}));
-  const [speech, { data = [] }] = await Promise.all([list("audio/voices"), list("models")]);
-  return { voices: speech.voices ?? [], defaultVoice: speech.default ?? "", models: data.map(({ id }) => id) };
+  /** @type {(response: Response) => Promise<{voices?: string[], default?: string, data?: {id: string}[]}>} */
+  const read = async (response) => (response.ok ? response.json() : {});
+  try {
+    const [voices, models] = await Promise.all([ask(`${BASE_URL}/audio/voices`), ask(`${BASE_URL}/models`)]);
+    if (models.status === 401) return "locked";
+    const [speech, { data = [] }] = await Promise.all([read(voices), read(models)]);
+    return { voices: speech.voices ?? [], defaultVoice: speech.default ?? "", models: data.map(({ id }) => id) };
+  } catch (error) {
+    return unanswered(error);
+  }
 }

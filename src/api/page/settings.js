@@ -2,8 +2,12 @@
 
 import { byId, element } from "./dom.js";
 import { BASE_URL } from "./server.js";
+import { keep, recall } from "./storage.js";
 
 /** @typedef {{voice: string, instructions: string, turns: "server_vad" | "semantic_vad"}} Choices */
+
+/** How long typing must rest before the call is told, which may have the model read its prompt again. */
+const REST_MS = 500;
 
 const voice = byId("voice", HTMLSelectElement);
 const instructions = byId("instructions", HTMLTextAreaElement);
@@ -17,15 +21,27 @@ export function choices() {
 
 /** @param {() => void} onChange */
 export function watchSettings(onChange) {
-  // A screen that widens, as a tablet's does when it turns, has a place for the panel.
-  addEventListener("resize", () => {
-    if (!byId("open-settings", HTMLElement).offsetParent) byId("settings", HTMLElement).togglePopover(false);
-  });
+  let timer = 0;
+  const tell = () => {
+    clearTimeout(timer);
+    onChange();
+  };
+  const tellSoon = () => {
+    clearTimeout(timer);
+    timer = window.setTimeout(tell, REST_MS);
+  };
   for (const control of [voice, instructions, turns]) {
-    recall(control);
-    control.addEventListener("change", () => {
-      withStorage((storage) => storage.setItem(`antiphon.${control.id}`, control.value));
-      onChange();
+    restore(control);
+    control.addEventListener("input", () => {
+      keep(control.id, control.value);
+      tellSoon();
+    });
+    control.addEventListener("change", tell);
+    // Or else an edit here would write a stale copy over another tab's.
+    addEventListener("storage", () => {
+      const before = control.value;
+      restore(control);
+      if (control.value !== before) tellSoon();
     });
   }
 }
@@ -34,26 +50,19 @@ export function watchSettings(onChange) {
 export function showCatalogue({ voices, defaultVoice, models }) {
   voice.replaceChildren(...voices.map((name) => new Option(name, name, false, name === defaultVoice)));
   voice.disabled = voices.length === 0;
-  recall(voice);
-  byId("models", HTMLElement).replaceChildren(...models.map((id) => element("li", "", id)));
+  restore(voice);
+  // The server's list has the first voice's model alone. The speakers of one model are named MODEL:SPEAKER.
+  const voiceModels = new Set(voices.map((name) => name.split(":")[0]));
+  const entries = voiceModels.size > 1 ? [...models, `Voices: ${[...voiceModels].join(", ")}`] : models;
+  byId("models", HTMLElement).replaceChildren(...entries.map((entry) => element("li", "", entry)));
   byId("base-url", HTMLElement).textContent = BASE_URL;
   byId("about", HTMLElement).hidden = false;
 }
 
 /** @param {HTMLSelectElement | HTMLTextAreaElement} control */
-function recall(control) {
-  withStorage((storage) => {
-    control.value = storage.getItem(`antiphon.${control.id}`) ?? control.value;
-  });
-  // The remembered option may be gone from this server.
-  if (control instanceof HTMLSelectElement && control.selectedIndex < 0) control.selectedIndex = 0;
-}
-
-/** @param {(storage: Storage) => void} use */
-function withStorage(use) {
-  try {
-    use(localStorage);
-  } catch {
-    // Storage is blocked or full, so choices last only as long as the page.
-  }
+function restore(control) {
+  const value = recall(control.id);
+  // The remembered option may be missing from this server. It stays remembered, for when it is back.
+  const offered = control instanceof HTMLTextAreaElement || [...control.options].some((one) => one.value === value);
+  if (offered && control.value !== value) control.value = value;
 }

@@ -1,0 +1,69 @@
+// A Realtime socket that notices when nobody is at the other end. A frozen server or a broken network closes nothing.
+
+import { BASE_URL } from "./server.js";
+
+/** @import { RealtimeClientEvent, RealtimeServerEvent } from "openai/resources/realtime/realtime" */
+
+/** How long the server may be quiet before it is asked for a sign of life, and how long it then has to give one. */
+const QUIET_MS = 3000;
+const PATIENCE_MS = 8000;
+/** @type {RealtimeClientEvent} A page cannot send a ping. This leaves every setting as it is, and is answered. */
+const PING = { type: "session.update", session: { type: "realtime" } };
+
+export class Connection {
+  #socket;
+  #onDrop;
+  #timer = 0;
+  #greeted = false;
+  /** @type {(greeted: boolean) => void} */
+  #settle = () => {};
+  /** @type {Promise<boolean>} Whether the server's first event came before the connection ended. */
+  opened = new Promise((resolve) => (this.#settle = resolve));
+
+  /**
+   * @param {string[]} subprotocols
+   * @param {(event: RealtimeServerEvent) => void} onEvent
+   * @param {(how: "refused" | "lost") => void} onDrop Called if it ends in any way but by `close`.
+   */
+  constructor(subprotocols, onEvent, onDrop) {
+    this.#onDrop = onDrop;
+    this.#socket = new WebSocket(`${BASE_URL.replace(/^http/, "ws")}/realtime`, subprotocols);
+    this.#socket.onmessage = ({ data }) => {
+      this.#greeted = true;
+      this.#settle(true);
+      this.#watch();
+      onEvent(JSON.parse(data));
+    };
+    this.#socket.onclose = () => this.#drop();
+    this.#watch();
+  }
+
+  get greeted() {
+    return this.#greeted;
+  }
+
+  /** @param {RealtimeClientEvent} event */
+  send(event) {
+    if (this.#socket.readyState === WebSocket.OPEN) this.#socket.send(JSON.stringify(event));
+  }
+
+  close() {
+    clearTimeout(this.#timer);
+    this.#socket.onmessage = this.#socket.onclose = null;
+    this.#socket.close();
+    this.#settle(false);
+  }
+
+  #watch() {
+    clearTimeout(this.#timer);
+    this.#timer = window.setTimeout(() => {
+      this.send(PING);
+      this.#timer = window.setTimeout(() => this.#drop(), PATIENCE_MS);
+    }, QUIET_MS);
+  }
+
+  #drop() {
+    this.close();
+    this.#onDrop(this.#greeted ? "lost" : "refused");
+  }
+}
