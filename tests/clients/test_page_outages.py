@@ -9,17 +9,9 @@ from voice import LONG_QUESTION, QUESTION
 
 pytest_plugins = ["test_page_fixtures"]
 
-# The first phrase is over at once, and not one word of the second is within any test's time.
+# The first phrase is over at once, and not one word of the second is for half a minute.
 HEARD, UNHEARD = "Once upon a time,", "supercalifragilistic"
-STORY = [(HEARD, 0.1), (f" {UNHEARD}", 60)]
-
-
-def hear_the_start_of_a_story(visitor, base_url, wire):
-    wire.phrases, wire.status = STORY, None
-    visitor.open(base_url)
-    visitor.type(LONG_QUESTION)
-    visitor.hear_a_while()
-    wire.phrases, wire.status = [("Noted.", 0.1)], "completed"
+STORY = [(HEARD, 0.1), (f" {UNHEARD}", 30)]
 
 
 def test_the_status_follows_a_server_that_freezes_thaws_and_dies(
@@ -38,8 +30,9 @@ def test_the_status_follows_a_server_that_freezes_thaws_and_dies(
 
         visitor.button("Talk").click()
         expect(visitor.status).to_have_text("Listening")
+        visitor.message.fill(QUESTION)
         server.send_signal(signal.SIGSTOP)
-        visitor.type(QUESTION)
+        visitor.page.keyboard.press("Enter")
         expect(visitor.status).to_have_text("Not responding")
         expect(visitor.button("Talk")).to_be_visible()
         server.send_signal(signal.SIGCONT)
@@ -91,7 +84,12 @@ def test_a_message_waits_for_a_server_that_is_not_ready(visitor, base_url):
 def test_a_cut_reply_looks_cut_and_is_replayed_as_far_as_it_was_heard(
     visitor, base_url, wire, look, fault
 ):
-    hear_the_start_of_a_story(visitor, base_url, wire)
+    wire.phrases, wire.status = STORY, None
+    visitor.open(base_url)
+    visitor.type(LONG_QUESTION)
+    expect(visitor.replies).to_contain_text(UNHEARD)
+    visitor.hear_a_while()
+    wire.phrases, wire.status = [("Noted.", 0.1)], "completed"
     if fault == "lost":
         wire.drop()
     elif fault == "failed":
@@ -109,10 +107,13 @@ def test_a_cut_reply_looks_cut_and_is_replayed_as_far_as_it_was_heard(
 
 
 def test_a_connection_that_goes_silent_counts_as_lost(visitor, base_url, wire):
-    hear_the_start_of_a_story(visitor, base_url, wire)
+    wire.status = None
+    visitor.open(base_url)
+    visitor.type(QUESTION)
+    expect(visitor.replies).to_contain_text("Noted")
     wire.silent = True
     expect(visitor.problem).to_contain_text("The connection was lost")
-    expect(visitor.replies.locator(".words s")).to_have_text(UNHEARD)
+    expect(visitor.replies.locator(".remark")).to_have_text("cut off")
 
 
 def test_trying_again_answers_the_question_and_turns_the_microphone_back_on(

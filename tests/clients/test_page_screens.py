@@ -9,12 +9,12 @@ pytest_plugins = ["test_page_fixtures"]
 
 @pytest.fixture
 def sheet(visitor, base_url, wire):
-    """The settings, open on a phone over a conversation whose reply is still playing."""
-    wire.phrases, wire.status = [("Noted.", 60)], None
+    """The settings, open on a phone over a conversation whose reply is still under way."""
+    wire.status = None
     visitor.page.set_viewport_size(PHONE)
     visitor.open(base_url)
     visitor.type("First")
-    expect(visitor.status).to_have_text("Speaking")
+    expect(visitor.replies).to_contain_text("Noted")
     visitor.button("Settings").click()
     return visitor.page.get_by_label("Instructions")
 
@@ -24,13 +24,17 @@ def test_a_tap_outside_the_sheet_closes_it_and_presses_nothing(visitor, sheet, l
     box = visitor.page.locator("#restart").bounding_box()
     visitor.page.touchscreen.tap(box["x"] + 20, box["y"] + 20)
     expect(sheet).to_be_hidden()
-    expect(visitor.button("Settings")).to_be_focused()
     expect(visitor.lines).to_have_count(2)
+    expect(visitor.button("Settings")).to_be_focused()
 
 
 def test_the_sheet_keeps_the_focus_and_escape_gives_it_back(visitor, sheet):
     page = visitor.page
-    for key in ["Tab"] * 6 + ["Shift+Tab"] * 6:
+    # Here the sheet scrolls, which makes it one more thing that could take the focus.
+    page.set_viewport_size(LANDSCAPE)
+    visitor.button("Done").press("Enter")
+    page.keyboard.press("Enter")
+    for key in ["Shift+Tab"] * 6 + ["Tab"] * 6:
         page.keyboard.press(key)
         assert page.locator("aside :focus").count() == 1
     page.keyboard.press("Escape")

@@ -86,6 +86,8 @@ export class Call {
    * @returns {Promise<boolean>} Whether it opened.
    */
   open(subprotocols) {
+    // A reply that outlived its connection must end before the next is told how much of it was heard.
+    if (!this.#connection) this.#cut("interrupted");
     this.#connection ??= new Connection(
       subprotocols,
       (event) => {
@@ -160,13 +162,13 @@ export class Call {
 
   /** Has the open call answer the last question, if it is still waiting. */
   answer() {
-    this.#response = "wanted";
+    this.#response ??= "wanted";
     this.#respondIfDue();
     this.#listener.onChange();
   }
 
   interrupt() {
-    if (this.#response === "running") this.#send({ type: "response.cancel", event_id: BEST_EFFORT });
+    this.#send({ type: "response.cancel", event_id: BEST_EFFORT });
     this.#response = undefined;
     this.#cut("interrupted");
     this.#listener.onChange();

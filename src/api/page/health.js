@@ -21,7 +21,7 @@ export class Health {
     this.#listener = listener;
     // A hidden tab's timers may have slept for a minute.
     document.addEventListener("visibilitychange", () => {
-      if (!document.hidden) void this.#check();
+      if (!document.hidden) void this.#check(true);
     });
   }
 

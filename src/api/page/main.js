@@ -43,7 +43,11 @@ let inputLevel = 0;
 
 const transcript = new Transcript();
 const call = new Call(transcript, {
-  onChange: render,
+  onChange() {
+    // A new question takes the place of one that went unanswered.
+    if (call.activity === "hearing" && (problemKind() === "waiting" || problemKind() === "unanswered")) clearProblem();
+    render();
+  },
   onProblem: (problem) => showProblem(problem, problem.kind === "unanswered" ? answer : undefined),
   onRejected: giveBack,
   async onDrop(how) {

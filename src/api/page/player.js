@@ -11,7 +11,8 @@ export class Player {
   #analyser = new AnalyserNode(this.#context, { fftSize: 1024 });
   /** @type {Set<AudioBufferSourceNode>} */
   #queued = new Set();
-  /** When the queue runs out. */
+  /** When the queue began to play without a gap, and when it runs out. */
+  #startsAtS = 0;
   #endsAtS = 0;
   #onDrained;
 
@@ -48,15 +49,15 @@ export class Player {
       if (this.#queued.delete(source) && !this.playing) this.#onDrained();
     };
     const now = this.#context.currentTime;
-    const startS = this.#endsAtS > now ? this.#endsAtS : now + LEAD_S;
-    source.start(startS);
+    if (this.#endsAtS <= now) this.#startsAtS = this.#endsAtS = now + LEAD_S;
+    source.start(this.#endsAtS);
     this.#queued.add(source);
-    this.#endsAtS = startS + buffer.duration;
+    this.#endsAtS += buffer.duration;
   }
 
   /** Falls silent, and tells how many milliseconds were left to play. */
   stop() {
-    const unplayedS = Math.max(0, this.#endsAtS - this.#context.currentTime);
+    const unplayedS = Math.max(0, this.#endsAtS - Math.max(this.#startsAtS, this.#context.currentTime));
     for (const source of this.#queued) source.stop();
     this.#queued.clear();
     this.#endsAtS = 0;

@@ -5,6 +5,7 @@ import { byId } from "./dom.js";
 const sheet = byId("sheet", HTMLDialogElement);
 const panel = byId("panel", HTMLElement);
 const opener = byId("open-settings", HTMLButtonElement);
+const doneButton = byId("close-settings", HTMLButtonElement);
 
 export function closeSheet() {
   sheet.close();
@@ -14,11 +15,12 @@ export function watchSheet() {
   opener.onclick = () => {
     sheet.append(panel);
     sheet.showModal();
+    doneButton.focus();
   };
   sheet.onclose = () => {
     if (!sheet.open) sheet.before(panel);
   };
-  byId("close-settings", HTMLButtonElement).onclick = closeSheet;
+  doneButton.onclick = closeSheet;
 
   // On the click, and not by `closedby`, which closes sooner and may leave a tap to land on what is underneath.
   // A press that began inside is a selection being dragged.
@@ -43,7 +45,9 @@ function wrapFocus(event) {
   const stops = [...panel.querySelectorAll(":enabled:not(option)")];
   if (event.shiftKey) stops.reverse();
   const [first] = stops;
-  if (event.key === "Tab" && event.target === stops.at(-1) && first instanceof HTMLElement) {
+  // The sheet itself has the focus after a click on its text.
+  const hasNext = stops.slice(0, -1).some((stop) => stop === event.target);
+  if (event.key === "Tab" && !hasNext && first instanceof HTMLElement) {
     event.preventDefault();
     first.focus();
   }
