@@ -30,14 +30,18 @@ pub enum DecodeError {
     Rate(#[from] RateError),
 }
 
+impl DecodeError {
+    pub(crate) fn damaged(cause: impl ToString) -> Self {
+        Self::Damaged(cause.to_string())
+    }
+}
+
 impl From<SymphoniaError> for DecodeError {
     fn from(error: SymphoniaError) -> Self {
         match error {
             // The source is in memory, so reading fails only by running out of bytes.
             SymphoniaError::IoError(_) | SymphoniaError::SeekError(_) => Self::CutHeader,
-            // symphonia tells these causes apart only by their wording.
-            SymphoniaError::Unsupported(what) if what.contains("(probe)") => Self::UnknownFormat,
-            SymphoniaError::Unsupported(what) if what.contains("missing moov") => Self::NoIndex,
+            // symphonia tells this cause apart only by its wording.
             SymphoniaError::Unsupported(what) if what.contains("aac too complex") => {
                 Self::Unsupported("AAC other than mono or stereo AAC-LC".into())
             }
