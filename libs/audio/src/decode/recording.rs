@@ -40,7 +40,7 @@ impl Recording {
         self.timeline.begin_track(clock);
         let (mut channels, mut first_fault) = (Vec::new(), None);
         let (mut decoded, mut lost) = (0u64, 0u64);
-        for packet in packets.take_while(|_| is_wanted()) {
+        for packet in packets.take_while(|_| is_wanted()).filter(|packet| !packet.is_skipped) {
             if packet.coded.data.is_empty() {
                 self.timeline.lose();
                 continue;

@@ -22,11 +22,18 @@ pub(super) struct Packet {
     pub start_s: Option<f64>,
     /// How much of its start is decoded but not played, such as the encoder's delay.
     pub hidden_s: f64,
+    /// It is not even decoded. It is handed over all the same, so that a long run of such can be interrupted.
+    pub is_skipped: bool,
 }
 
 impl Packet {
     pub fn new(data: &[u8]) -> Self {
-        Self { coded: Coded::new(0, Timestamp::ZERO, Duration::ZERO, data), start_s: None, hidden_s: 0.0 }
+        Self {
+            coded: Coded::new(0, Timestamp::ZERO, Duration::ZERO, data),
+            start_s: None,
+            hidden_s: 0.0,
+            is_skipped: false,
+        }
     }
 
     /// Whatever lies before time zero is hidden.
@@ -61,7 +68,7 @@ impl<'a> Track<'a> {
             .first_track(TrackType::Audio)
             .and_then(|track| Some((track.id, track.codec_params.as_ref()?.audio()?)))
             .ok_or(DecodeError::NoAudioTrack)?;
-        Ok(Self::new(Decoder::new(parameters)?, clock, packets(reader, id, usize::MAX)))
+        Ok(Self::new(Decoder::new(parameters)?, clock, packets(reader, id)))
     }
 
     /// Counts time from `origin_s`, or without one from the first packet.
@@ -97,8 +104,8 @@ pub(super) fn live_stream<'a>(bytes: impl Read + Send + Sync + 'a) -> MediaSourc
     MediaSourceStream::new(Box::new(ReadOnlySource::new(bytes)), Default::default())
 }
 
-/// The packets of one track, among the first `most` of all tracks.
-pub(super) fn packets(mut reader: impl FormatReader, id: u32, most: usize) -> impl Iterator<Item = Packet> {
+/// The reader's packets, of which those of other tracks are skipped.
+pub(super) fn packets(mut reader: impl FormatReader, id: u32) -> impl Iterator<Item = Packet> {
     let time_base = reader.tracks().iter().find(|track| track.id == id).and_then(|track| track.time_base);
     let tick_s = time_base.map(|base| f64::from(base.numer.get()) / f64::from(base.denom.get()));
     let next = move || {
@@ -112,10 +119,12 @@ pub(super) fn packets(mut reader: impl FormatReader, id: u32, most: usize) -> im
         None
     };
     let mut last_pts = None;
-    std::iter::from_fn(next).take(most).filter(move |coded| coded.track_id == id).map(move |coded| {
+    std::iter::from_fn(next).map(move |coded| {
+        let is_skipped = coded.track_id != id;
         // The frames that are laced into one Matroska block may all bear the block's time.
-        let is_timed = last_pts.replace(coded.pts) != Some(coded.pts);
+        let is_timed = !is_skipped && last_pts.replace(coded.pts) != Some(coded.pts);
         let ticks = coded.pts.get() as f64 + coded.trim_start.get() as f64;
-        Packet { start_s: tick_s.filter(|_| is_timed).map(|tick_s| ticks * tick_s), hidden_s: 0.0, coded }
+        let start_s = tick_s.filter(|_| is_timed).map(|tick_s| ticks * tick_s);
+        Packet { coded, start_s, hidden_s: 0.0, is_skipped }
     })
 }

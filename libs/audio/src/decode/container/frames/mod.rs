@@ -45,7 +45,10 @@ pub fn begins_stream(bytes: &[u8]) -> bool {
 pub fn read(bytes: &[u8], stamps: &[Stamp], play: Play<'_>) -> Result<(), DecodeError> {
     let mut frames = Frames { bytes, at: 0, stamps, origin_s: Some(0.0) };
     if !begins_stream(bytes) {
-        frames.at = frames.find(None).ok_or(DecodeError::UnknownFormat)?;
+        let found = frames.find(None).ok_or(DecodeError::UnknownFormat)?;
+        // A first frame of the same stream is no chance: the damage lies between the two.
+        let stream_at = |at| Header::parse(&bytes[at..]).map(|header| header.stream);
+        frames.at = if stream_at(0) == stream_at(found) { 0 } else { found };
     }
     while let Some((header, frame)) = frames.peek() {
         let Stream { codec, rate_hz, channels, .. } = header.stream;

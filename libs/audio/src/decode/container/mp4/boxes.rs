@@ -59,19 +59,26 @@ impl<'a> Atom<'a> {
 pub fn walk(file: &[u8]) -> impl Iterator<Item = Atom<'_>> {
     let mut at = 0;
     std::iter::from_fn(move || {
-        let rest = file.get(at..).filter(|rest| at == 0 || !signature::begins_file(rest))?;
+        // The next file may begin inside a header that was cut short.
+        let is_over = at > 0 && (at..at + 8).any(|at| signature::begins_file(tail(file, at)));
+        let rest = file.get(at..).filter(|_| !is_over)?;
         let kind = rest.get(4..8)?;
         // A size of zero runs to the end of the file, which is not always the end of the upload.
         let whole = Atom::parse(rest, at).filter(|_| is_name(kind) && big(rest, 0, 4) != Some(0));
-        let is_followed = |atom: &Atom<'_>| tail(file, atom.end + 4).get(..4).is_none_or(is_name);
+        let is_followed = |atom: &Atom<'_>| {
+            let after = tail(file, atom.end);
+            let is_box = Atom::parse(after, 0).is_some_and(|next| is_name(next.kind));
+            after.is_empty() || is_box || matches(after, b"????mdat") || signature::begins_file(after)
+        };
         let atom = match whole {
-            Some(atom) if kind != b"mdat" || is_followed(&atom) => atom,
+            Some(atom) if is_followed(&atom) => atom,
             None if frames::begins_stream(rest) || foreign::format_name(rest).is_some() => return None,
             _ => {
                 let most = whole.map_or(rest.len(), |atom| atom.end - at);
                 let len = (8..most).find(|&len| is_landmark(&rest[len..])).unwrap_or(most);
                 let kind = if matches!(kind, b"mdat" | b"moov") { kind } else { b"free" };
-                Atom { kind, start: at, body: &rest[8..len], end: at + len }
+                let cut = Atom { kind, start: at, body: &rest[8..len], end: at + len };
+                whole.filter(|_| len == most).unwrap_or(cut)
             }
         };
         at = atom.end;

@@ -60,7 +60,7 @@ fn open_track(file: &[u8], moov: Atom<'_>, trak: Atom<'_>) -> Result<Track<'stat
     let moofs: Vec<_> = walk(file).filter(|atom| atom.kind == b"moof").collect();
     let mut timing = Timing::new(moov, trak, &moofs);
     // An index can claim billions of empty packets.
-    let packets = track::packets(reader, id, file.len()).filter_map(move |packet| timing.place(packet));
+    let packets = track::packets(reader, id).take(file.len()).map(move |packet| timing.place(packet));
     Ok(Track::new(decoder, Clock::Stamped, packets))
 }
 
@@ -74,6 +74,7 @@ fn isolate(file: &[u8], moov: Atom<'_>, chosen: Atom<'_>) -> Vec<u8> {
     for atom in walk(file) {
         match atom.kind {
             b"ftyp" | b"moof" => {}
+            b"moov" if atom.start != moov.start => relabel(&mut copy, atom.start..atom.end, b"free"),
             // With a 64-bit size, which only a whole box is found to have.
             b"moov" if atom.end - atom.start > 8 + atom.body.len() => {}
             // symphonia would skip the whole of a box that claims to run past the end.

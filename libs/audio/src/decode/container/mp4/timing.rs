@@ -51,8 +51,11 @@ impl Timing {
         }
     }
 
-    /// Takes each packet of the track in turn. One that no edit plays is dropped.
-    pub fn place(&mut self, mut packet: Packet) -> Option<Packet> {
+    /// Takes each packet in turn. One that no edit plays is skipped.
+    pub fn place(&mut self, mut packet: Packet) -> Packet {
+        if packet.is_skipped {
+            return packet;
+        }
         let summed_s = packet.start_s.unwrap_or(self.media_s - self.shift_s);
         while let Some((_, start_s)) = self.fragments.pop_if(|(first, _)| *first <= self.index) {
             self.shift_s = start_s - summed_s;
@@ -69,7 +72,8 @@ impl Timing {
         packet.hidden_s = (edit.media_s - self.media_s).max(0.0);
         let played_s = edit.played_s + self.media_s + packet.hidden_s - edit.media_s;
         packet.start_s = packet.start_s.map(|_| played_s - self.origin_s);
-        (packet.hidden_s <= PRE_ROLL_S).then_some(packet)
+        packet.is_skipped = packet.hidden_s > PRE_ROLL_S;
+        packet
     }
 }
 

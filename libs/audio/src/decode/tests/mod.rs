@@ -1,17 +1,25 @@
 //! Files as people bring them: WAV is built here, and the rest come from `fixtures/make.sh`.
 
+mod damage;
+mod joins;
+mod refusals;
+mod tags;
+mod timing;
+mod voicemail;
+
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use super::*;
 use crate::signals::{RATE_HZ, amplitude, tone, wav_file};
-use crate::{Container, Encoder};
+use crate::wav;
 
 macro_rules! fixture {
     ($name:literal) => {
-        ($name, include_bytes!(concat!("../../fixtures/", $name)).as_slice())
+        ($name, include_bytes!(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/", $name)).as_slice())
     };
 }
+use fixture;
 
 /// Each holds half a second of 440 Hz at amplitude 0.5.
 const COMPRESSED: [(&str, &[u8]); 18] = [
@@ -33,6 +41,22 @@ const COMPRESSED: [(&str, &[u8]); 18] = [
     fixture!("video.mkv"),
     fixture!("video-1.mpeg"),
     fixture!("video-2.mpeg"),
+];
+
+/// The same tone, in the formats of voicemail and memos.
+const MEMOS: [(&str, &[u8]); 12] = [
+    fixture!("tone.amr"),
+    fixture!("amr.3gp"),
+    fixture!("tone.gsm"),
+    fixture!("gsm.wav"),
+    fixture!("g722.wav"),
+    fixture!("mp3.wav"),
+    fixture!("tone.aac"),
+    fixture!("tone.au"),
+    fixture!("ulaw-piped.caf"),
+    fixture!("ima4.caf"),
+    fixture!("alac.caf"),
+    fixture!("opus.caf"),
 ];
 
 /// One way of storing a sample in a WAV file.
@@ -68,6 +92,32 @@ fn wav(coding: Coding, extensible: bool, rate_hz: u32, channels: &[Vec<f32>]) ->
 
 fn read(file: impl Into<Vec<u8>>) -> Result<Vec<f32>, DecodeError> {
     decode(file.into(), RATE_HZ, 10)
+}
+
+/// Whether the tone sounds, at about its level, for the tenth of a second from `start_s`.
+fn has_tone(samples: &[f32], start_s: f64) -> bool {
+    let start = (start_s * f64::from(RATE_HZ)) as usize;
+    samples.get(start..start + 1_600).is_some_and(|samples| (amplitude(samples, 440.0) - 0.5).abs() < 0.12)
+}
+
+fn position(file: &[u8], bytes: &[u8]) -> usize {
+    file.windows(bytes.len()).position(|window| window == bytes).unwrap()
+}
+
+/// A copy in which `new` is written `offset` bytes after the first `landmark`.
+fn patched(file: &[u8], landmark: &[u8], offset: isize, new: &[u8]) -> Vec<u8> {
+    let (mut file, at) = (file.to_vec(), position(file, landmark).strict_add_signed(offset));
+    file[at..at + new.len()].copy_from_slice(new);
+    file
+}
+
+fn noise(len: usize, seed: u64) -> Vec<u8> {
+    StdRng::seed_from_u64(seed).random_iter().take(len).collect()
+}
+
+/// An ID3v2 tag that claims `len` bytes after its header.
+fn id3(len: usize, body: &[u8]) -> Vec<u8> {
+    [&b"ID3\x03\0\0\0\0"[..], &[(len >> 7) as u8, len as u8 & 0x7f], body].concat()
 }
 
 #[test]
@@ -160,15 +210,6 @@ fn a_file_cut_short_gives_what_it_has() {
 }
 
 #[test]
-fn files_joined_end_to_end_are_heard_in_full() {
-    let (mp3, vorbis) = (fixture!("tone.mp3").1, fixture!("vorbis-8k.ogg").1);
-    for parts in [[mp3, mp3], [fixture!("vorbis.ogg").1, vorbis], [vorbis, fixture!("opus.ogg").1]] {
-        let len = read(parts.concat()).unwrap().len();
-        assert!(len >= 15_500, "{len} samples");
-    }
-}
-
-#[test]
 fn very_short_audio_keeps_its_length() {
     for (len, expected) in [(0, 0), (3, 1), (480, 160)] {
         assert_eq!(read(wav_file(&vec![0.1; len], 48_000)).unwrap().len(), expected);
@@ -198,82 +239,22 @@ fn huge_floats_are_clipped() {
 }
 
 #[test]
-fn an_error_names_its_cause() {
-    let floats = |sample| wav(FLOAT_32, false, RATE_HZ, &[vec![0.0, sample]]);
+fn the_default_track_is_heard_or_else_one_that_can_be() {
     let cases = [
-        (Vec::new(), "empty"),
-        (b"Please transcribe this.\n".repeat(50), "not in a known audio format"),
-        (b"hi".into(), "not in a known audio format"),
-        (floats(f32::NAN), "NaN"),
-        (floats(f32::NEG_INFINITY), "infinite"),
-        (wav_file(&[0.0], 1_000), "not 1000"),
-        (wav_file(&[0.0], 0), "not 0"),
-        (wav(Coding { codec: 0x31, ..INTEGER_16 }, false, 8_000, &[vec![0.0]]), "GSM"),
-        (fixture!("tone.flac").1[..30].into(), "cut short"),
-        (fixture!("vorbis.ogg").1[..100].into(), "cut short"),
-        (fixture!("index-first.m4a").1[..300].into(), "cut short"),
-        (fixture!("index-last.m4a").1[..600].into(), "cut short"),
-        (fixture!("opus.ogg").1[..60].into(), "cut short"),
-        (fixture!("opus-unplaced.ogg").1.into(), "mapping family 255 is not supported"),
-        (fixture!("dolby.mkv").1.into(), "Dolby Digital audio is not supported; send WAV"),
-        (fixture!("mute-video.mp4").1.into(), "no audio track"),
+        fixture!("default-second.mkv"),
+        fixture!("default-second.mp4"),
+        fixture!("dolby-first.mkv"),
+        fixture!("dolby-first.mp4"),
     ];
-    let outcomes = cases.map(|(file, cause)| (cause, read(file).err().map(|error| error.to_string())));
-    let wrong: Vec<_> = outcomes
-        .iter()
-        .filter(|(cause, said)| !said.as_ref().is_some_and(|said| said.contains(cause)))
-        .collect();
-    assert!(wrong.is_empty(), "{wrong:#?}");
-}
-
-#[test]
-fn damage_gives_finite_samples_or_an_error() {
-    let mut rng = StdRng::seed_from_u64(4);
-    let wav = Encoder::new(Container::Wav, 8_000).unwrap().push(&[0.5; 20]).unwrap();
-    for (name, file) in COMPRESSED.into_iter().chain([("wav", &wav[..])]) {
-        for round in 0..60 {
-            let mut file = file.to_vec();
-            for _ in 0..rng.random_range(1..6) {
-                let at = rng.random_range(0..file.len());
-                file[at] = rng.random();
-            }
-            let samples = read(file).unwrap_or_default();
-            assert!(samples.iter().all(|sample| sample.is_finite()), "{name}, round {round}");
-        }
+    for (name, file) in cases {
+        assert!(has_tone(&read(file).expect(name), 0.2), "{name}");
     }
 }
 
 #[test]
-fn a_panic_in_symphonia_becomes_an_error() {
-    // Samples placed before the start of the file overflow a subtraction, where overflow is checked.
-    let mut file = fixture!("fragmented.mp4").1.to_vec();
-    let run = file.windows(4).position(|name| name == b"trun").unwrap();
-    file[run + 12..run + 16].copy_from_slice(&(-1_000_000i32).to_be_bytes());
-    let outcome = read(file);
-    assert!(!cfg!(debug_assertions) || matches!(outcome, Err(DecodeError::Damaged(_))), "{outcome:?}");
-}
-
-#[test]
-fn fuzz_audio_headers() {
-    let wav = wav_file(&tone(440.0, RATE_HZ, 200), RATE_HZ);
-    let with_metadata = [&wav[..], b"LIST\x04\0\0\0INFO"].concat();
-    let files =
-        COMPRESSED.iter().map(|(_, file)| file.to_vec()).chain(vec![[wav, with_metadata]; 6].concat());
-    antiphon_fuzz::fuzz("audio", 1500, files.collect(), antiphon_fuzz::mutate_bytes, |file| {
-        // Our own part, where `decode` would hide a panic.
-        if let Ok(mut repaired) = wav::repair(file.to_vec()).and_then(mpeg::unwrap) {
-            assert!(repaired.len() <= file.len() + 64);
-            mp4::repair(&mut repaired);
-            opus::check_ogg(&repaired).ok();
-        }
-        match decode(file.to_vec(), RATE_HZ, 5) {
-            Ok(samples) => {
-                assert!(
-                    samples.len() <= 5 * RATE_HZ as usize && samples.iter().all(|sample| sample.is_finite())
-                );
-                "x".repeat(samples.len() / 2000)
-            }
-            Err(error) => error.to_string(),
-        }
-    });
+fn decoding_stops_once_it_is_not_wanted() {
+    let file = fixture!("tone.aac").1.repeat(1_000);
+    let asked = std::cell::Cell::new(0);
+    let samples = decode_while(file, RATE_HZ, 10, &|| asked.replace(asked.get() + 1) < 3);
+    assert_eq!(samples.unwrap().len(), 3 * 1_024);
 }
