@@ -64,8 +64,10 @@ fn another_format_is_refused_by_its_name_even_behind_a_tag() {
 fn sync_words_in_another_kind_of_file_are_not_audio() {
     let mp2 = fixture!("tone.mp2").1;
     let two_frames = [&noise(500, 6), &mp2[..2 * 288], &noise(500, 7)].concat();
+    let one_run = [&noise(500, 8), mp2, &noise(9_000, 9)].concat();
     let documents = [&b"PK\x03\x04"[..], b"%PDF-1.7", b"\xff\xd8\xff\xe0"].map(|magic| [magic, mp2].concat());
     let cyrillic = "Пожалуйста, расшифруйте это. ".repeat(40).into();
-    let files = (0..20).map(|seed| noise(100_000, seed)).chain(documents).chain([two_frames, cyrillic]);
+    let files =
+        (0..20).map(|seed| noise(100_000, seed)).chain(documents).chain([two_frames, one_run, cyrillic]);
     assert_causes(files.map(|file| (file, "not in a known audio format")));
 }

@@ -72,14 +72,14 @@ fn the_encoders_delay_is_dropped_where_the_file_gives_it() {
 #[test]
 fn an_edit_list_chooses_what_is_played() {
     // Each edit is a length in milliseconds, and a start in samples, of which the encoder's delay takes 1,024.
-    let cases: [(&str, [(u32, u32); 2], &[f64]); 3] = [
-        ("a late start and a trim", [(1_000, u32::MAX), (0, 5_024)], &[1.0, 1.25]),
-        ("a cut", [(128, 1_024), (0, 7_168)], &[0.0, 0.25]),
-        ("a start past the end", [(0, u32::MAX), (500, 1 << 30)], &[0.06, 0.56]),
+    let cases: [(_, [(u32, u32); 2], _); 3] = [
+        ("a late start and a trim", [(1_000, u32::MAX), (0, 5_024)], [1.0, 1.25]),
+        ("a cut", [(128, 1_024), (0, 7_168)], [0.0, 0.25]),
+        ("a start past the end", [(0, u32::MAX), (500, 1 << 30)], [0.06, 0.56]),
     ];
     let file = fixture!("late.mp4").1;
     for (name, edits, expected_s) in cases {
         let entries = edits.map(|(len, start)| [len, start, 1 << 16].map(u32::to_be_bytes).concat()).concat();
-        assert_edges(name, &patched(file, b"elst\0\0\0\0\0\0\0\x02", 12, &entries), expected_s);
+        assert_edges(name, &patched(file, b"elst\0\0\0\0\0\0\0\x02", 12, &entries), &expected_s);
     }
 }

@@ -4,6 +4,8 @@
 
 mod header;
 
+use symphonia::core::codecs::audio::well_known::CODEC_ID_MP1;
+
 use self::header::{Header, Stream};
 use super::bytes::tail;
 use super::{Play, tags};
@@ -41,11 +43,27 @@ pub fn begins_stream(bytes: &[u8]) -> bool {
     matches!(run(bytes), (FRAMES_TO_SYNC, _) | (_, true))
 }
 
+/// A table in another kind of file may repeat like a run of frames, but not for half of the file.
+fn is_mostly_frames(bytes: &[u8]) -> bool {
+    let (mut frames, mut covered) = (Frames::new(bytes, &[]), 0);
+    while let Some(found) = frames.find(None) {
+        frames.at = found;
+        while let Some((_, frame)) = frames.peek() {
+            frames.at += frame.len();
+        }
+        covered += frames.at - found;
+    }
+    2 * covered >= bytes.len()
+}
+
 /// Plays each stream in turn. A new one begins with a summary, or with a change of codec, rate or channels.
 pub fn read(bytes: &[u8], stamps: &[Stamp], play: Play<'_>) -> Result<(), DecodeError> {
-    let mut frames = Frames { bytes, at: 0, stamps, origin_s: Some(0.0) };
+    let mut frames = Frames::new(bytes, stamps);
     if !begins_stream(bytes) {
-        let found = frames.find(None).ok_or(DecodeError::UnknownFormat)?;
+        let found = frames
+            .find(None)
+            .filter(|&at| is_mostly_frames(&bytes[at..]))
+            .ok_or(DecodeError::UnknownFormat)?;
         // A first frame of the same stream is no chance: the damage lies between the two.
         let stream_at = |at| Header::parse(&bytes[at..]).map(|header| header.stream);
         frames.at = if stream_at(0) == stream_at(found) { 0 } else { found };
@@ -74,6 +92,10 @@ struct Frames<'a> {
 }
 
 impl<'a> Frames<'a> {
+    fn new(bytes: &'a [u8], stamps: &'a [Stamp]) -> Self {
+        Self { bytes, at: 0, stamps, origin_s: Some(0.0) }
+    }
+
     fn peek(&self) -> Option<(Header, &'a [u8])> {
         let rest = tail(self.bytes, self.at);
         let header = Header::parse(rest)?;
@@ -86,7 +108,8 @@ impl<'a> Frames<'a> {
             let rest = &self.bytes[at..];
             Header::parse(rest).is_some_and(|header| match run(rest) {
                 (count, fills) if Some(header.stream) == known => count > 1 || fills,
-                (count, _) => count == FRAMES_TO_SYNC,
+                // Tables of negative numbers pass for Layer I, which would only be refused.
+                (count, _) => count == FRAMES_TO_SYNC && header.stream.codec != CODEC_ID_MP1,
             })
         })
     }
