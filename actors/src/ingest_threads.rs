@@ -15,7 +15,8 @@ pub struct IngestThreads {
 
 impl IngestThreads {
     pub fn start(budget: &Budget) -> Self {
-        let threads = (0..budget.ingest_threads.max(1)).map(|_| Arbiter::new().handle()).collect();
+        let start = |number| Arbiter::builder().name(move |_, _| format!("ingest-{number}")).build().handle();
+        let threads = (0..budget.ingest_threads.max(1)).map(start).collect();
         Self { threads, assigned: AtomicUsize::new(0) }
     }
 

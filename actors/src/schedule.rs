@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::fair_share::Account;
+use crate::fair_share::{Account, LARGEST_DEBT};
 
 /// A player with less audio than this is about to underrun. It covers the steps of a next phrase.
 pub(crate) const UNDERRUN_MARGIN: Duration = Duration::from_millis(500);
@@ -43,10 +43,12 @@ enum Need {
     /// Other live work, last served at this time.
     Live(Instant),
     Speculative(Instant),
-    /// An upload, or a call's excess. It has its place in their queue, and the time since which its stage has run
-    /// no step for any of them.
+    /// An upload, or a call's excess.
     Background {
-        place: Instant,
+        last_served: Instant,
+        /// An upload has none, and so queues as a call with the largest would.
+        debt: Option<Duration>,
+        /// Since when its stage has run no step for any background work.
         starved_since: Instant,
     },
 }
@@ -87,10 +89,14 @@ impl Need {
             // As urgent as a player with a second in hand, so text and speech share the device.
             Self::Live(last_served) => (Class::Live, last_served + Duration::from_secs(1)),
             Self::Speculative(since) => (Class::Speculative, since),
-            Self::Background { place, starved_since } if starved_since + BACKGROUND_MAX_WAIT <= now => {
-                (Class::FirstOutput, place)
+            Self::Background { last_served, debt, starved_since }
+                if starved_since + BACKGROUND_MAX_WAIT <= now =>
+            {
+                (Class::FirstOutput, last_served + debt.unwrap_or_default())
             }
-            Self::Background { place, .. } => (Class::Background, place),
+            Self::Background { last_served, debt, .. } => {
+                (Class::Background, last_served + debt.unwrap_or(LARGEST_DEBT))
+            }
         };
         Rank { class, at }
     }
@@ -104,6 +110,8 @@ pub(crate) struct SchedulingState {
     pub incidental: bool,
     /// Whether it is more than a conversation needs, so that it yields to all of them, its own included.
     pub is_extra: bool,
+    /// Whether it is one of a run of turns that came faster than anyone speaks, and so yields until it is played.
+    pub is_early: bool,
     pub account: Option<Account>,
     arrived: Instant,
     pub last_served: Instant,
@@ -114,12 +122,17 @@ impl SchedulingState {
     /// `arrived` is when the caller began to wait, so a turn keeps its place from one stage to the next.
     pub fn new(priority: Priority, arrived: Instant) -> Self {
         let now = Instant::now();
-        let (incidental, is_extra, account) = (false, false, None);
-        Self { priority, incidental, is_extra, account, arrived, last_served: now, starved_since: now }
-    }
-
-    pub fn of_call(account: &Account, priority: Priority, arrived: Instant) -> Self {
-        Self { account: Some(account.clone()), ..Self::new(priority, arrived) }
+        let (incidental, is_extra, is_early, account) = (false, false, false, None);
+        Self {
+            priority,
+            incidental,
+            is_extra,
+            is_early,
+            account,
+            arrived,
+            last_served: now,
+            starved_since: now,
+        }
     }
 
     /// Until it has had its first output.
@@ -153,10 +166,12 @@ impl SchedulingState {
 
     fn within_share(&self, need: Need) -> Urgency {
         let (account, starved_since) = (self.account.as_ref(), self.starved_since);
-        let is_background =
-            self.priority == Priority::Upload || self.is_extra || account.is_some_and(Account::is_over_share);
-        let place = self.last_served + account.map_or(Duration::ZERO, Account::debt);
-        let need = if is_background { Need::Background { place, starved_since } } else { need };
+        let is_background = self.priority == Priority::Upload
+            || self.is_extra
+            || self.is_early
+            || account.is_some_and(Account::is_over_share);
+        let (last_served, debt) = (self.last_served, account.map(Account::debt));
+        let need = if is_background { Need::Background { last_served, debt, starved_since } } else { need };
         Urgency { need, payer: account.cloned() }
     }
 
@@ -177,18 +192,24 @@ mod tests {
     fn work_is_ranked_by_who_would_notice_first() {
         let now = Instant::now() + Duration::from_secs(60);
         let ms = Duration::from_millis;
+        let background = |served, debt: Option<u64>, starved| Need::Background {
+            last_served: now - ms(served),
+            debt: debt.map(ms),
+            starved_since: now - ms(starved),
+        };
         let most_urgent_first = [
             Need::Playback(now - ms(10)),
             Need::Playback(now + ms(400)),
-            Need::Background { place: now - ms(1500), starved_since: now - ms(1000) },
+            background(1500, None, 1000),
             Need::FirstOutput(now - ms(300)),
             Need::FirstOutput(now),
             Need::Playback(now + ms(600)),
             Need::Live(now),
             Need::Playback(now + ms(2000)),
             Need::Speculative(now - ms(200)),
-            Need::Background { place: now - ms(5000), starved_since: now - ms(900) },
-            Need::Background { place: now, starved_since: now },
+            background(5000, None, 900),
+            background(0, Some(2500), 0),
+            background(0, None, 0),
         ];
         for pair in most_urgent_first.windows(2) {
             assert!(pair[0].rank(now) < pair[1].rank(now), "{pair:?}");

@@ -19,8 +19,10 @@ const HISTORY_FRAMES: usize = 32;
 const SPEECH_SHARE: f64 = 0.2;
 
 /// A Butterworth filter for one stream at [`SPEECH_RATE`].
+#[derive(Clone, Copy)]
 struct HighPass([Biquad; SECTIONS]);
 
+#[derive(Clone, Copy)]
 struct Biquad {
     gain: f64,
     feedback: [f64; 2],
@@ -42,10 +44,15 @@ impl Default for HighPass {
 
 impl HighPass {
     fn apply(&mut self, samples: &[f32]) -> Vec<f32> {
-        samples.iter().map(|&sample| self.next(sample)).collect()
+        // A local copy of the state stays in registers.
+        let mut filter = *self;
+        let filtered = samples.iter().map(|&sample| filter.next(sample)).collect();
+        *self = filter;
+        filtered
     }
 
     /// A sample that is not finite counts as zero, since it would stay in the state for good.
+    #[inline(always)]
     fn next(&mut self, sample: f32) -> f32 {
         // The filter removes the offset, which keeps its state from decaying into slow denormal numbers.
         let sample = if sample.is_finite() { f64::from(sample) } else { 0.0 } + 1e-20;
@@ -92,7 +99,14 @@ impl RumbleFilter {
 }
 
 fn energy(samples: &[f32]) -> f64 {
-    samples.iter().filter(|sample| sample.is_finite()).map(|&sample| f64::from(sample).powi(2)).sum()
+    // Separate sums, so that no addition waits for the one before.
+    let mut sums = [0.0; 8];
+    for samples in samples.chunks(sums.len()) {
+        for (sum, &sample) in sums.iter_mut().zip(samples) {
+            *sum += if sample.is_finite() { f64::from(sample).powi(2) } else { 0.0 };
+        }
+    }
+    sums.iter().sum()
 }
 
 #[cfg(test)]

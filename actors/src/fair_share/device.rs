@@ -2,7 +2,8 @@
 //!
 //! A step's time is added to the debt of the call that it was run for. Debts are paid off at the rate that each call
 //! would get if the device were divided evenly among the calls in debt and one more, which stands for whoever speaks
-//! next. So a call that comes and goes, as a conversation does, is soon clear, and one that never lets up is not.
+//! next, and at half that rate by a call that is still asking for more. So a call that comes and goes, as a
+//! conversation does, is soon clear, and one that never lets up is not.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -17,7 +18,9 @@ use crate::turn::on_host;
 /// The debt beyond which a call is over its share. It is several turns' worth on a small CPU.
 const BURST: Duration = Duration::from_secs(2);
 /// Bounds how long a call is held back once it has let up.
-const LARGEST_DEBT: Duration = Duration::from_secs(5);
+pub(crate) const LARGEST_DEBT: Duration = Duration::from_secs(5);
+/// A call has let up once it has led no step for this long.
+const LULL: Duration = Duration::from_secs(1);
 
 /// One call's. Its debt changes only on the stages' thread and between their plans, so a sort by rank is consistent.
 #[derive(Clone, Debug)]
@@ -65,7 +68,8 @@ impl Account {
 /// The accounts that are in debt.
 #[derive(Default)]
 pub(crate) struct Ledger {
-    debtors: Vec<Account>,
+    /// Each with the time of its last step.
+    debtors: Vec<(Account, Instant)>,
     settled: Option<Instant>,
 }
 
@@ -74,13 +78,18 @@ impl Ledger {
     pub fn charge(&mut self, payer: Option<&Account>, took: Duration, now: Instant) {
         let elapsed = self.settled.replace(now).map_or(Duration::ZERO, |settled| now - settled);
         let repaid = elapsed / (self.debtors.len() as u32 + 1);
-        self.debtors.retain(|debtor| {
-            debtor.set_debt(debtor.debt().saturating_sub(repaid));
+        self.debtors.retain(|(debtor, last_step)| {
+            debtor.set_debt(debtor.debt().saturating_sub(if now - *last_step < LULL {
+                repaid / 2
+            } else {
+                repaid
+            }));
             let has_hung_up = Arc::strong_count(&debtor.0) == 1;
             !has_hung_up && !debtor.debt().is_zero()
         });
-        if let Some(payer) = payer.filter(|_| took >= Duration::from_micros(1)) {
-            self.debtors.extend(payer.debt().is_zero().then(|| payer.clone()));
+        if let Some(payer) = payer {
+            self.debtors.retain(|(debtor, _)| !Arc::ptr_eq(&debtor.0, &payer.0));
+            self.debtors.push((payer.clone(), now));
             payer.set_debt(payer.debt() + took);
         }
     }

@@ -65,6 +65,8 @@ struct State {
     paused_until: Instant,
     /// When a microphone would have finished sending the free audio so far.
     audio_due: Instant,
+    /// When audio last came faster than that.
+    was_ahead: Option<Instant>,
     /// When the message in hand reached this machine, and how much of its audio has been processed.
     message: Option<(Instant, Duration)>,
 }
@@ -72,7 +74,8 @@ struct State {
 impl InputShare {
     pub(crate) fn new(pool: Arc<InputPool>) -> Self {
         let now = Instant::now();
-        let state = State { drained_at: now, paused_until: now, audio_due: now, message: None };
+        let state =
+            State { drained_at: now, paused_until: now, audio_due: now, was_ahead: None, message: None };
         Self { pool, state: Arc::new(Mutex::new(state)) }
     }
 
@@ -108,12 +111,18 @@ impl InputShare {
         lock(&self.state).message.map_or(Duration::ZERO, |(arrived, _)| arrived.elapsed())
     }
 
+    /// Whether its audio has lately come faster than a microphone's.
+    pub(crate) fn is_ahead(&self) -> bool {
+        lock(&self.state).was_ahead.is_some_and(|at| at.elapsed() < LONGEST_CATCH_UP)
+    }
+
     /// Ingest has processed this much `audio` of the message in hand, at this cost.
     pub(crate) fn note_audio(&self, audio: Duration, cost: Duration) {
         let (delay, now, mut state) = (self.delay(), Instant::now(), lock(&self.state));
         state.message.iter_mut().for_each(|(_, processed)| *processed += audio);
         let due = state.audio_due.max(now) + audio;
         if due > now + LONGEST_CATCH_UP {
+            state.was_ahead = Some(now);
             drop(state);
             return self.charge(cost);
         }

@@ -7,6 +7,6 @@ mod device;
 mod input;
 mod load;
 
-pub(crate) use self::device::{Account, Ledger};
+pub(crate) use self::device::{Account, LARGEST_DEBT, Ledger};
 pub use self::input::{InputPool, InputShare};
 pub use self::load::InputLoad;

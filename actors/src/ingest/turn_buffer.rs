@@ -1,12 +1,15 @@
 //! The frames of the turn in progress, or of the padding before the next one.
 
+use std::collections::VecDeque;
+
 use super::{FRAME, Speech, frames_in};
 
 const KEPT_FRAMES: usize = frames_in(500);
 
 #[derive(Default)]
 pub(super) struct TurnBuffer {
-    samples: Vec<f32>,
+    /// A ring, since between turns a frame leaves for each that comes.
+    samples: VecDeque<f32>,
     /// The probability of speech in each frame.
     voicing: Vec<f32>,
     /// Whether each frame holds only other people's talk. It is kept, since that judgement may be revised.
@@ -46,7 +49,8 @@ impl TurnBuffer {
     /// A copy from frame `start` up to the `left_out` latest frames, with the background muted.
     pub fn speech(&self, start: usize, left_out: usize, threshold: f32) -> Speech {
         let frames = start..self.frames().saturating_sub(left_out).max(start);
-        let mut samples = self.samples[start * FRAME..self.samples.len().min(frames.end * FRAME)].to_vec();
+        let samples = self.samples.range(start * FRAME..self.samples.len().min(frames.end * FRAME));
+        let mut samples: Vec<_> = samples.copied().collect();
         let mut voicing = self.voicing[frames.clone()].to_vec();
         let each = samples.chunks_mut(FRAME).zip(&mut voicing).zip(&self.is_background[frames]);
         for ((samples, voicing), _) in each.filter(|(_, is_background)| **is_background) {

@@ -41,14 +41,17 @@ use self::suspension::Suspension;
 use self::turn_driver::TurnWork;
 use crate::fair_share::Account;
 use crate::ingest::{IngestHandle, Input, Playback, Report, SpeechEvent, frames_in};
+use crate::schedule::SchedulingState;
 use crate::thinker::Conversation;
 use crate::turn_taking::{self, TurnDetector, TurnTaking};
-use crate::{Delivery, Permit, Stages, faults};
+use crate::{Delivery, Permit, Priority, Stages, faults};
 
 /// Turns that may await their transcripts before the caller's input has to wait too.
 const MOST_UNTRANSCRIBED_TURNS: usize = 4;
 /// Likewise, the audio that Ingest may hold back for the turn detector's prediction.
 const MOST_HELD_FRAMES: usize = frames_in(10_000);
+/// Turns that end within this of each other are a run.
+const RUN_OF_TURNS: Duration = Duration::from_secs(10);
 
 type Outbox = mpsc::UnboundedSender<(Event, Permit)>;
 
@@ -82,6 +85,8 @@ struct Session {
     history: History,
     /// How long after its arrival the audio that ended the latest turn was processed.
     turn_delay: Duration,
+    /// When the latest two turns ended, the latest last.
+    turn_ends: [Option<Instant>; 2],
     turn_taking: TurnTaking,
     turn_detector: Arc<dyn TurnDetector>,
     turn_work: TurnWork,
@@ -114,6 +119,7 @@ impl Session {
             settings,
             asr_context: AsrContext::default(),
             turn_delay: Duration::ZERO,
+            turn_ends: [None; 2],
             turn_taking: TurnTaking::new(|| fresh_id("item")),
             turn_detector,
             turn_work: TurnWork::default(),
@@ -123,6 +129,15 @@ impl Session {
             shutdown: None,
             timer: None,
         }
+    }
+
+    /// A client may send one long turn all at once, but a run of them is a recording.
+    fn scheduling(&self, priority: Priority, arrived: Instant) -> SchedulingState {
+        let mut scheduling = SchedulingState::new(priority, arrived);
+        scheduling.account = Some(self.account.clone());
+        scheduling.is_early =
+            self.ingest.share.is_ahead() && self.turn_ends[0].is_some_and(|end| end.elapsed() < RUN_OF_TURNS);
+        scheduling
     }
 
     fn emit(&self, event: Event) {
@@ -272,8 +287,9 @@ impl Handler<Report> for Session {
     type Result = ();
 
     fn handle(&mut self, Report { events, held_frames, delay, answer }: Report, context: &mut Context<Self>) {
-        if events.iter().any(|event| matches!(event, SpeechEvent::Stopped { .. })) {
-            self.turn_delay = delay;
+        if events.iter().any(|event| matches!(event, SpeechEvent::Stopped { .. } | SpeechEvent::Committed(_)))
+        {
+            (self.turn_delay, self.turn_ends) = (delay, [self.turn_ends[1], Some(Instant::now())]);
         }
         events.into_iter().for_each(|event| self.dispatch(turn_taking::Event::Speech(event)));
         if held_frames > 0 {

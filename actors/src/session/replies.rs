@@ -7,7 +7,6 @@ use super::pipeline::{Pipeline, StageEvent};
 use super::protocol::MOST_OUT_OF_BAND;
 use super::reply::{ContextEntry, Reply};
 use super::{ContextItem, NewItem, Outcome, Refusal, ReplyRequest, ReplySettings, Session};
-use crate::schedule::SchedulingState;
 use crate::thinker::{Message, Part, Role};
 use crate::turn_taking::{self, ResponseTrigger};
 use crate::{Delivery, Failure, Priority};
@@ -121,7 +120,7 @@ impl Session {
     }
 
     fn start_pipeline(&self, reply: &Reply) -> Result<Pipeline, Failure> {
-        let mut scheduling = SchedulingState::of_call(&self.account, Priority::Live, reply.trigger.since);
+        let mut scheduling = self.scheduling(Priority::Live, reply.trigger.since);
         scheduling.is_extra = reply.is_extra;
         let message = |entry: &ContextEntry| match entry {
             ContextEntry::Known(id) => self.history.find(id)?.message(),
@@ -153,10 +152,8 @@ impl Session {
     ) -> Result<Pipeline, Failure> {
         let messages =
             self.history.messages().chain([(item, Message { role: Role::User, parts: vec![content] })]);
-        let (conversation, scheduling) = (
-            self.conversation.clone(),
-            SchedulingState::of_call(&self.account, Priority::Speculative, since),
-        );
+        let (conversation, scheduling) =
+            (self.conversation.clone(), self.scheduling(Priority::Speculative, since));
         Pipeline::start(&self.stages, conversation, messages, &self.settings.reply, scheduling, &self.inbox)
     }
 

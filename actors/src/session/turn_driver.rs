@@ -16,7 +16,6 @@ use super::pipeline::{Pipeline, StageEvent, sink};
 use super::{Content, Event, Item, Session, Shutdown};
 use crate::asr::{Transcribe, Transcript};
 use crate::ingest::{EndOfTurnWait, PauseId, Speech};
-use crate::schedule::SchedulingState;
 use crate::thinker::{Part, Role};
 use crate::turn_taking::{
     self, Action, Assistant, Completeness, Config, Evidence, Purpose, Snapshot, TranscriptionId,
@@ -138,7 +137,7 @@ impl Session {
         let reply = self.history.unanswered_reply().unwrap_or_default();
         let params = self.asr_context.params(&self.settings, reply, purpose, self.stages.recogniser()?)?;
         let request = Transcribe { speech, params };
-        let mut scheduling = SchedulingState::of_call(&self.account, priority, Instant::now());
+        let mut scheduling = self.scheduling(priority, Instant::now());
         scheduling.incidental = purpose == Purpose::Caption;
         self.stages.transcribe_since(
             request,

@@ -296,7 +296,7 @@ impl Server {
             .count()
     }
 
-    /// The sum of what the steps of this kind held: rows of a prompt, or frames.
+    /// The sum of what the steps of this kind held: rows of a prompt, frames or samples.
     pub fn total(&self, kind: Kind) -> usize {
         self.steps(kind).iter().map(|step| step.tokens).sum()
     }

@@ -8,6 +8,7 @@ mod codec;
 mod encoding;
 mod endpointing;
 mod failure;
+mod fair_shares;
 mod guided_decoding;
 mod harness;
 mod idle_timeout;

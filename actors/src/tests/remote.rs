@@ -59,10 +59,12 @@ impl RemoteReply for Stream {
             self.record.lock().unwrap().words += 1;
             self.words_left -= 1;
             let finish_reason = (self.words_left == 0).then_some(FinishReason::Stop);
-            Ok((
-                ReplyDelta { text: "time. ".into(), finish_reason, ..ReplyDelta::default() },
-                Usage::default(),
-            ))
+            // Words of one length that never repeat, since a loop would be ended.
+            let text = match self.words_left {
+                ..3 => "time. ".into(),
+                left => format!("{:04}. ", left % 10_000),
+            };
+            Ok((ReplyDelta { text, finish_reason, ..ReplyDelta::default() }, Usage::default()))
         })
     }
 }

@@ -184,7 +184,7 @@ pub fn words_in(clip: &[f32]) -> Vec<&'static str> {
 
 impl AsrModel for Recogniser {
     fn admit(&mut self, audio: &PackedAudio, admissions: &[Admission]) -> Result<(), Failure> {
-        self.log.step(Kind::Admit, admissions.len(), 0);
+        self.log.step(Kind::Admit, admissions.len(), audio.clips().map(<[f32]>::len).sum());
         (self.encoding, self.layers_left) = (Vec::new(), 2);
         for (clip, &Admission { slot, attempt, .. }) in audio.clips().zip(admissions) {
             self.log.attempts.borrow_mut().push(attempt);

@@ -45,6 +45,7 @@ pub(crate) use self::response_trigger::ResponseTrigger;
 use self::response_trigger::Unanswered;
 pub use self::semantic::SemanticDetector;
 pub(crate) use self::snapshot::{ActiveReply, Assistant, Config, Snapshot, SuspendedReply};
+pub use self::words::QUESTION_MARKS;
 use crate::Priority;
 use crate::encoder::{Media, Raw};
 use crate::ingest::{Speech, SpeechEvent};

@@ -1,5 +1,7 @@
 //! Splitting a transcript into words that can be compared.
 
+pub const QUESTION_MARKS: [char; 3] = ['?', '？', '؟'];
+
 /// The words of `text` as they were written. An apostrophe stays inside its word.
 pub(super) fn words_of(text: &str) -> impl Iterator<Item = &str> {
     let words = text.split(|c: char| !c.is_alphanumeric() && !matches!(c, '\'' | '’'));

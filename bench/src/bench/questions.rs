@@ -28,8 +28,10 @@ const SPEAKING_LEVEL: f32 = 0.1;
 const LONGEST_LEAD_SAMPLES: usize = 10 * PACKET_SAMPLES;
 /// Between the questions of a long upload.
 const GAP_SAMPLES: usize = WIRE_RATE as usize / 2;
-const AUDIO_EXTENSIONS: [&str; 12] =
-    ["aac", "aif", "aiff", "flac", "m4a", "mka", "mp3", "mp4", "ogg", "opus", "wav", "webm"];
+const AUDIO_EXTENSIONS: [&str; 17] = [
+    "3gp", "aac", "aif", "aiff", "amr", "au", "caf", "flac", "gsm", "m4a", "mka", "mp3", "mp4", "ogg",
+    "opus", "wav", "webm",
+];
 
 /// It ends at its last sample of speech, from which first audio is timed.
 pub struct Question {

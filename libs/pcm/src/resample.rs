@@ -11,8 +11,8 @@ use rubato::{
 };
 
 const RATES_HZ: RangeInclusive<u32> = 4_000..=384_000;
-/// The longest filter is 1/75 s. A longer one would cut more sharply and hold back more.
-const FILTERS_PER_SECOND: usize = 75;
+/// The longest filter is 1/74 s. A longer one would cut more sharply and hold back more.
+const FILTERS_PER_SECOND: usize = 74;
 /// The narrowest window whose stop band is under -70 dB, which leaves the widest pass band.
 const WINDOW: WindowFunction = WindowFunction::Blackman;
 
@@ -90,8 +90,7 @@ impl Filter {
         let (engine, delay) = match periods_per_second / FILTERS_PER_SECOND {
             0 => sinc_engine(from_hz, to_hz),
             1 => fft_engine(from_hz, to_hz, from_hz / periods_per_second),
-            // The delay is half a block: an even count makes it a whole number of samples.
-            periods => fft_engine(from_hz, to_hz, from_hz / periods_per_second * (periods - periods % 2)),
+            periods => fft_engine(from_hz, to_hz, from_hz / periods_per_second * fast_count(periods)),
         };
         let block_len = engine.input_frames_next();
         Self { engine, block_len, pending: Vec::with_capacity(block_len), delay, delay_left: delay }
@@ -152,6 +151,13 @@ fn sinc_engine(from_hz: usize, to_hz: usize) -> (Box<dyn rubato::Resampler<f32>>
     // `output_delay` leaves out that the engine starts one output sample and one phase ahead.
     let delay = ((taps / 2) as f64 - 1.0 / PHASES as f64) * ratio - 1.0;
     (Box::new(engine), delay.round() as usize)
+}
+
+/// The largest count of periods up to `most` that is even, so that the delay of half a block is a whole number of
+/// samples, and has no prime factor above 5, since an FFT is then several times faster.
+fn fast_count(most: usize) -> usize {
+    let is_smooth = |count: usize| 30_u128.pow(count.ilog2()).is_multiple_of(count as u128);
+    (2..=most).rfind(|&count| count.is_multiple_of(2) && is_smooth(count)).unwrap_or(2)
 }
 
 fn gcd(a: usize, b: usize) -> usize {

@@ -109,6 +109,12 @@ pub fn stop_ends_sentence(word: &str, next: &str, next_is_whole: bool, language:
     }
 }
 
+/// Whether `word` is an English abbreviation that belongs to the word after it, as "Mr." does.
+pub fn is_title(word: &str) -> bool {
+    let position = word.strip_suffix('.').and_then(|word| position(bare(word), Language::English));
+    matches!(position, Some(Position::Leading))
+}
+
 fn position(word: &str, language: Language) -> Option<Position> {
     // The stop after a range such as "Mon.-Fri." is its last word's.
     let word = word.rsplit_once(".-").map_or(word, |(_, last)| last);

@@ -21,6 +21,7 @@ mod speakable;
 #[cfg(test)]
 mod tests;
 
+pub use abbreviations::is_title;
 pub use english::{TENS, UNDER_TWENTY};
 pub use filter::SpeechFilter;
 pub use phonemizer::Phonemizer;

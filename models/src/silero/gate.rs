@@ -16,6 +16,9 @@ const BAND_BINS: usize = 16;
 const RISE: f32 = 2.0;
 /// About the power that rounding to 16 bits puts in a bin.
 const LEAST_POWER: f32 = 1e-7;
+/// A bin this far below the mean holds only what leaks from others, as those above a telephone's band do. That rises
+/// and falls in all of them at once.
+const LEAKAGE: f32 = 1e-3;
 /// The network needs a few frames on end to be sure of an onset.
 const FRAMES_AFTER_RISE: usize = 4;
 /// In case a voice comes on too gradually to stand out.
@@ -47,14 +50,16 @@ impl NoiseGate {
     /// `gain` is what the frame was multiplied by.
     pub(super) fn decide(&mut self, spectra: &Spectra, gain: f32) -> Decision {
         self.latest = [0.0; _];
-        for spectrum in spectra {
+        // The last spectrum ends in a mirror image, whose kink spreads over every bin.
+        for spectrum in &spectra[..spectra.len() - 1] {
             self.latest
                 .iter_mut()
                 .zip(spectrum)
-                .for_each(|(power, magnitude)| *power += (magnitude / gain).powi(2));
+                .for_each(|(power, magnitude)| *power += (magnitude * gain.recip()).powi(2));
         }
+        let floor = LEAST_POWER.max(LEAKAGE * self.noise.iter().sum::<f32>() / BINS as f32);
         let ratios: [f32; BINS - 1] =
-            std::array::from_fn(|bin| self.latest[bin + 1] / (self.noise[bin + 1] + LEAST_POWER));
+            std::array::from_fn(|bin| self.latest[bin + 1] / (self.noise[bin + 1] + floor));
         let has_risen =
             ratios.chunks(BAND_BINS).any(|band| band.iter().sum::<f32>() > RISE * BAND_BINS as f32);
         self.owed = if has_risen { FRAMES_AFTER_RISE } else { self.owed.saturating_sub(1) };

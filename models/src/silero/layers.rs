@@ -2,6 +2,7 @@
 
 use std::array;
 
+use antiphon_kernels::cpu::Isa;
 use anyhow::{Context, ensure};
 use safetensors::{Dtype, SafeTensors};
 
@@ -18,20 +19,50 @@ pub(super) fn sigmoid(x: f32) -> f32 {
     1.0 / (1.0 + (-x).exp())
 }
 
-/// Weights as `[IN][OUT]`. A product is then a sum of scaled rows, which vectorises without reordering any
-/// addition and can skip the many inputs that ReLU has zeroed.
-struct Matrix<const IN: usize, const OUT: usize>(Vec<[f32; OUT]>);
+fn tanh(x: f32) -> f32 {
+    2.0 * sigmoid(2.0 * x) - 1.0
+}
+
+/// How many outputs are summed at once, in registers.
+const TILE: usize = 64;
+
+/// Weights as `[OUT / TILE][IN][TILE]`. A product is then a sum of scaled rows, which vectorises without reordering
+/// any addition and can skip the many inputs that ReLU has zeroed.
+struct Matrix<const IN: usize, const OUT: usize> {
+    tiles: Vec<[[f32; TILE]; IN]>,
+    isa: Isa,
+}
 
 impl<const IN: usize, const OUT: usize> Matrix<IN, OUT> {
     /// `weight` takes an output and an input index.
     fn from_fn(weight: impl Fn(usize, usize) -> f32) -> Self {
-        Self((0..IN).map(|input| array::from_fn(|output| weight(output, input))).collect())
+        const { assert!(OUT.is_multiple_of(TILE)) };
+        let tile =
+            |tile| array::from_fn(|input| array::from_fn(|column| weight(tile * TILE + column, input)));
+        Self { tiles: (0..OUT / TILE).map(tile).collect(), isa: Isa::fastest() }
     }
 
     fn add_product(&self, input: &[f32; IN], sums: &mut [f32; OUT]) {
-        for (row, &scale) in self.0.iter().zip(input).filter(|&(_, &scale)| scale != 0.0) {
-            sums.iter_mut().zip(row).for_each(|(sum, weight)| *sum += scale * weight);
+        // Listed with no branch, since the zeros cannot be predicted.
+        let (mut nonzero, mut count) = ([0; IN], 0);
+        for (index, &scale) in input.iter().enumerate() {
+            nonzero[count] = index;
+            count += usize::from(scale != 0.0);
         }
+        self.isa.vectorize(
+            #[inline(always)]
+            || {
+                for (rows, sums) in self.tiles.iter().zip(sums.as_chunks_mut::<TILE>().0) {
+                    let mut tile = *sums;
+                    for &index in &nonzero[..count] {
+                        for (sum, weight) in tile.iter_mut().zip(&rows[index]) {
+                            *sum += input[index] * weight;
+                        }
+                    }
+                    *sums = tile;
+                }
+            },
+        );
     }
 }
 
@@ -105,8 +136,8 @@ impl Lstm {
         self.from_hidden.add_product(&state.hidden, &mut gates);
         for (unit, (cell, hidden)) in state.cell.iter_mut().zip(&mut state.hidden).enumerate() {
             let [admit, keep, candidate, emit] = array::from_fn(|gate| gates[gate * LSTM_WIDTH + unit]);
-            *cell = sigmoid(keep) * *cell + sigmoid(admit) * candidate.tanh();
-            *hidden = sigmoid(emit) * cell.tanh();
+            *cell = sigmoid(keep) * *cell + sigmoid(admit) * tanh(candidate);
+            *hidden = sigmoid(emit) * tanh(*cell);
         }
     }
 }

@@ -118,6 +118,19 @@ fn the_gate_skips_most_steady_noise_and_still_finds_a_voice_in_time() {
 }
 
 #[test]
+fn the_gate_skips_the_noise_of_a_telephone_line() {
+    let (mut gated, mut rng) = (Silero::load().unwrap().gated_detector(), StdRng::seed_from_u64(7));
+    let hiss: Vec<f32> = (0..160_000).map(|_| rng.random_range(-3e-3..3e-3)).collect();
+    let hiss = antiphon_pcm::Resampler::new(8000, 16_000).unwrap().push(&hiss);
+    let is_scored = |frame: &&[f32; FRAME]| {
+        gated.speech_probability(frame);
+        gated.skipped.is_none()
+    };
+    let scored = hiss.as_chunks().0.iter().filter(is_scored).count();
+    assert!(scored * 8 < hiss.len() / FRAME, "{scored} frames were scored");
+}
+
+#[test]
 fn detectors_on_different_threads_share_no_state() {
     let (silero, voice) = (Silero::load().unwrap(), voice(0.1));
     let listen = |mut detector: Detector| -> Vec<f32> {

@@ -29,13 +29,14 @@ pub async fn prepare(
     session: &SessionObject,
     engine: &impl EngineClient,
 ) -> Result<(Command, Effect), Error> {
+    // The large futures are boxed, or each append would pay to move them.
     let command = match event {
         ClientEvent::SessionUpdate { session: patch } => {
-            return update_session(patch.required("session")?, session, engine).await;
+            return Box::pin(update_session(patch.required("session")?, session, engine)).await;
         }
         ClientEvent::TranscriptionSessionUpdate { session: patch } => {
             let session = session.patched("session", SessionPatch::transcription_only(), engine)?;
-            return update_session(patch.required("session")?, &session, engine).await;
+            return Box::pin(update_session(patch.required("session")?, &session, engine)).await;
         }
         ClientEvent::InputAudioAppend { audio } => {
             Command::Append(decode_base64("audio", &audio.required("audio")?)?)
@@ -49,7 +50,7 @@ pub async fn prepare(
                 Some(id) => Place::After(id),
             };
             let mut reader = ItemReader::new(session, engine, engine.media_loader())?;
-            Command::AddItem(reader.read("item", item.required("item")?).await?, place)
+            Command::AddItem(Box::pin(reader.read("item", item.required("item")?)).await?, place)
         }
         ClientEvent::ItemRetrieve { item_id } => Command::RetrieveItem(item_id.required("item_id")?),
         ClientEvent::ItemDelete { item_id } => Command::DeleteItem(item_id.required("item_id")?),
@@ -61,7 +62,8 @@ pub async fn prepare(
             return Err(Error::unsupported("type", "responses in a transcription session"));
         }
         ClientEvent::ResponseCreate { response } => {
-            return create_response(response.at("response")?.unwrap_or_default(), session, engine).await;
+            let response = response.at("response")?.unwrap_or_default();
+            return Box::pin(create_response(response, session, engine)).await;
         }
         ClientEvent::ResponseCancel { response_id } => Command::Cancel(response_id.at("response_id")?),
         ClientEvent::OutputAudioClear => {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use antiphon_actors::asr::Segment;
+use antiphon_text::is_title;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// A Chinese or Japanese character takes two columns.
@@ -81,14 +82,16 @@ fn best_cut(pieces: &[Piece], cuts: impl Iterator<Item = usize>) -> Option<usize
 }
 
 /// A line may break at a space, beside a wide character, or in a word that is longer than a line. It never starts with
-/// a mark.
+/// a mark, or ends with a title.
 fn pieces<'a>(text: &'a str, segment: &Segment) -> Vec<Piece<'a>> {
     let is_wide = |c: char| c.width() == Some(2);
     let is_mark = |c: char| SENTENCE_MARKS.contains(c) || CLAUSE_MARKS.contains(c);
     let (mut bounds, mut columns, mut previous) = (Vec::new(), 0, ' ');
     for (at, c) in text.char_indices() {
         let width = c.width().unwrap_or(0);
-        let is_space = c == ' ' && !text[at + 1..].starts_with(is_mark);
+        let is_space = c == ' '
+            && !text[at + 1..].starts_with(is_mark)
+            && !text[..at].rsplit(' ').next().is_some_and(is_title);
         let is_beside_wide = previous != ' ' && width > 0 && !is_mark(c) && (is_wide(c) || is_wide(previous));
         if at == 0 || is_space || is_beside_wide || columns + width > LINE_COLUMNS {
             bounds.push(at);
@@ -164,6 +167,12 @@ pub(super) mod tests {
             cue(5.5..10.25, ["the passengers went below for", "their supper and their beds."]),
         ];
         assert_eq!(cues(&Segment { words, ..segment(0.0..11.0, text) }), expected);
+    }
+
+    #[test]
+    fn a_title_stays_with_its_name() {
+        let cues = cues(&segment(0.0..3.0, "I was watching, when Mr. Thornton made his confession."));
+        assert_eq!(cues[0].lines, ["I was watching,", "when Mr. Thornton made his confession."]);
     }
 
     #[test]

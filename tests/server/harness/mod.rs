@@ -1,12 +1,14 @@
 //! Runs the binary, and is its client.
 
 mod call;
+mod mock;
 mod process;
 mod server;
 
 use std::time::Duration;
 
 pub use self::call::{Call, Events};
+pub use self::mock::{Request, mock};
 pub use self::process::{
     Finished, Process, antiphon, assert_fails_naming, config_file, emulated, run, serve, serve_nothing,
     wrapped,

@@ -119,6 +119,13 @@ impl Server {
         metrics.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
     }
 
+    /// Only on Linux.
+    pub async fn resident_megabytes(&self) -> Option<u64> {
+        let metrics = self.get("/metrics").await.text().await.unwrap();
+        let bytes = metrics.lines().find_map(|line| line.strip_prefix("process_resident_memory_bytes "));
+        bytes.map(|bytes| bytes.parse::<u64>().unwrap() / 1_000_000)
+    }
+
     pub fn terminate(&self) {
         self.latest.as_ref().unwrap().process.terminate();
     }

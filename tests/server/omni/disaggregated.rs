@@ -6,8 +6,8 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::parity::{call, case, cases, chat, request};
-use super::{checkpoint, serve_omni};
-use crate::harness::{Neighbour, Server, assert_fails_naming, assert_refused, config_file, json_of, serve};
+use super::{checkpoint, serve_omni, start_as_reference};
+use crate::harness::{Neighbour, Server, assert_fails_naming, assert_refused, json_of, serve};
 
 fn is_encoders(tensor: &str) -> bool {
     tensor.starts_with("thinker.audio_tower.") || tensor.starts_with("thinker.visual.")
@@ -32,12 +32,11 @@ async fn answers(server: &Server) -> Vec<Value> {
 async fn a_replica_with_a_tier_answers_bit_for_bit_as_one_process_does() {
     let (whole, encoders) =
         (checkpoint::whole(), checkpoint::with_shapes(|name, shape| is_encoders(name).then_some(shape)));
-    let config = config_file("[thinker]\nprefill_chunk = 512\n[cpu]\npadded = true");
-    let flags = ["--precision", "f32", "--config", config.path().to_str().unwrap()];
-    let alone = answers(&Server::start(&mut serve_omni(whole.path(), &flags)).await).await;
+    let settings = "[thinker]\nprefill_chunk = 512\n[cpu]\npadded = true";
+    let alone = answers(&start_as_reference(whole.path(), settings, &[]).await).await;
 
     let tier = Neighbour::start(&mut tier(encoders.path())).await;
-    let server = Server::start(serve_omni(whole.path(), &flags).args(["--encoder", &tier.url])).await;
+    let server = start_as_reference(whole.path(), settings, &["--encoder", &tier.url]).await;
     let padded = server.counter("padded_rows").await;
     assert!(answers(&server).await == alone);
     assert!(server.counter("padded_rows").await > padded, "every prompt was the size of a bucket");
@@ -50,8 +49,7 @@ async fn a_tier_that_goes_down_fails_only_the_turns_that_need_it_until_it_is_bac
     let first = Neighbour::start(&mut tier(folder.path())).await;
     let url = first.url.clone();
     drop(first);
-    let server =
-        Server::start(&mut serve_omni(folder.path(), &["--precision", "f32", "--encoder", &url])).await;
+    let server = start_as_reference(folder.path(), "", &["--encoder", &url]).await;
     let refusal = server.chat(&request(case("short_audio"))).await;
     assert_eq!(refusal.status(), 503);
     assert_eq!(

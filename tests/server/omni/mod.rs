@@ -14,12 +14,18 @@ use serde_json::{Value, json};
 use self::checkpoint::reference;
 pub use self::parity::assert_sounds_like;
 use crate::harness::{
-    Call, QUESTION, QUESTION_FILE, Server, antiphon, assert_fails_naming, assert_refused, json_of, run,
-    run_alone, serve, silence, text, upload,
+    Call, QUESTION, QUESTION_FILE, Server, antiphon, assert_fails_naming, assert_refused, config_file,
+    json_of, run, run_alone, serve, silence, text, upload,
 };
 
 fn serve_omni(folder: &Path, flags: &[&str]) -> Command {
     serve(&[&["--omni", folder.to_str().unwrap()], flags].concat())
+}
+
+/// As the stored references were made: in f32, with a greedy talker. `settings` are more lines of the config file.
+async fn start_as_reference(folder: &Path, settings: &str, flags: &[&str]) -> Server {
+    let config = config_file(&format!("talker.greedy = true\n{settings}"));
+    Server::start(serve_omni(folder, flags).args(["--precision", "f32", "--config"]).arg(config.path())).await
 }
 
 pub fn data_url(file: &str) -> String {

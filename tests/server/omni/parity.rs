@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use super::checkpoint::{self, reference};
-use super::{data_url, serve_omni};
+use super::{data_url, serve_omni, start_as_reference};
 use crate::harness::{Call, Server, chunks_of, config_file, emulated, json_of, samples_of, text, wav};
 
 static EXPECTED: LazyLock<Value> =
@@ -120,8 +120,10 @@ pub async fn call(server: &Server) {
 }
 
 async fn assert_matches_three_at_once(max_batch: &str, on_gpu: bool) {
-    let (folder, config) =
-        (checkpoint::whole(), config_file("[thinker]\nprefill_chunk = 40\n[cpu]\npadded = true"));
+    let (folder, config) = (
+        checkpoint::whole(),
+        config_file("talker.greedy = true\n[thinker]\nprefill_chunk = 40\n[cpu]\npadded = true"),
+    );
     let mut command =
         serve_omni(folder.path(), &["--precision", "f32", "--max-batch", max_batch, "--config"]);
     command.arg(config.path());
@@ -174,7 +176,7 @@ async fn three_at_once_match_on_the_emulated_gpu_at_each_limit() {
 #[tokio::test]
 async fn every_case_matches_alone_and_again_from_the_cache() {
     let folder = checkpoint::whole();
-    let server = Server::start(&mut serve_omni(folder.path(), &["--precision", "f32"])).await;
+    let server = start_as_reference(folder.path(), "", &[]).await;
     call(&server).await;
     for case in cases() {
         stream(&server, case).await;
@@ -187,7 +189,7 @@ async fn every_case_matches_alone_and_again_from_the_cache() {
 #[tokio::test]
 async fn a_spoken_turn_is_answered_as_the_same_recording_is_in_chat() {
     let folder = checkpoint::whole();
-    let server = Server::start(&mut serve_omni(folder.path(), &["--precision", "f32"])).await;
+    let server = start_as_reference(folder.path(), "", &[]).await;
     let long = std::fs::read(reference("long.wav")).unwrap();
     let pcm = long[44..].repeat(2)[..9 * 48_000].to_vec();
     let mut call = open_call(&server, "").await;
@@ -204,4 +206,25 @@ async fn a_spoken_turn_is_answered_as_the_same_recording_is_in_chat() {
         (&answer["usage"]["prompt_tokens"], text(&audio["transcript"]))
     );
     assert!(reply.audio() == STANDARD.decode(text(&audio["data"])).unwrap());
+}
+
+#[tokio::test]
+async fn by_default_both_halves_sample_and_temperature_zero_only_fixes_the_talkers_seed() {
+    let (folder, case) = (checkpoint::whole(), &cases()[0]);
+    let server = Server::start(&mut serve_omni(folder.path(), &["--precision", "f32"])).await;
+    let reply = async |changes: Value| {
+        let mut request = request(case);
+        changes.as_object().unwrap().iter().for_each(|(key, value)| request[key] = value.clone());
+        json_of(server.chat(&request).await).await["choices"][0]["message"]["audio"].take()
+    };
+    let [first, again, reseeded] =
+        [reply(json!({})).await, reply(json!({})).await, reply(json!({"seed": 5})).await];
+    assert!(first["data"] == again["data"] && first["data"] != reseeded["data"]);
+    assert_eq!([&first["transcript"], &reseeded["transcript"]], [&case["text"]; 2]);
+    let by_default = reply(json!({"temperature": null, "seed": 5})).await;
+    assert_ne!(by_default["transcript"], case["text"]);
+    assert_eq!(
+        by_default["transcript"],
+        reply(json!({"temperature": 0.6, "top_p": 0.95, "seed": 5})).await["transcript"]
+    );
 }

@@ -1,83 +1,215 @@
-//! Models that are pulled, or whose download is interrupted, from a stand-in for Hugging Face on loopback.
+//! Models that are pulled from a hub that fails, into a cache that is shared, damaged or another program's.
+//! `HUB_ROUNDS=100` makes the long run of two servers against random faults.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::Command;
-use std::sync::mpsc::{Receiver, channel};
+use std::sync::mpsc::channel;
 
-use crate::harness::{Process, Server, antiphon, assert_fails_naming, serve, serve_nothing};
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
 
-const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/reference/omni");
-const VICTIM: &str = "vocab.json";
+use super::hub::{Fault, Files, Hub, commit_id, etag, files_in};
+use crate::harness::{PATIENCE, Process, Server, antiphon, assert_fails_naming, run, serve_nothing};
 
-/// The first two downloads of the victim stop halfway, and their connections are handed over.
-fn hub() -> (String, Receiver<TcpStream>) {
-    let (listener, (stopped, halfway)) = (TcpListener::bind("127.0.0.1:0").unwrap(), channel());
-    let (url, mut interruptions) = (format!("http://{}", listener.local_addr().unwrap()), 0..2);
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().map(Result::unwrap) {
-            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-            let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-            let Some((method, rest)) = head.first().and_then(|line| line.split_once(' ')) else { continue };
-            let name = rest.split(' ').next().unwrap().rsplit('/').next().unwrap();
-            let file = std::fs::read(Path::new(FOLDER).join(name));
-            let (status, file) =
-                (if file.is_ok() { "200 OK" } else { "404 Not Found" }, file.unwrap_or_default());
-            let (length, commit) = (file.len(), "0".repeat(40));
-            let fields = format!("content-length: {length}\r\netag: \"{name}\"\r\nx-repo-commit: {commit}");
-            write!(stream, "HTTP/1.1 {status}\r\n{fields}\r\nconnection: close\r\n\r\n").unwrap();
-            if method == "GET" && name == VICTIM && interruptions.next().is_some() {
-                stream.write_all(&file[..length / 2]).unwrap();
-                stopped.send(stream).ok();
-            } else if method == "GET" {
-                stream.write_all(&file).unwrap();
-            }
-        }
+const WEIGHTS: &str = "model.safetensors";
+const NEEDED: [&str; 3] = ["config.json", "tokenizer_config.json", WEIGHTS];
+
+/// A model that `pull` takes and nothing loads. Each version differs in every file.
+fn unloadable(version: usize) -> Files {
+    let config = format!(r#"{{"model_type": "llama", "version": {version}}}"#);
+    let weights = (0..100_000).map(|byte| (byte % 251 + version) as u8).collect();
+    NEEDED
+        .map(String::from)
+        .into_iter()
+        .zip([config.into(), format!("[{version}]").into(), weights])
+        .collect()
+}
+
+fn pull(hub: &Hub, model: &str) -> Command {
+    let mut command = antiphon(&["pull", "--asr", "none", "--talker", "none", "--thinker", model]);
+    hub.serving(&mut command);
+    command
+}
+
+#[track_caller]
+fn assert_succeeds(command: &mut Command) {
+    let finished = run(command);
+    assert!(finished.succeeded, "{finished:?}");
+}
+
+/// The first requests for the weights' content meet these.
+fn strike(hub: &Hub, faults: &[Fault]) {
+    let mut faults = faults.to_vec().into_iter();
+    hub.state().fault =
+        Box::new(move |name, is_content| (is_content && name == WEIGHTS).then(|| faults.next())?);
+}
+
+#[test]
+fn a_download_gets_past_each_fault_and_resumes_where_it_can() {
+    use Fault::*;
+    // The faults, and how many times over the weights are then sent.
+    let cases: [(&[Fault], f64); 5] = [
+        (&[Cut; 9], 1.0),
+        (&[Stall], 1.0),
+        (&[Cut, IgnoresRange], 1.5),
+        (&[Cut, Corrupt], 2.0),
+        (&[Page(503), Page(200), Page(429)], 2.0),
+    ];
+    for (faults, times) in cases {
+        let hub = Hub::start(vec![unloadable(0)]);
+        strike(&hub, faults);
+        assert_succeeds(&mut pull(&hub, "some/model"));
+        assert!(hub.has_whole(0, &NEEDED), "{faults:?}");
+        assert!(hub.state().bytes_sent as f64 <= times * 101_000.0, "{faults:?}: {}", hub.state().bytes_sent);
+    }
+}
+
+#[test]
+fn an_error_page_is_never_a_model() {
+    let hub = Hub::start(vec![unloadable(0)]);
+    strike(&hub, &[Fault::Page(503); 7]);
+    assert_fails_naming(
+        &mut pull(&hub, "some/model"),
+        "cannot download model.safetensors in 7 tries: the hub answered 503",
+    );
+    assert_fails_naming(
+        pull(&hub, "some/model").env("HF_HUB_OFFLINE", "1"),
+        "model.safetensors is not cached",
+    );
+    assert_succeeds(&mut pull(&hub, "some/model"));
+    assert!(hub.has_whole(0, &NEEDED));
+}
+
+#[test]
+fn a_download_that_was_killed_is_resumed_by_a_process_that_waited_for_it() {
+    let (hub, (report, stalled)) = (Hub::start(vec![unloadable(0)]), channel());
+    let mut report = Some(report);
+    hub.state().fault = Box::new(move |name, is_content| {
+        report.take_if(|_| is_content && name == WEIGHTS)?.send(()).ok().map(|()| Fault::Stall)
     });
-    (url, halfway)
+    let first = Process::spawn(pull(&hub, "some/model").env("HF_HUB_DOWNLOAD_TIMEOUT", "3600"));
+    stalled.recv_timeout(PATIENCE).unwrap();
+    let mut second = Process::spawn(&mut pull(&hub, "some/model"));
+    while !second.log_line().unwrap().contains("waiting for another process") {}
+    drop(first);
+    assert_eq!(second.exit_code(), Some(0));
+    assert!(hub.has_whole(0, &NEEDED) && hub.state().bytes_sent < 101_000);
 }
 
-fn from_hub(command: &mut Command, url: &str, home: &Path) {
-    command.env("HF_ENDPOINT", url).env("HF_HOME", home).env("NO_PROXY", "127.0.0.1");
-    for variable in ["HF_HUB_OFFLINE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN"] {
-        command.env_remove(variable);
+#[test]
+fn a_cache_that_another_program_filled_works_offline_and_is_mended_if_it_is_damaged() {
+    let (files, sound) = (unloadable(0), unloadable(0).remove(WEIGHTS).unwrap());
+    let flipped = [&[1], &sound[1..]].concat();
+    for (weights, is_linked) in
+        [(&sound[..], true), (b"<h1>503</h1>", true), (&flipped, true), (&sound[..9], false)]
+    {
+        let hub = Hub::start(vec![files.clone()]);
+        let snapshot = hub.cache().join("snapshots").join(commit_id(0));
+        for folder in [&snapshot, &hub.cache().join("blobs"), &hub.cache().join("refs")] {
+            std::fs::create_dir_all(folder).unwrap();
+        }
+        std::fs::write(hub.cache().join("refs/main"), commit_id(0)).unwrap();
+        for (name, file) in &files {
+            let (blob, stored) =
+                (Path::new("../../blobs").join(etag(file)), if name == WEIGHTS { weights } else { file });
+            is_linked.then(|| std::os::unix::fs::symlink(blob, snapshot.join(name)).unwrap());
+            std::fs::write(snapshot.join(name), stored).unwrap();
+        }
+        let offline = run(pull(&hub, "some/model").env("HF_HUB_OFFLINE", "1"));
+        assert_eq!(
+            offline.stderr.contains("is damaged: run `antiphon pull`"),
+            is_linked && weights != sound,
+            "{offline:?}"
+        );
+        assert_eq!(offline.succeeded, !is_linked || weights == sound);
+        assert_succeeds(&mut pull(&hub, "some/model"));
+        assert!(hub.has_whole(0, &NEEDED));
+        assert_eq!(hub.state().bytes_sent, if weights == sound { 0 } else { sound.len() });
+    }
+}
+
+#[test]
+fn a_model_keeps_to_one_commit_and_a_revision_can_be_pinned() {
+    let hub = Hub::start((0..3).map(unloadable).collect());
+    hub.state().fault = Box::new(|_, _| Some(Fault::Moves));
+    for (model, commit) in
+        [("some/model".into(), 0), ("some/model@v1".into(), 1), (format!("some/model@{}", commit_id(2)), 2)]
+    {
+        assert_succeeds(&mut pull(&hub, &model));
+        assert!(hub.has_whole(commit, &NEEDED), "{model}");
+        assert_succeeds(pull(&hub, &model).env("HF_HUB_OFFLINE", "1"));
+    }
+    assert_fails_naming(&mut pull(&hub, "some/model@v7"), "has no revision v7");
+}
+
+#[test]
+fn a_commit_that_vanishes_in_mid_pull_costs_one_start() {
+    let hub = Hub::start(vec![unloadable(0), unloadable(1)]);
+    strike(&hub, &[Fault::Page(500); 7]);
+    assert!(!run(&mut pull(&hub, "some/model")).succeeded);
+    hub.state().commits[0].clear();
+    hub.state().main = 1;
+    assert_fails_naming(&mut pull(&hub, "some/model"), "start again");
+    assert_succeeds(&mut pull(&hub, "some/model"));
+    assert!(hub.has_whole(1, &NEEDED));
+}
+
+#[test]
+fn a_voice_from_a_later_commit_hides_no_earlier_one() {
+    let voice = |name: &str| {
+        [".onnx", ".onnx.json"].map(|end| (format!("{name}{end}"), format!("{name}{end}").into_bytes()))
+    };
+    let hub =
+        Hub::start(vec![voice("ann").into(), [voice("ann"), voice("bo")].concat().into_iter().collect()]);
+    let pull = |voice: &str, is_offline: &str| {
+        let mut command = antiphon(&["pull", "--asr", "none", "--thinker", "none", "--talker", voice]);
+        assert_succeeds(hub.serving(&mut command).env("HF_HUB_OFFLINE", is_offline));
+    };
+    pull("some/model:ann", "0");
+    hub.state().main = 1;
+    pull("some/model:bo", "0");
+    pull("some/model:ann@v1", "0");
+    // The last release moved the branch as it pulled.
+    for commit in [0, 1] {
+        std::fs::write(hub.cache().join("refs/main"), commit_id(commit)).unwrap();
+        ["some/model:ann", "some/model:bo", "some/model@v1:ann"]
+            .into_iter()
+            .for_each(|voice| pull(voice, "1"));
     }
 }
 
 #[tokio::test]
-async fn a_download_that_is_killed_or_broken_off_starts_again_cleanly() {
-    let ((url, halfway), home) = (hub(), tempfile::tempdir().unwrap());
-    let mut command = serve_nothing(&["--thinker", "some/model", "--random-weights"]);
-    from_hub(&mut command, &url, home.path());
-    let killed = Process::spawn(&mut command);
-    let connection = halfway.recv_timeout(crate::harness::PATIENCE).unwrap();
-    drop((killed, connection));
+async fn two_servers_on_a_hub_that_fails_at_random_end_with_whole_models() {
+    use Fault::*;
+    let first = files_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/reference/omni"));
+    let padded = |(name, file): (&String, &Vec<u8>)| (name.clone(), [file, &b"\n"[..]].concat());
+    let commits = vec![first.clone(), first.iter().map(padded).collect()];
+    for seed in 0..std::env::var("HUB_ROUNDS").map_or(3, |rounds| rounds.parse().unwrap()) {
+        let (hub, mut rng) = (Hub::start(commits.clone()), StdRng::seed_from_u64(seed));
+        let faults = [Page(503), Page(200), Cut, Stall, Corrupt, IgnoresRange, Moves, Moves];
+        hub.state().fault =
+            Box::new(move |_, _| faults.choose(&mut rng).copied().filter(|_| rng.random_ratio(1, 3)));
+        let mut command = serve_nothing(&["--thinker", "some/model", "--random-weights"]);
+        let servers = [(); 2].map(|()| Process::spawn(hub.serving(&mut command)));
+        let ends = servers.map(|server| {
+            std::iter::from_fn(|| server.log_line())
+                .find(|line| line.contains(" ready in ") || line.starts_with("error: "))
+        });
+        println!("{seed}: {ends:?}");
+        let is_clear = |end: &Option<String>| {
+            end.as_ref().is_some_and(|end| end.contains(" ready in ") || end.contains(" tries: "))
+        };
+        assert!(ends.iter().all(is_clear), "seed {seed}: {ends:?}");
 
-    let breaker = std::thread::spawn(move || drop(halfway.recv()));
-    assert_fails_naming(&mut command, &format!("cannot download {VICTIM}"));
-    breaker.join().unwrap();
-
-    let server = Server::start(&mut command).await;
-    assert_eq!(server.chat(&super::chat_of("Hi", 1)).await.status(), 200);
-    let cached = home.path().join("hub/models--some--model/blobs").join(VICTIM);
-    assert!(std::fs::read(cached).unwrap() == std::fs::read(Path::new(FOLDER).join(VICTIM)).unwrap());
-}
-
-#[tokio::test]
-async fn what_pull_has_fetched_is_served_with_no_network() {
-    let ((url, halfway), home) = (hub(), tempfile::tempdir().unwrap());
-    std::thread::spawn(move || halfway.iter().for_each(drop));
-    let flags = ["--asr", "none", "--talker", "none", "--thinker", "some/model", "--random-weights"];
-    let mut pull = antiphon(&[&["pull"], &flags[..]].concat());
-    from_hub(&mut pull, &url, home.path());
-    for _interrupted in 0..2 {
-        assert_fails_naming(&mut pull, &format!("cannot download {VICTIM}"));
+        let names =
+            ["config.json", "generation_config.json", "tokenizer_config.json", "vocab.json", "merges.txt"];
+        let is_whole = [0, 1].map(|commit| hub.has_whole(commit, &names));
+        let is_served = ends.iter().flatten().any(|end| end.contains(" ready in "));
+        assert!(is_whole[0] != is_whole[1] || !is_served, "seed {seed}: {is_whole:?}");
+        if is_served && seed == 0 {
+            let server = Server::start(command.env("HF_HUB_OFFLINE", "1")).await;
+            assert_eq!(server.chat(&super::chat_of("Hi", 1)).await.status(), 200);
+        }
     }
-    assert!(pull.status().unwrap().success());
-
-    let mut command = serve(&flags);
-    from_hub(&mut command, &url, home.path());
-    let server = Server::start(command.env("HF_HUB_OFFLINE", "1")).await;
-    assert_eq!(server.chat(&super::chat_of("Hi", 1)).await.status(), 200);
 }

@@ -1,4 +1,4 @@
-//! Calls that are dropped at random moments. `DROPS=1000` makes it the long run, which prints its figures.
+//! Calls that are dropped at random moments. `DROPS=10000` makes it the long run, which prints its figures.
 
 use std::time::{Duration, Instant};
 
@@ -63,9 +63,7 @@ async fn dropped_calls_leave_nothing_behind_and_nobody_hears_another() {
         };
         let heard: usize = join_all((0..QUESTIONS.len()).map(one_caller)).await.iter().sum();
         until_at_rest(&server).await;
-        let metrics = server.get("/metrics").await.text().await.unwrap();
-        let resident = metrics.lines().find_map(|line| line.strip_prefix("process_resident_memory_bytes "));
-        resident_megabytes.extend(resident.map(|bytes| bytes.parse::<u64>().unwrap() / 1_000_000));
+        resident_megabytes.extend(server.resident_megabytes().await);
         println!("{} dropped, {heard} more with audio: {resident_megabytes:?} MB", drops / 5 * (round + 1));
     }
     // A short run is still touching its caches for the first time.

@@ -4,7 +4,11 @@ mod access;
 mod downloads;
 mod drops;
 mod faults;
+mod http;
+mod hub;
 mod limits;
+mod logs;
+mod long_call;
 mod rude_clients;
 mod shutdown;
 
@@ -13,7 +17,9 @@ use serde_json::{Value, json};
 use crate::harness::{Call, Server, text};
 
 /// Those that count work in progress.
-const GAUGES: [&str; 7] = [
+const GAUGES: [&str; 9] = [
+    "overloaded",
+    "late_calls",
     "calls",
     "requests",
     "held_bytes",

@@ -52,7 +52,7 @@ async fn assert_answered_in_a_call(server: &Server, case: &Value, speech: &Value
 
 async fn assert_all_match(device: Device, max_batch: usize) {
     let ([vl, tts], [seen, said]) = (["vl", "tts"].map(small), ["vl", "tts"].map(expected));
-    let server = start_exact([None, Some(&vl), Some(&tts)], device, max_batch, "").await;
+    let server = start_exact([None, Some(&vl), Some(&tts)], device, max_batch, "greedy = true").await;
     let (cases, mut scripts) = (seen["cases"].as_array().unwrap(), &said["scripts"].as_array().unwrap()[..]);
     assert!(
         [&said["reply"], &scripts[1]]

@@ -1,6 +1,7 @@
 //! `--thinker URL`: what is sent, and what becomes of each kind of answer.
 
 mod engines;
+mod providers;
 pub mod script;
 
 use std::net::TcpListener;
@@ -87,7 +88,8 @@ async fn calls_come_whole_however_they_are_streamed_and_return_as_one_message() 
             let item = json!({"type": "function_call_output", "call_id": id, "output": "fine"});
             call.send(json!({"type": "conversation.item.create", "item": item})).await;
         }
-        engine.will(says("Done."));
+        let again = call_piece(0.into(), Some("c"), Some("time"), "{}".into());
+        engine.will(Answer::Events(vec![again, finish("tool_calls")]));
         call.respond(json!({"tool_choice": {"type": "function", "name": "time"}})).await;
         let request = engine.answered();
         let expected = json!([
@@ -143,6 +145,9 @@ async fn each_failure_is_named_and_the_call_goes_on() {
         (Answer::Refusal(200, json!({"not": "a stream"})), "ended its stream"),
         (Answer::Events(vec![word()]), "ended its stream"),
         (Answer::Events(vec![word(), json!({"error": {"message": "out of memory"}})]), "out of memory"),
+        (Answer::Events(vec![word(), json!({"x_groq": {"error": "over capacity"}})]), "over capacity"),
+        (Answer::Refusal(429, json!({"error": {"code": "insufficient_quota", "message": "Pay."}})), "Pay."),
+        (Answer::Refusal(400, json!([{"error": {"message": "in a list"}}])), "in a list"),
         (Answer::Events(vec![word(), finish("abort")]), "abort"),
         (Answer::Stall(vec![word()]), "silent for 3 s"),
         (calling("unknown", "{}"), "not offered"),
@@ -199,6 +204,31 @@ async fn a_prompt_that_the_engine_finds_too_long_is_halved_in_a_call_and_refused
     engine.answered();
     let kept = json!([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Why?"}]);
     assert_eq!(engine.answered()["messages"], kept);
+}
+
+#[tokio::test]
+async fn each_providers_words_for_a_long_prompt_are_known_even_inside_a_stream() {
+    let (engine, server) = start("").await;
+    let error = |message| json!({"error": {"message": message}});
+    let sglang = "Input length (9000 tokens) exceeds the maximum allowed length (8186 tokens).";
+    for answer in [
+        Answer::Refusal(400, json!({"object": "error", "message": sglang})),
+        Answer::Events(vec![error(sglang)]),
+        Answer::Refusal(400, error("prompt is too long: 210000 tokens > 200000 maximum")),
+    ] {
+        engine.will(answer);
+        assert_refused(server.chat(&hello()).await, 400, "context_length_exceeded", "4096").await;
+    }
+}
+
+#[tokio::test]
+async fn a_reply_that_loops_is_ended_and_its_stream_closed() {
+    let (engine, server) = start("[thinker.remote]\nomit = [\"temperature\"]").await;
+    engine.will(Answer::Stall(vec![delta(json!({"content": "very "})); 1000]));
+    let answer = json_of(server.chat(&hello()).await).await;
+    assert_eq!(answer["choices"][0]["finish_reason"], "length");
+    assert!(text(&answer["choices"][0]["message"]["content"]).len() < 500, "{answer}");
+    assert!(engine.answered().get("temperature").is_none());
 }
 
 #[tokio::test]

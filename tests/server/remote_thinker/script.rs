@@ -1,11 +1,13 @@
 //! A chat server that answers as it is told, and tells what it was asked.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::Write;
+use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
 use serde_json::{Value, json};
+
+use crate::harness::{Request, mock};
 
 pub const KEY: &str = "sk-of-the-engine";
 pub const MODEL: &str = "first-model";
@@ -39,12 +41,9 @@ pub struct Scripted {
 
 impl Scripted {
     pub fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
         let ((answers, script), (log, requests)) = (channel(), channel());
-        std::thread::spawn(move || {
-            listener.incoming().for_each(|socket| _ = converse(&socket.unwrap(), &script, &log))
-        });
+        let script = Mutex::new(script);
+        let url = mock(move |request| _ = converse(&request, &script.lock().unwrap(), &log));
         Self { url, answers, requests }
     }
 
@@ -57,30 +56,33 @@ impl Scripted {
     }
 }
 
-fn converse(mut socket: &TcpStream, script: &Receiver<Answer>, log: &Sender<Value>) -> Option<()> {
-    let mut reader = BufReader::new(socket);
-    let head: Vec<_> =
-        (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name));
-    let mut body = vec![0; header("content-length: ").map_or(0, |length| length.parse().unwrap())];
-    reader.read_exact(&mut body).ok()?;
-    let answer = match head.first()?.split(' ').nth(1)? {
-        _ if header("authorization: Bearer ") != Some(KEY) => {
+impl Answer {
+    pub fn send(&self, request: &Request) {
+        let (status, text) = match self {
+            Self::Refusal(status, body) => (*status, body.to_string()),
+            Self::Events(events) | Self::Stall(events) => {
+                (200, events.iter().map(|event| format!("data: {event}\r\n\r\n")).collect())
+            }
+        };
+        request.answer(status, &[], text.as_bytes());
+        while matches!(self, Self::Stall(_)) && (&request.socket).write_all(b": ping\n\n").is_ok() {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+}
+
+fn converse(request: &Request, script: &Receiver<Answer>, log: &Sender<Value>) -> Option<()> {
+    let answer = match &*request.path {
+        _ if request.header("authorization") != Some(&format!("Bearer {KEY}")) => {
             Answer::Refusal(401, json!({"error": "wrong key"}))
         }
-        "/v1/models" => Answer::Refusal(200, json!({"data": [{"id": MODEL}, {"id": "second-model"}]})),
+        "/v1/models" => {
+            let models = ["text-embedding-3-small", MODEL, "second-model"].map(|id| json!({"id": id}));
+            Answer::Refusal(200, json!({"data": models}))
+        }
         "/v1/chat/completions" => script.recv().ok()?,
         _ => Answer::Refusal(404, Value::Null),
     };
-    let (status, text) = match &answer {
-        Answer::Refusal(status, body) => (*status, body.to_string()),
-        Answer::Events(events) | Answer::Stall(events) => {
-            (200, events.iter().map(|event| format!("data: {event}\r\n\r\n")).collect())
-        }
-    };
-    write!(socket, "HTTP/1.1 {status} Scripted\r\nconnection: close\r\n\r\n{text}").ok();
-    while matches!(answer, Answer::Stall(_)) && socket.write_all(b": ping\n\n").is_ok() {
-        std::thread::sleep(Duration::from_millis(50));
-    }
-    log.send(serde_json::from_slice(&body).ok()?).ok()
+    answer.send(request);
+    log.send(serde_json::from_slice(&request.body).ok()?).ok()
 }

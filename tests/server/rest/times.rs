@@ -96,10 +96,14 @@ async fn words_lie_where_they_were_said() {
 }
 
 #[tokio::test]
-async fn subtitles_have_a_cue_for_each_segment() {
+async fn subtitles_have_a_cue_for_each_short_segment() {
     let server = Server::usual().await;
     let (form, _) = recording(&server).await;
-    let verbose = json_of(server.transcription(form("verbose_json")).await).await;
+    let both = ["word", "segment"]
+        .into_iter()
+        .fold(form("verbose_json"), |form, name| form.text("timestamp_granularities[]", name));
+    let verbose = json_of(server.transcription(both.text("language", "english")).await).await;
+    assert_eq!(verbose["language"], "en");
     let (mut srt, mut vtt) = (String::new(), "WEBVTT\n\n".to_owned());
     for (segment, number) in verbose["segments"].as_array().unwrap().iter().zip(1..) {
         let (Range { start, end }, line) = (seconds(segment), text(&segment["text"]).trim());
@@ -107,8 +111,11 @@ async fn subtitles_have_a_cue_for_each_segment() {
         srt += &format!("{number}\n{}\n{line}\n\n", times.replace('.', ","));
         vtt += &format!("{times}\n{line}\n\n");
     }
-    assert_eq!(server.transcription(form("srt")).await.text().await.unwrap(), srt);
-    assert_eq!(server.transcription(form("vtt")).await.text().await.unwrap(), vtt);
+    for (format, expected) in [("srt", srt), ("vtt", vtt)] {
+        let subtitles = server.transcription(form(format)).await.text().await.unwrap();
+        assert_eq!(subtitles.replace('\n', " "), expected.replace('\n', " "));
+        assert!(subtitles.lines().all(|line| line.len() <= 42), "{subtitles}");
+    }
 }
 
 #[tokio::test]

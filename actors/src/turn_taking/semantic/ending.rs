@@ -7,9 +7,8 @@
 
 use self::Ending::{AsksForTime, Doubtful, Question, Sentence, Unfinished};
 use super::is_in;
-use crate::turn_taking::words::{normalize, words_of};
+use crate::turn_taking::words::{QUESTION_MARKS, normalize, words_of};
 
-const QUESTION_MARKS: [char; 3] = ['?', '？', '؟'];
 const FULL_STOPS: [char; 6] = ['.', '!', '。', '！', '।', '۔'];
 const TRAILING_OFF: [&str; 10] = ["...", "…", "-", "–", "—", ",", "，", "、", ":", ";"];
 

@@ -20,6 +20,11 @@ impl Avx2 {
     pub fn run(self, kernel: &impl Kernel, task: usize, scratch: &mut Scratch) {
         kernel.run(self, task, scratch);
     }
+
+    #[target_feature(enable = "avx2,fma,f16c")]
+    pub fn vectorize(self, work: impl FnOnce()) {
+        work();
+    }
 }
 
 /// Defines methods whose body is computed for each of the two registers, `$half`.

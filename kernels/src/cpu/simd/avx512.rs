@@ -21,6 +21,11 @@ impl Avx512 {
     pub fn run(self, kernel: &impl Kernel, task: usize, scratch: &mut Scratch) {
         kernel.run(self, task, scratch);
     }
+
+    #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vnni")]
+    pub fn vectorize(self, work: impl FnOnce()) {
+        work();
+    }
 }
 
 macro_rules! intrinsics {

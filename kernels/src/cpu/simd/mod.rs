@@ -74,6 +74,20 @@ impl Isa {
             }
     }
 
+    /// Lets the compiler use this instruction set for the plain loops of an `#[inline(always)]` closure. The results
+    /// are the same on each, since it never fuses or reorders arithmetic.
+    pub fn vectorize(self, work: impl FnOnce()) {
+        match self.0 {
+            Kind::Portable => work(),
+            // SAFETY: the token exists only where its features were detected.
+            #[cfg(target_arch = "x86_64")]
+            Kind::Avx2(token) => unsafe { token.vectorize(work) },
+            // SAFETY: as above.
+            #[cfg(target_arch = "x86_64")]
+            Kind::Avx512(token) => unsafe { token.vectorize(work) },
+        }
+    }
+
     pub(super) fn run(self, kernel: &impl Kernel, task: usize, scratch: &mut Scratch) {
         match self.0 {
             Kind::Portable => kernel.run(portable::Portable, task, scratch),

@@ -219,8 +219,8 @@ fn a_template_gets_python_methods_named_tokens_and_replies_without_their_reasoni
     let ((config, _guard), folder) = (tiny(), tempfile::tempdir().unwrap());
     let vocabulary =
         Vocabulary::load(&Pretrained::open(&config.thinker.model).unwrap(), chat_ml_stand_in).unwrap();
-    let template = "{{ bos_token }}{% for m in messages[::-1] %}\r\n  {% if m.role == 'system' %}\r\n\
-        {{ raise_exception('no system role') }}{% endif %}[{{ m.content.split('</think>')[0].strip() }}]\
+    let template = "{{ bos_token }}{% for m in messages[::-1] %}\r\n  {% if m.content == 'Ho' %}\r\n\
+        {{ raise_exception('not that') }}{% endif %}[{{ m.content.split('</think>')[0].strip() }}]\
         {% endfor %}{{ enable_thinking is false }}";
     std::fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
     std::fs::write(folder.path().join("tokenizer_config.json"), r#"{"bos_token": {"content": "<s>"}}"#)
@@ -229,8 +229,8 @@ fn a_template_gets_python_methods_named_tokens_and_replies_without_their_reasoni
     let (message, tools) = (Message::text, Tools::default());
     let chat = [message(Role::User, " Hi "), message(Role::Assistant, "<think>hm</think>\n\nHello")];
     assert_eq!(template.render(&chat, &tools, &vocabulary).unwrap().to_lowercase(), "<s>[hello][hi]true");
-    let refusal = template.render(&[message(Role::System, "")], &tools, &vocabulary).unwrap_err();
-    assert!(refusal.to_string().contains("no system role"), "{refusal}");
+    let refusal = template.render(&[message(Role::User, "Ho")], &tools, &vocabulary).unwrap_err();
+    assert!(refusal.to_string().contains("not that"), "{refusal}");
 }
 
 #[test]

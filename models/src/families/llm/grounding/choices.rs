@@ -6,7 +6,7 @@ use super::evidence::{Evidence, FUNCTION_WORDS, Source};
 use super::intent::{ACTIONS, topic};
 use super::mentions::{self, Likeness, Mention, NEGATIONS, is_corrected, may_be_refused};
 use super::shape::Shape;
-use super::words::{Word, words};
+use super::words::{Word, touches_on, words};
 
 /// The most recent messages of the user that are searched.
 const MAX_MESSAGES: usize = 12;
@@ -128,7 +128,7 @@ impl<'a> Choices<'a> {
         self.utterances.iter().take(messages).filter(|utterance| utterance.is_fresh).any(
             |Utterance { words, mentions, .. }| {
                 mentions.iter().any(|mention| mention.likeness == Likeness::Whole)
-                    || words.iter().any(|word| self.topic.iter().any(|other| other.resembles(word)))
+                    || touches_on(words, &self.topic)
             },
         )
     }

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use antiphon_actors::thinker::{Message, Part, Role};
+use antiphon_actors::turn_taking::QUESTION_MARKS;
 use regex::Regex;
 
 use super::mentions::spells;
@@ -76,7 +77,7 @@ impl Evidence {
                 }
             };
             for text in texts {
-                let (mut words, ends_in_question) = (words(text), text.trim_end().ends_with(['?', '？']));
+                let (mut words, ends_in_question) = (words(text), text.trim_end().ends_with(QUESTION_MARKS));
                 words.drain(..words.len().saturating_sub(MAX_WORDS));
                 passages.push(Passage { source, words, calls_before: calls.len(), ends_in_question });
             }

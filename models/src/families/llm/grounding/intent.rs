@@ -5,7 +5,7 @@ use antiphon_actors::thinker::Tool;
 use super::choices::{Choices, OPENING_WORDS};
 use super::evidence::{Evidence, FUNCTION_WORDS, Source, is_small_talk};
 use super::shape::Shape;
-use super::words::{Word, has_phrase, words};
+use super::words::{Word, has_phrase, sentences, touches_on, words};
 
 const QUESTION_OPENERS: &str =
     "what whats when whens where wheres which who whos why how hows is are do does";
@@ -22,7 +22,6 @@ const LOOKUPS: &str = "check cost details history hours info list lookup policy 
 
 /// Whether the last message only asks for information, as "Are you open on Sunday?" does.
 fn is_inquiry(evidence: &Evidence) -> bool {
-    let sentences = evidence.last(Source::User).chunk_by(|_, next| !next.starts_sentence);
     let is_question = |sentence: &[Word]| {
         let words = sentence.iter().skip_while(|word| word.is_in(DISCOURSE_MARKERS));
         let opening: Vec<_> = words.take(4).collect();
@@ -33,7 +32,8 @@ fn is_inquiry(evidence: &Evidence) -> bool {
             && !is_order
             && !opening.iter().any(|word| word.is_in("about possible mind think"))
     };
-    let (questions, others): (Vec<_>, Vec<_>) = sentences.partition(|sentence| is_question(sentence));
+    let (questions, others): (Vec<_>, Vec<_>) =
+        sentences(evidence.last(Source::User)).partition(|sentence| is_question(sentence));
     !questions.is_empty() && others.into_iter().all(is_small_talk)
 }
 
@@ -62,9 +62,12 @@ pub fn topic(tool: &Tool, parameters: Shape) -> Vec<Word> {
 
 /// Whether the user speaks of the tool or its values, or did so earlier and is now adding to that.
 pub fn is_on_topic(evidence: &Evidence, tool: &Tool) -> bool {
-    let schema = tool.parameters.parse().unwrap_or_default();
+    speaks_of(evidence, tool, Shape::of(&tool.parameters.parse().unwrap_or_default()))
+}
+
+fn speaks_of(evidence: &Evidence, tool: &Tool, parameters: Shape) -> bool {
     let is_addition = !is_inquiry(evidence) && !is_small_talk(evidence.last(Source::User));
-    Choices::new(evidence, tool, Shape::of(&schema)).is_spoken_of(if is_addition { usize::MAX } else { 1 })
+    Choices::new(evidence, tool, parameters).is_spoken_of(if is_addition { usize::MAX } else { 1 })
 }
 
 /// The sentences of the instructions that name the tool.
@@ -87,9 +90,9 @@ fn is_called_for(evidence: &Evidence, tool: &Tool) -> bool {
 /// Whether the assistant's last sentence asks something about the tool, as "Which city?" does.
 fn is_asked_about(evidence: &Evidence, topic: &[Word]) -> bool {
     evidence.from(Source::Assistant).next_back().is_some_and(|passage| {
-        let last = passage.words.chunk_by(|_, next| !next.starts_sentence).next_back().unwrap_or_default();
+        let last = sentences(&passage.words).next_back().unwrap_or_default();
         (passage.ends_in_question || last.iter().any(|word| word.is_in("please need")))
-            && last.iter().any(|word| topic.iter().any(|other| other.resembles(word)))
+            && touches_on(last, topic)
     })
 }
 
@@ -100,9 +103,9 @@ pub fn is_founded(evidence: &Evidence, tool: &Tool) -> bool {
     let shape = Shape::of(&schema);
     let is_choice = |name| shape.requires(name) && !shape.property(name).all_choices().is_empty();
     is_called_for(evidence, tool)
-        || super::requires_facts(tool)
+        || super::requires_facts(shape)
             && (shape.property_names().any(is_choice)
-                || is_on_topic(evidence, tool)
+                || speaks_of(evidence, tool, shape)
                 || is_asked_about(evidence, &topic(tool, shape)))
 }
 
@@ -110,7 +113,8 @@ pub fn is_founded(evidence: &Evidence, tool: &Tool) -> bool {
 pub fn is_premature(evidence: &Evidence, tool: &Tool) -> bool {
     let mut said = evidence.from(Source::User).flat_map(|passage| &passage.words);
     said.all(|word| word.is_in(GREETINGS))
-        && (super::requires_facts(tool) || rules(evidence, tool).next().is_none())
+        && (super::requires_facts(Shape::of(&tool.parameters.parse().unwrap_or_default()))
+            || rules(evidence, tool).next().is_none())
 }
 
 /// Whether the last message gives what a tool requires, so that a call is worth trying on a model that would

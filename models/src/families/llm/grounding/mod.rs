@@ -84,9 +84,7 @@ fn in_words(name: &str) -> String {
 }
 
 /// Whether it requires a value that can be looked for in the conversation.
-fn requires_facts(tool: &Tool) -> bool {
-    let schema = tool.parameters.parse().unwrap_or_default();
-    let shape = Shape::of(&schema);
+fn requires_facts(shape: Shape) -> bool {
     let is_prose = |name| {
         words(name).iter().any(|word| word.is_in(PROSE_PROPERTIES))
             && shape.property(name).choices().is_empty()

@@ -86,6 +86,15 @@ pub fn words(text: &str) -> Vec<Word> {
     in_digits(&words)
 }
 
+pub fn sentences(text: &[Word]) -> impl DoubleEndedIterator<Item = &[Word]> {
+    text.chunk_by(|_, next| !next.starts_sentence)
+}
+
+/// Whether any word of `text` resembles one of `topic`.
+pub fn touches_on(text: &[Word], topic: &[Word]) -> bool {
+    text.iter().any(|word| topic.iter().any(|other| other.resembles(word)))
+}
+
 /// Whether the words of `phrase` stand together in `text`.
 pub fn has_phrase(text: &[Word], phrase: &str) -> bool {
     let phrase = words(phrase);

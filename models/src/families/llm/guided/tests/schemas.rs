@@ -151,6 +151,27 @@ fn a_small_schema_that_would_grow_huge_is_refused_uncompiled() {
 }
 
 #[test]
+fn the_most_required_properties_are_closed_at_the_limit_and_any_bounds_are_taken() {
+    let guidance = guidance(ToolFormat::Tagged, false);
+    let kinds = [
+        json!({"type": "string"}),
+        json!({"type": "integer", "minimum": i64::MIN, "maximum": i64::MAX}),
+        json!({"type": "integer", "minimum": 0, "exclusiveMaximum": u64::MAX}),
+        json!({"type": "number", "minimum": -f64::MAX, "maximum": f32::MAX}),
+    ];
+    for (kind, count) in kinds.into_iter().zip([400, 2, 2, 2]) {
+        let names: Vec<_> = (0..count).map(|number| format!("a_rather_long_name_{number}")).collect();
+        let properties: Map<_, _> = names.iter().map(|name| (name.clone(), kind.clone())).collect();
+        let schema = json!({"type": "object", "properties": properties, "required": names}).to_string();
+        let reply = ReplyMatcher::new(&guidance, &[], &Tools::default(), Some(&schema)).unwrap();
+        let written =
+            generate(reply, 8, random_tokens(&guidance.grammars.tokens(), &mut StdRng::seed_from_u64(0))).0;
+        let value: Value = written.text.parse().unwrap_or_else(|_| panic!("{kind}: {}", written.text));
+        assert_eq!(value.as_object().unwrap().len(), count, "{kind}");
+    }
+}
+
+#[test]
 fn a_schema_with_no_finite_value_ends_at_the_limit() {
     let guidance = guidance(ToolFormat::Tagged, false);
     let schema = json!({"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a"]}).to_string();
