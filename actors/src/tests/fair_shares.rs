@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep};
 use super::caller::{Caller, new_item, typed};
 use super::harness::*;
 use super::simulated::Kind;
+use crate::Priority;
 use crate::ingest::{InputSettings, TurnRules};
 use crate::session::{Command, ContextItem, Event, Outcome, Refusal, ReplyRequest, Settings};
 
@@ -91,6 +92,18 @@ fn a_light_callers_response_out_of_band_goes_ahead_of_a_floods() {
         caller.until_reply_ends().await;
         assert_eq!(caller.outcomes(), [Outcome::Completed]);
         assert!(began.elapsed() < 15 * STEP, "{:?}", began.elapsed());
+    });
+}
+
+#[test]
+fn an_upload_is_served_beside_a_flood() {
+    simulate(async {
+        let server = Server::start(LIMITS);
+        actix::spawn(flood(server.call(text_settings()), 8, true));
+        sleep(ms(15_000)).await;
+        let began = Instant::now();
+        server.think(request("say 20"), Priority::Upload).text().await;
+        assert!(began.elapsed() < 200 * STEP, "{:?}", began.elapsed());
     });
 }
 

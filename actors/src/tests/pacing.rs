@@ -158,8 +158,11 @@ fn many_uploads_take_no_more_from_a_call_than_one() {
         let server = Server::start(ThinkerLimits { max_batch: 1, ..LIMITS });
         let _uploads: Vec<_> = (0..24).map(|_| server.think(request("say 100"), Priority::Upload)).collect();
         let (mut caller, start) = (server.call(text_settings()), Instant::now());
-        caller.converse("say 300").await;
-        assert!(start.elapsed() < 310 * (STEP + ms(1)), "{:?}", start.elapsed());
+        caller.converse("say 150").await;
+        assert!(start.elapsed() < 160 * (STEP + ms(1)), "{:?}", start.elapsed());
+        // This takes it over its share, and it still has most of the device.
+        caller.converse("say 150").await;
+        assert!(start.elapsed() < 340 * (STEP + ms(1)), "{:?}", start.elapsed());
     });
 }
 

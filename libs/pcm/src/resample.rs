@@ -11,8 +11,8 @@ use rubato::{
 };
 
 const RATES_HZ: RangeInclusive<u32> = 4_000..=384_000;
-/// The longest filter is 1/74 s. A longer one would cut more sharply and hold back more.
-const FILTERS_PER_SECOND: usize = 74;
+/// The longest filter is 1/75 s. A longer one would cut more sharply and hold back more.
+const FILTERS_PER_SECOND: usize = 75;
 /// The narrowest window whose stop band is under -70 dB, which leaves the widest pass band.
 const WINDOW: WindowFunction = WindowFunction::Blackman;
 
