@@ -1,10 +1,11 @@
 //! The EndOfTurn actor: the audio before a pause in, the probability that the turn is over out.
 //!
-//! A caller waits on each request, so they are served in order, with those of all calls in one batch.
+//! A caller waits on each request, so those of all calls go in one batch, the most urgent first.
 
 use std::collections::BTreeMap;
 
 use actix::{Actor, AsyncContext, Context, Handler, Supervised};
+use tokio::time::Instant;
 
 use crate::device::{Batch, Lane, StepOutput};
 use crate::ingest::Speech;
@@ -32,7 +33,6 @@ type Job = Submit<Speech, Result<f32, Failure>>;
 pub(crate) struct EndOfTurn {
     limits: EndOfTurnLimits,
     lane: Lane,
-    /// Oldest first, since ids rise.
     jobs: BTreeMap<TurnId, Job>,
 }
 
@@ -52,10 +52,16 @@ impl EndOfTurn {
     fn replan(&mut self, context: &mut Context<Self>) {
         self.lane.set_queue_depth(self.jobs.len());
         if self.lane.reclaim() {
-            let Some(oldest) = self.jobs.values().next() else { return self.lane.idle() };
-            let batch = self.jobs.iter().take(self.limits.max_batch);
-            let plan = Plan(batch.map(|(&turn, job)| (turn, job.request.clone())).collect());
-            self.lane.offer(oldest.scheduling.urgency(), plan, context.address().recipient(), step);
+            let (mut batch, now): (Vec<_>, _) = (self.jobs.iter().collect(), Instant::now());
+            batch.sort_by_key(|(_, job)| job.scheduling.urgency().rank(now));
+            let Some(urgency) = batch.first().map(|(_, job)| job.scheduling.urgency()) else {
+                return self.lane.idle();
+            };
+            // Each clip lengthens the step, so a call that is over its share joins no other's.
+            batch.retain(|(_, job)| urgency.is_background() || !job.scheduling.urgency().is_background());
+            batch.truncate(self.limits.max_batch);
+            let plan = Plan(batch.into_iter().map(|(&turn, job)| (turn, job.request.clone())).collect());
+            self.lane.offer(urgency, plan, context.address().recipient(), step);
         }
     }
 }
@@ -111,7 +117,8 @@ impl Handler<StepOutput<Plan, Vec<f32>>> for EndOfTurn {
 
     fn handle(&mut self, output: StepOutput<Plan, Vec<f32>>, context: &mut Context<Self>) {
         self.lane.acknowledge(&output);
-        let StepOutput { plan, result, .. } = output;
+        let StepOutput { urgency, plan, result, .. } = output;
+        self.jobs.values_mut().for_each(|job| job.scheduling.note_step(&urgency, Instant::now()));
         for (index, (turn, _)) in plan.0.iter().enumerate() {
             if let Some(job) = self.jobs.remove(turn) {
                 job.sink.send(result.as_ref().map(|scores| scores[index]).map_err(Failure::clone));

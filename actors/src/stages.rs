@@ -180,10 +180,14 @@ impl Stages {
     }
 
     /// The probability that a turn is over, from its audio up to a pause. Dropping the future cancels the request.
-    pub(crate) async fn score_end_of_turn(&self, speech: Speech) -> Result<f32, Failure> {
+    pub(crate) async fn score_end_of_turn(
+        &self,
+        speech: Speech,
+        scheduling: SchedulingState,
+    ) -> Result<f32, Failure> {
         let (stage, (sink, mut score)) =
             (self.end_of_turn.as_ref().ok_or(end_of_turn::NO_MODEL)?, OutputSink::channel());
-        let _handle = submit(stage, speech, SchedulingState::new(Priority::Live, Instant::now()), sink);
+        let _handle = submit(stage, speech, scheduling, sink);
         score.recv().await.ok_or(end_of_turn::NO_MODEL)?.event
     }
 

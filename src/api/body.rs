@@ -61,16 +61,23 @@ impl FromRequest for Body {
     }
 }
 
+/// A value that names no compression is ignored, since some clients put their character set there.
 fn compression_of(request: &HttpRequest) -> Result<Option<Compression>, ApiError> {
-    let name = request.headers().get(CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase());
-    match name.as_deref().unwrap_or_default() {
-        b"" | b"identity" => Ok(None),
-        b"gzip" | b"x-gzip" => Ok(Some(Compression::Gzip)),
-        b"deflate" => Ok(Some(Compression::Deflate)),
+    let values = request.headers().get_all(CONTENT_ENCODING);
+    let names = values.flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+    let mut codings = names.filter_map(|name| match &name.trim_ascii().to_ascii_lowercase()[..] {
+        b"gzip" | b"x-gzip" => Some(Some(Compression::Gzip)),
+        b"deflate" => Some(Some(Compression::Deflate)),
+        b"br" | b"zstd" | b"compress" | b"x-compress" => Some(None),
+        _ => None,
+    });
+    match (codings.next(), codings.next()) {
+        (None, _) => Ok(None),
+        (Some(readable @ Some(_)), None) => Ok(readable),
         _ => Err(ApiError::new(
             StatusCode::UNSUPPORTED_MEDIA_TYPE,
             "unsupported_encoding",
-            "the body's Content-Encoding must be gzip or deflate, or there must be none",
+            "the body may be compressed only once, with gzip or deflate",
         )),
     }
 }

@@ -42,13 +42,17 @@ impl InputPool {
         lock(&self.load).read(Instant::now())
     }
 
-    /// Returns when the call whose excess this is may go on.
-    fn queue_excess(&self, excess: Duration, now: Instant) -> Instant {
+    /// Returns when the call whose excess this is may go on. However many others are over their share, it gets its
+    /// `own_turn`, and then takes nothing from the pool.
+    fn queue_excess(&self, excess: Duration, own_turn: Instant, now: Instant) -> Instant {
         let divisor =
             if self.device.is_serving_calls() { EXCESS_DIVISOR_BESIDE_CALLS } else { EXCESS_DIVISOR };
         let mut free_at = lock(&self.free_at);
-        *free_at = (*free_at).max(now) + excess * divisor;
-        *free_at
+        let pools_turn = (*free_at).max(now) + excess * divisor;
+        if pools_turn <= own_turn {
+            *free_at = pools_turn;
+        }
+        pools_turn.min(own_turn)
     }
 }
 
@@ -71,6 +75,18 @@ struct State {
     message: Option<(Instant, Duration)>,
 }
 
+impl State {
+    fn is_ahead(&self) -> bool {
+        self.was_ahead.is_some_and(|at| at.elapsed() < LONGEST_CATCH_UP)
+    }
+
+    /// How far the host has fallen behind a microphone. A wait that the call brought on itself does not count.
+    fn lateness(&self, now: Instant) -> Duration {
+        let message = self.message.filter(|&(arrived, _)| !self.is_ahead() && self.paused_until <= arrived);
+        message.map_or(Duration::ZERO, |(arrived, processed)| now - (arrived + processed))
+    }
+}
+
 impl InputShare {
     pub(crate) fn new(pool: Arc<InputPool>) -> Self {
         let now = Instant::now();
@@ -86,10 +102,9 @@ impl InputShare {
             (state.drained_at.max(now) + cost * LEAK_DIVISOR, now + BURST * LEAK_DIVISOR);
         state.drained_at = filled_until.min(full_until);
         if filled_until > full_until {
-            // However many others are over their share, it gets its own.
             let own_pause = filled_until - full_until;
             let own_turn = state.paused_until.max(now) + own_pause;
-            state.paused_until = own_turn.min(self.pool.queue_excess(own_pause / LEAK_DIVISOR, now));
+            state.paused_until = self.pool.queue_excess(own_pause / LEAK_DIVISOR, own_turn, now);
         }
     }
 
@@ -113,12 +128,13 @@ impl InputShare {
 
     /// Whether its audio has lately come faster than a microphone's.
     pub(crate) fn is_ahead(&self) -> bool {
-        lock(&self.state).was_ahead.is_some_and(|at| at.elapsed() < LONGEST_CATCH_UP)
+        lock(&self.state).is_ahead()
     }
 
     /// Ingest has processed this much `audio` of the message in hand, at this cost.
     pub(crate) fn note_audio(&self, audio: Duration, cost: Duration) {
-        let (delay, now, mut state) = (self.delay(), Instant::now(), lock(&self.state));
+        let (mut state, now) = (lock(&self.state), Instant::now());
+        let lateness = state.lateness(now);
         state.message.iter_mut().for_each(|(_, processed)| *processed += audio);
         let due = state.audio_due.max(now) + audio;
         if due > now + LONGEST_CATCH_UP {
@@ -127,10 +143,34 @@ impl InputShare {
             return self.charge(cost);
         }
         state.audio_due = due;
-        lock(&self.pool.load).add(audio, cost, delay, now);
+        lock(&self.pool.load).add(audio, cost, lateness, now);
     }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_is_late_only_for_a_wait_that_it_did_not_cause() {
+        let (arrived, ms) = (Instant::now(), Duration::from_millis);
+        let lateness = |processed, paused, is_ahead: bool| {
+            let state = State {
+                drained_at: arrived,
+                paused_until: arrived + ms(paused),
+                audio_due: arrived,
+                was_ahead: is_ahead.then_some(arrived),
+                message: Some((arrived, ms(processed))),
+            };
+            state.lateness(arrived + ms(300))
+        };
+        assert_eq!(lateness(0, 0, false), ms(300));
+        assert_eq!(lateness(100, 0, false), ms(200));
+        // Deep in a long append, after a pause for its excess, and with audio that comes faster than speech.
+        assert_eq!([lateness(5000, 0, false), lateness(0, 280, false), lateness(0, 0, true)], [ms(0); 3]);
+    }
 }

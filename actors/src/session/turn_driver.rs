@@ -159,9 +159,15 @@ impl Session {
 
     fn predict(&mut self, pause: PauseId, speech: Speech, transcript: Option<Transcript>) {
         let reply = self.history.unanswered_reply().unwrap_or_default();
+        let scheduling = self.scheduling(Priority::Live, Instant::now());
         // An answer is due even under `server_vad`, since the client may switch within the pause.
         let prediction = match self.is_semantic() {
-            true => self.turn_detector.predict(Evidence { speech, transcript: transcript.as_ref(), reply }),
+            true => self.turn_detector.predict(Evidence {
+                speech,
+                transcript: transcript.as_ref(),
+                reply,
+                scheduling,
+            }),
             false => Box::pin(ready(Completeness::Unknown)),
         };
         let sink = sink(TurnId::next(), &self.inbox, |(pause, result)| StageEvent::Prediction(pause, result));

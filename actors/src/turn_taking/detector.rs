@@ -4,6 +4,7 @@ use std::pin::Pin;
 
 use crate::asr::Transcript;
 use crate::ingest::Speech;
+use crate::schedule::SchedulingState;
 
 /// A detector is given to each call as it opens.
 pub trait TurnDetector: Send + Sync {
@@ -26,6 +27,8 @@ pub struct Evidence<'a> {
     pub transcript: Option<&'a Transcript>,
     /// What the caller heard of the assistant's last message, if they have not answered it yet.
     pub reply: &'a str,
+    /// For any work that the detector gives the device, which is the call's to pay for.
+    pub(crate) scheduling: SchedulingState,
 }
 
 /// It is dropped if the pause ends first. Otherwise it must resolve, to [`Completeness::Unknown`] if the

@@ -7,8 +7,10 @@
 //! .locks/models--OWNER--NAME/ETAG.lock         held while that blob is written
 //! ```
 //!
-//! To that it adds `.locks/models--OWNER--NAME/ETAG.checked`, the size and time of a blob when its hash last matched,
-//! which spares each start from reading its models twice. Deleting one costs only that reading.
+//! To that it adds two things. `.locks/models--OWNER--NAME/ETAG.checked` has the size and time of a blob when its hash
+//! last matched, which spares each start from reading its models twice. Deleting one costs only that reading. And
+//! `models--OWNER--NAME/pulled/COMMIT/REVISION` is an empty file for each revision that a snapshot was pulled for. A
+//! snapshot with none is an earlier release's or another program's, and counts as pulled for `main`.
 
 use std::cmp::Reverse;
 use std::fs::{self, File, TryLockError};
@@ -17,6 +19,8 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use crate::checksum;
+
+pub const DEFAULT_REVISION: &str = "main";
 
 pub struct Cache {
     folder: PathBuf,
@@ -42,13 +46,33 @@ impl Cache {
         self.folder.join("snapshots").join(commit).join(file)
     }
 
-    /// The commit of the newest snapshot that has this file.
-    pub fn newest_with(&self, file: &str) -> Option<String> {
-        let snapshots = fs::read_dir(self.folder.join("snapshots")).ok()?.flatten();
-        let snapshots = snapshots.filter(|snapshot| snapshot.path().join(file).is_file());
+    /// The commit of the newest snapshot that was pulled for this revision and has this file.
+    pub fn newest_with(&self, file: &str, revision: &str) -> Option<String> {
+        let is_of_revision = |commit: &str| match self.pulled(commit) {
+            revisions if revisions.is_dir() => revisions.join(as_file_name(revision)).is_file(),
+            _ => revision == DEFAULT_REVISION,
+        };
+        let snapshots = fs::read_dir(self.folder.join("snapshots")).ok()?.flatten().filter(|snapshot| {
+            snapshot.path().join(file).is_file() && snapshot.file_name().to_str().is_some_and(is_of_revision)
+        });
         let newest =
             snapshots.min_by_key(|snapshot| Reverse(snapshot.metadata().and_then(|it| it.modified()).ok()));
         newest?.file_name().into_string().ok()
+    }
+
+    /// Call it before a file is linked into the snapshot.
+    pub fn note_revision(&self, commit: &str, revision: &str) -> io::Result<()> {
+        let (revisions, has_snapshot) = (self.pulled(commit), self.path(commit, "").is_dir());
+        let implied = (has_snapshot && !revisions.is_dir()).then_some(DEFAULT_REVISION);
+        fs::create_dir_all(&revisions)?;
+        implied
+            .into_iter()
+            .chain([revision])
+            .try_for_each(|name| fs::write(revisions.join(as_file_name(name)), ""))
+    }
+
+    fn pulled(&self, commit: &str) -> PathBuf {
+        self.folder.join("pulled").join(commit)
     }
 
     pub fn commit_of(&self, revision: &str) -> Option<String> {
@@ -123,4 +147,8 @@ impl Cache {
         fs::create_dir_all(folder)?;
         Ok(tempfile::Builder::new().make_in(folder, make)?.persist(path)?)
     }
+}
+
+fn as_file_name(revision: &str) -> String {
+    revision.replace('/', "%2F")
 }

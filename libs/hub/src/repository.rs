@@ -6,12 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use crate::cache::Cache;
+use crate::cache::{Cache, DEFAULT_REVISION};
 use crate::client::{Address, Client, Metadata};
 use crate::retry::{Fault, retrying};
 use crate::{Absent, checksum, settings};
-
-const DEFAULT_REVISION: &str = "main";
 
 /// The first file that is found decides the commit of all later ones, so open one for each model.
 pub struct Repository {
@@ -95,8 +93,8 @@ impl Repository {
         if self.first.get().is_none() {
             let mut commit = self.known_commit()?;
             // The voices of one repository may have been pulled at different commits.
-            if path_in(&commit).is_none() && self.revision == DEFAULT_REVISION {
-                commit = self.cache.newest_with(file)?;
+            if path_in(&commit).is_none() && !self.is_pinned() {
+                commit = self.cache.newest_with(file, &self.revision)?;
             }
             path_in(&commit)?;
             self.settle_on(file, commit);
@@ -147,10 +145,10 @@ impl Repository {
             self.settle_on(file, metadata.commit.clone());
             return Ok(metadata);
         };
-        if let Some(metadata) = self.ask_at(&first.commit, file)? {
+        if let Some(metadata) = self.ask(&first.commit, file)? {
             return Ok(metadata);
         }
-        if self.ask_at(&first.commit, &first.name)?.is_some() {
+        if self.ask(&first.commit, &first.name)?.is_some() {
             bail!(Absent(format!("{} has no {file}", self.id)));
         }
         // What has been read of the old commit may not fit the new one, so only another start can use that.
@@ -167,36 +165,29 @@ impl Repository {
             revision => Absent(format!("{} has no revision {revision}, or no {file} in it", self.id)),
         };
         let known = self.known_commit();
-        if let Some(metadata) =
-            known.as_deref().map(|commit| self.ask_at(commit, file)).transpose()?.flatten()
-        {
+        if let Some(metadata) = known.as_deref().map(|commit| self.ask(commit, file)).transpose()?.flatten() {
             return Ok(metadata);
         }
         // The file may have been added since, as a new voice is.
         let latest = self.ask(&self.revision, file)?.ok_or_else(absent)?;
-        if known.is_some() && self.revision == DEFAULT_REVISION {
+        if known.is_some() {
             return Ok(latest);
         }
         let cannot = || format!("cannot write to {}", self.cache.folder().display());
-        match self
-            .cache
-            .move_revision(&self.revision, known.as_deref(), &latest.commit)
-            .with_context(cannot)?
-        {
+        match self.cache.move_revision(&self.revision, None, &latest.commit).with_context(cannot)? {
             // Another process got there first, and one commit between them saves a download.
-            other if other != latest.commit => Ok(self.ask_at(&other, file)?.unwrap_or(latest)),
+            other if other != latest.commit => Ok(self.ask(&other, file)?.unwrap_or(latest)),
             _ => Ok(latest),
         }
     }
 
-    fn ask_at(&self, commit: &str, file: &str) -> Result<Option<Metadata>> {
-        // A mirror that keeps one commit may answer for it whatever is asked.
-        Ok(self.ask(commit, file)?.filter(|metadata| metadata.commit.eq_ignore_ascii_case(commit)))
-    }
-
     fn ask(&self, revision: &str, file: &str) -> Result<Option<Metadata>> {
         let client = self.client()?;
-        retrying(file, || 0, || client.metadata(Address { repository: &self.id, revision, file }))
+        let metadata =
+            retrying(file, || 0, || client.metadata(Address { repository: &self.id, revision, file }))?;
+        // A mirror that keeps one commit may answer for it whatever is asked.
+        let is_commit = checksum::is_hex(revision, 40);
+        Ok(metadata.filter(|metadata| !is_commit || metadata.commit.eq_ignore_ascii_case(revision)))
     }
 
     fn download(&self, file: &str, Metadata { commit, etag, size }: &Metadata) -> Result<PathBuf> {
@@ -216,6 +207,7 @@ impl Repository {
             fs::rename(&partial, self.cache.blob(etag))?;
             self.cache.note_checked(etag);
         }
+        self.cache.note_revision(commit, &self.revision)?;
         Ok(self.cache.link(commit, file, etag)?)
     }
 

@@ -20,7 +20,7 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use self::listing::Listing;
-use self::quirks::{Quirks, is_context_overflow};
+use self::quirks::{Quirks, Workarounds, is_context_overflow, refused_field};
 use self::reply::Reply;
 use super::upstream::{ErrorResponse, Upstream};
 
@@ -47,6 +47,7 @@ struct State {
     /// The model that was taken from its list. A failure clears it, since the server may come back with another.
     listed: Option<String>,
     quirks: Quirks,
+    was_down_at_start: bool,
     last_answered: Option<Instant>,
     /// Whether a request is being kept open for the model to load.
     is_loading: bool,
@@ -79,6 +80,7 @@ impl ChatServer {
         let address = server.upstream.address();
         match timeout(STARTUP_TIMEOUT, server.choose_model(server.upstream.deadline())).await {
             Err(_) | Ok(Err(Failure::Unavailable(_))) => {
+                server.state.lock().was_down_at_start = true;
                 tracing::warn!("replies will fail until {address} is up")
             }
             Ok(Err(failure)) if server.config.model.is_none() => {
@@ -124,16 +126,36 @@ impl ChatServer {
         Ok(self.state.lock().listed.insert(name.into()).clone())
     }
 
-    /// Each try but the last teaches something about the server, so there cannot be many.
+    async fn model(&self, deadline: Instant) -> Result<String, Failure> {
+        let Some(name) = self.known_name() else { return self.choose_model(deadline).await };
+        let is_unknown = {
+            let state = self.state.lock();
+            state.was_down_at_start && state.last_answered.is_none()
+        };
+        // The list also tells what kind of server it is.
+        if is_unknown && self.config.model.is_some() {
+            timeout(STARTUP_TIMEOUT, self.choose_model(deadline)).await.ok();
+        }
+        Ok(name)
+    }
+
+    fn keep(&self, worked: Workarounds) {
+        let kept = &mut self.state.lock().quirks.workarounds;
+        for field in worked.refused_fields.into_iter().filter(|field| kept.refused_fields.insert(field)) {
+            tracing::info!("the remote thinker does not take {field}, so requests do without it");
+        }
+        if worked.asks_for_call_as_json && !std::mem::replace(&mut kept.asks_for_call_as_json, true) {
+            tracing::warn!("the remote thinker ignores tool_choice, so a required call is asked for as JSON");
+        }
+    }
+
+    /// Each try but the last adds a workaround, so there cannot be many.
     async fn open(&self, think: &Think) -> Result<Reply, Failure> {
         let (upstream, deadline) = (&self.upstream, self.upstream.deadline());
-        let model = match self.known_name() {
-            Some(name) => name,
-            None => self.choose_model(deadline).await?,
-        };
-        let mut last_body = Value::Null;
+        let model = self.model(deadline).await?;
+        let (mut tried, mut last_body) = (self.state.lock().quirks.workarounds.clone(), Value::Null);
         loop {
-            let body = request::body(think, &model, &self.config, &self.state.lock().quirks)?;
+            let body = request::body(think, &model, &self.config, &self.state.lock().quirks, &tried)?;
             let request = upstream.request(Method::POST, "chat/completions").json(&body);
             let (again, is_call_in_text) =
                 (request.try_clone(), body.get("tools").is_none() && request::requires_call(&think.tools));
@@ -141,15 +163,15 @@ impl ChatServer {
                 Ok(response) => {
                     let mut reply = Reply::new(self, response, think, again, is_call_in_text);
                     if reply.begin().await? {
+                        // The client's own stop sequence may be what ended the first try before its call.
+                        tried.asks_for_call_as_json &= reply.has_tool_call() && think.stop.is_empty();
+                        self.keep(tried);
                         return Ok(reply);
                     }
                     if is_call_in_text || body == last_body {
                         return Err(upstream.faulty("made no tool call, though one was required"));
                     }
-                    tracing::warn!(
-                        "the remote thinker ignores tool_choice, so a required call is asked for as JSON"
-                    );
-                    (self.state.lock().quirks.ignores_tool_choice, last_body) = (true, body);
+                    (tried.asks_for_call_as_json, last_body) = (true, body);
                     continue;
                 }
                 Err(error_response) => error_response,
@@ -161,15 +183,12 @@ impl ChatServer {
             if is_context_overflow(error) {
                 return Err(context_full(error, self.context));
             }
-            let learnt = self.state.lock().quirks.learn_from(error, &body).filter(|_| body != last_body);
-            // Not logged, since it may quote the caller.
-            let refused = || {
-                Failure::Invalid(format!("the remote thinker refused the request{}", upstream.quote(error)))
+            let Some(field) = refused_field(error, &body).filter(|_| body != last_body) else {
+                // Not logged, since it may quote the caller.
+                let quote = upstream.quote(error);
+                return Err(Failure::Invalid(format!("the remote thinker refused the request{quote}")));
             };
-            tracing::info!(
-                "the remote thinker does not take {}, so requests do without it",
-                learnt.ok_or_else(refused)?
-            );
+            tried.refused_fields.insert(field);
             last_body = body;
         }
     }

@@ -46,12 +46,18 @@ const CONTEXT_OVERFLOW_PHRASES: [&str; 9] = [
 const NO_SIGNATURE: &str = "skip_thought_signature_validator";
 const MAX_REMEMBERED_BYTES: usize = 32 << 20;
 
-#[derive(Default)]
-pub struct Quirks {
+/// A request tries these out, and they are kept for later ones only once they have worked.
+#[derive(Clone, Default)]
+pub struct Workarounds {
     /// `max_tokens` is then sent as `max_completion_tokens`, and any other is left out.
     pub refused_fields: BTreeSet<&'static str>,
-    /// A call that is required must then be asked for as JSON.
-    pub ignores_tool_choice: bool,
+    /// For a server that ignores `tool_choice`.
+    pub asks_for_call_as_json: bool,
+}
+
+#[derive(Default)]
+pub struct Quirks {
+    pub workarounds: Workarounds,
     /// Whether it reasons unless told not to, which a caller would hear as silence.
     pub reasons_by_default: bool,
     pub signs_calls: bool,
@@ -63,20 +69,7 @@ pub struct Quirks {
 
 impl Quirks {
     pub fn assume_ollama(&mut self) {
-        (self.ignores_tool_choice, self.reasons_by_default) = (true, true);
-    }
-
-    /// Takes the error that `request` was refused with. Returns a field of it that is to be left out from now on.
-    pub fn learn_from(&mut self, error: &Value, request: &Value) -> Option<&'static str> {
-        let said = error.to_string().to_lowercase();
-        let mut sent = OPTIONAL_FIELDS.into_iter().filter(|&field| request.get(field).is_some());
-        let named = match error["error"]["param"].as_str() {
-            Some(param) => sent.find(|&field| field == param),
-            None => sent.rfind(|field| said.contains(field)),
-        };
-        let field = named.filter(|_| REFUSAL_PHRASES.iter().any(|phrase| said.contains(phrase)))?;
-        self.refused_fields.insert(field);
-        Some(field)
+        (self.workarounds.asks_for_call_as_json, self.reasons_by_default) = (true, true);
     }
 
     pub fn remember(&mut self, id: &str, extra_content: &Value) {
@@ -97,6 +90,23 @@ impl Quirks {
         remembered
             .or_else(|| self.signs_calls.then(|| json!({"google": {"thought_signature": NO_SIGNATURE}})))
     }
+}
+
+/// The field of `request` that `error` says the server does not take.
+pub fn refused_field(error: &Value, request: &Value) -> Option<&'static str> {
+    let said = error.to_string().to_lowercase();
+    let mut sent = OPTIONAL_FIELDS.into_iter().filter(|&field| request.get(field).is_some());
+    // Ollama's errors have its own name for this one.
+    if request.get("reasoning_effort").is_some()
+        && ["think value", "thinking"].iter().any(|name| said.contains(name))
+    {
+        return Some("reasoning_effort");
+    }
+    let named = match error["error"]["param"].as_str() {
+        Some(param) => sent.find(|&field| field == param),
+        None => sent.rfind(|field| said.contains(field)),
+    };
+    named.filter(|_| REFUSAL_PHRASES.iter().any(|phrase| said.contains(phrase)))
 }
 
 pub fn is_context_overflow(error: &Value) -> bool {

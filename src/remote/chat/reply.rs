@@ -23,6 +23,8 @@ const MAX_EVENT_BYTES: usize = 1 << 20;
 const MAX_TOOL_CALLS: usize = 128;
 /// For the tool calls and the reasoning in one reply, which are not streamed on, so backpressure does not bound them.
 const MAX_BUFFERED_BYTES: usize = 1 << 20;
+/// The text that may come before a required tool call. A model that writes more is not going to make one.
+const MAX_PREAMBLE_BYTES: usize = 4096;
 
 pub struct Reply {
     upstream: Upstream,
@@ -41,6 +43,8 @@ pub struct Reply {
     tool_calls: Vec<PartialToolCall>,
     buffered_bytes: usize,
     finish_reason: Option<FinishReason>,
+    /// Whether the model or a content filter refused, which excuses a required tool call.
+    was_declined: bool,
     /// Until the server gives its own, each text delta counts as a token.
     usage: Usage,
 }
@@ -89,6 +93,7 @@ impl Reply {
             tool_calls,
             buffered_bytes: 0,
             finish_reason: None,
+            was_declined: false,
             usage,
         }
     }
@@ -98,14 +103,21 @@ impl Reply {
     pub async fn begin(&mut self) -> Result<bool, Failure> {
         let (mut delta, requires_call) = (self.next_delta().await?, requires_call(&self.tools));
         while requires_call && delta.finish_reason.is_none() {
+            if delta.text.len() > MAX_PREAMBLE_BYTES && self.tool_calls.is_empty() {
+                return Ok(false);
+            }
             let later = self.next_delta().await?;
             self.buffered_bytes += later.text.len();
             delta = ReplyDelta { text: delta.text + &later.text, ..later };
         }
-        let lacks_call =
-            requires_call && delta.tool_calls.is_empty() && delta.finish_reason == Some(FinishReason::Stop);
+        let is_excused = self.was_declined || delta.finish_reason != Some(FinishReason::Stop);
         self.first = Some(delta);
-        Ok(!lacks_call)
+        Ok(!requires_call || self.has_tool_call() || is_excused)
+    }
+
+    /// Of what [`begin`](Self::begin) has read.
+    pub fn has_tool_call(&self) -> bool {
+        self.first.as_ref().is_some_and(|first| !first.tool_calls.is_empty())
     }
 
     async fn next_delta(&mut self) -> Result<ReplyDelta, Failure> {
@@ -184,6 +196,8 @@ impl Reply {
                 format!("{MAX_TOOL_CALLS} calls, or {MAX_BUFFERED_BYTES} bytes of calls and reasoning");
             return Err(self.upstream.faulty(format!("wrote more than {limits}")));
         }
+        self.was_declined |=
+            !text_of(&delta["refusal"]).is_empty() || choice["finish_reason"] == "content_filter";
         match text_of(&choice["finish_reason"]) {
             "" => {}
             "length" => self.finish_reason = Some(FinishReason::Length),

@@ -6,7 +6,7 @@ use antiphon_config::RemoteThinkerConfig;
 use serde_json::{Map, Value, json};
 
 use super::messages;
-use super::quirks::Quirks;
+use super::quirks::{Quirks, Workarounds};
 
 pub fn requires_call(tools: &Tools) -> bool {
     matches!(tools.choice, ToolChoice::Required | ToolChoice::Named(_))
@@ -19,6 +19,7 @@ pub fn body(
     model: &str,
     config: &RemoteThinkerConfig,
     quirks: &Quirks,
+    workarounds: &Workarounds,
 ) -> Result<Value, Failure> {
     let (Think { sampling, tools, .. }, default) = (think, Sampling::default());
     // By way of text, since 0.7 as an f32 is 0.699999988 as an f64.
@@ -27,8 +28,11 @@ pub fn body(
     let offered = Some(tools.shown()).filter(|shown| !shown.is_empty());
     let messages =
         messages::write(&think.messages, think.conversation.is_some(), |call| quirks.extra_content(&call.id));
-    let limit =
-        if quirks.refused_fields.contains("max_tokens") { "max_completion_tokens" } else { "max_tokens" };
+    let limit = if workarounds.refused_fields.contains("max_tokens") {
+        "max_completion_tokens"
+    } else {
+        "max_tokens"
+    };
     let fields = [
         ("model", Some(model.into())),
         ("messages", Some(messages.into())),
@@ -50,9 +54,9 @@ pub fn body(
         ("parallel_tool_calls", offered.filter(|_| tools.single_tool_call).map(|_| false.into())),
         ("reasoning_effort", quirks.reasons_by_default.then(|| "none".into())),
     ];
-    let fields = fields.into_iter().filter(|(name, _)| !quirks.refused_fields.contains(name));
+    let fields = fields.into_iter().filter(|(name, _)| !workarounds.refused_fields.contains(name));
     let mut body: Map<_, _> = fields.filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
-    if quirks.ignores_tool_choice && requires_call(tools) {
+    if workarounds.asks_for_call_as_json && requires_call(tools) {
         ask_for_call_as_json(&mut body);
     }
     body.extend(config.extra.clone());

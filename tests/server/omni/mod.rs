@@ -156,13 +156,30 @@ async fn random_weights_need_only_a_config_and_give_replies_of_one_length() {
     );
 }
 
+fn small_whisper(encoder_layers: usize) -> Value {
+    json!({
+        "model_type": "whisper", "vocab_size": 51_865, "decoder_start_token_id": 50_258, "num_mel_bins": 80,
+        "max_target_positions": 448, "d_model": 32, "encoder_layers": encoder_layers, "encoder_attention_heads": 2,
+        "encoder_ffn_dim": 32, "decoder_layers": 1, "decoder_attention_heads": 2, "decoder_ffn_dim": 32,
+    })
+}
+
+#[tokio::test]
+async fn a_whisper_with_a_shallow_decoder_refuses_to_translate() {
+    for (encoder_layers, status) in [(1, 200), (2, 400)] {
+        let whisper = only_config(&small_whisper(encoder_layers));
+        let flags = ["--random-weights", "--thinker", "none", "--talker", "none", "--asr"];
+        let server = Server::start(serve(&flags).arg(whisper.path())).await;
+        let file = upload(std::fs::read(QUESTION_FILE).unwrap());
+        let response = server.post("/v1/audio/translations").multipart(file).send().await.unwrap();
+        assert_eq!(response.status(), status);
+        assert_eq!(response.text().await.unwrap().contains("neither turbo nor distilled"), status == 400);
+    }
+}
+
 #[tokio::test]
 async fn a_cascade_runs_on_random_weights_too() {
-    let whisper = only_config(&json!({
-        "model_type": "whisper", "vocab_size": 51_865, "decoder_start_token_id": 50_258, "num_mel_bins": 80,
-        "max_target_positions": 448, "d_model": 32, "encoder_layers": 1, "encoder_attention_heads": 2,
-        "encoder_ffn_dim": 32, "decoder_layers": 1, "decoder_attention_heads": 2, "decoder_ffn_dim": 32,
-    }));
+    let whisper = only_config(&small_whisper(1));
     let mut moe = read_json(&reference("../moe/config.json"));
     moe["vocab_size"] = 1000.into();
     let (thinker, mut command) =

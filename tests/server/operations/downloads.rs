@@ -141,6 +141,10 @@ fn a_model_keeps_to_one_commit_and_a_revision_can_be_pinned() {
         assert_succeeds(pull(&hub, &model).env("HF_HUB_OFFLINE", "1"));
     }
     assert_fails_naming(&mut pull(&hub, "some/model@v7"), "has no revision v7");
+
+    let mirror = Hub::start((0..2).map(unloadable).collect());
+    mirror.state().is_mirror = true;
+    assert_fails_naming(&mut pull(&mirror, &format!("some/model@{}", commit_id(1))), "has no revision");
 }
 
 #[test]
@@ -155,28 +159,54 @@ fn a_commit_that_vanishes_in_mid_pull_costs_one_start() {
     assert!(hub.has_whole(1, &NEEDED));
 }
 
-#[test]
-fn a_voice_from_a_later_commit_hides_no_earlier_one() {
+/// Its first commit has the voice `ann`, and its second `bo` as well.
+fn hub_of_voices() -> Hub {
     let voice = |name: &str| {
         [".onnx", ".onnx.json"].map(|end| (format!("{name}{end}"), format!("{name}{end}").into_bytes()))
     };
-    let hub =
-        Hub::start(vec![voice("ann").into(), [voice("ann"), voice("bo")].concat().into_iter().collect()]);
-    let pull = |voice: &str, is_offline: &str| {
-        let mut command = antiphon(&["pull", "--asr", "none", "--thinker", "none", "--talker", voice]);
-        assert_succeeds(hub.serving(&mut command).env("HF_HUB_OFFLINE", is_offline));
-    };
-    pull("some/model:ann", "0");
-    hub.state().main = 1;
-    pull("some/model:bo", "0");
-    pull("some/model:ann@v1", "0");
-    // The last release moved the branch as it pulled.
-    for commit in [0, 1] {
-        std::fs::write(hub.cache().join("refs/main"), commit_id(commit)).unwrap();
-        ["some/model:ann", "some/model:bo", "some/model@v1:ann"]
-            .into_iter()
-            .for_each(|voice| pull(voice, "1"));
+    Hub::start(vec![voice("ann").into(), [voice("ann"), voice("bo")].concat().into_iter().collect()])
+}
+
+fn pull_voice(hub: &Hub, voice: &str, is_offline: bool) -> Command {
+    let mut command = antiphon(&["pull", "--asr", "none", "--thinker", "none", "--talker", voice]);
+    hub.serving(&mut command).env("HF_HUB_OFFLINE", u8::from(is_offline).to_string());
+    command
+}
+
+#[test]
+fn a_voice_from_a_later_commit_hides_no_earlier_one() {
+    for model in ["some/model", "some/model@dev"] {
+        let (hub, voices) = (hub_of_voices(), ["ann", "bo"].map(|voice| format!("{model}:{voice}")));
+        for (commit, voice) in voices.iter().enumerate() {
+            hub.state().main = commit;
+            assert_succeeds(&mut pull_voice(&hub, voice, false));
+        }
+        voices.iter().for_each(|voice| assert_succeeds(&mut pull_voice(&hub, voice, true)));
     }
+}
+
+#[test]
+fn voices_that_the_last_release_pulled_at_two_commits_are_both_found() {
+    let hub = hub_of_voices();
+    assert_succeeds(&mut pull_voice(&hub, "some/model:ann", false));
+    hub.state().main = 1;
+    assert_succeeds(&mut pull_voice(&hub, "some/model:bo", false));
+    // It moved the branch as it pulled, and kept no note of where it had been.
+    std::fs::write(hub.cache().join("refs/main"), commit_id(1)).unwrap();
+    std::fs::remove_dir_all(hub.cache().join("pulled")).unwrap();
+    std::fs::remove_file(hub.cache().join("snapshots").join(commit_id(0)).join("ann.onnx")).unwrap();
+    assert_succeeds(&mut pull_voice(&hub, "some/model:ann@v0", false));
+    for voice in ["some/model:ann", "some/model:bo", "some/model@v0:ann"] {
+        assert_succeeds(&mut pull_voice(&hub, voice, true));
+    }
+}
+
+#[test]
+fn a_voice_of_one_revision_never_stands_in_for_another() {
+    let hub = hub_of_voices();
+    assert_succeeds(&mut pull_voice(&hub, "some/model:ann", false));
+    assert_succeeds(&mut pull_voice(&hub, "some/model@v1:bo", false));
+    assert_fails_naming(&mut pull_voice(&hub, "some/model:bo", true), "bo");
 }
 
 #[tokio::test]

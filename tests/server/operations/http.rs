@@ -69,7 +69,11 @@ async fn a_compressed_body_is_inflated_within_the_limit() {
     assert_eq!(json_of(post("gzip", &chat).await).await["usage"]["completion_tokens"], 2);
     assert_refused(post("gzip", &vec![b' '; 33 << 20]).await, 413, "too_large", "body_bytes").await;
     assert_refused(post("deflate", &chat).await, 400, "invalid_body", "cannot read").await;
-    assert_refused(post("br", &chat).await, 415, "unsupported_encoding", "gzip").await;
+    for encoding in ["br", "gzip, gzip"] {
+        assert_refused(post(encoding, &chat).await, 415, "unsupported_encoding", "gzip").await;
+    }
+    let mislabelled = server.post("/v1/chat/completions").header("content-encoding", "UTF-8").body(chat);
+    assert_eq!(mislabelled.send().await.unwrap().status(), 200);
 }
 
 #[tokio::test]

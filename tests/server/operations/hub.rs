@@ -32,7 +32,10 @@ pub enum Fault {
 pub struct State {
     /// A commit that has been removed has no files.
     pub commits: Vec<Files>,
+    /// Where the branches `main` and `dev` are.
     pub main: usize,
+    /// Whether it answers for `main` whatever is asked.
+    pub is_mirror: bool,
     /// Is asked about each request, with its file and whether it is for the content.
     pub fault: Box<dyn FnMut(&str, bool) -> Option<Fault> + Send>,
     /// Of content.
@@ -58,8 +61,13 @@ pub fn etag(file: &[u8]) -> String {
 
 impl Hub {
     pub fn start(commits: Vec<Files>) -> Self {
-        let state =
-            Arc::new(Mutex::new(State { commits, main: 0, fault: Box::new(|_, _| None), bytes_sent: 0 }));
+        let state = Arc::new(Mutex::new(State {
+            commits,
+            main: 0,
+            is_mirror: false,
+            fault: Box::new(|_, _| None),
+            bytes_sent: 0,
+        }));
         let (for_store, for_hub) = (Arc::clone(&state), Arc::clone(&state));
         let store = mock(move |request| answer(&request, &for_store, None));
         let url = mock(move |request| answer(&request, &for_hub, Some(&store)));
@@ -106,7 +114,8 @@ fn answer(request: &Request, state: &Mutex<State>, store: Option<&str>) {
     let mut state = state.lock().unwrap();
     let commit = (0..state.commits.len())
         .find(|&number| revision == commit_id(number) || revision == format!("v{number}"));
-    let commit = commit.or((revision == "main").then_some(state.main));
+    let commit =
+        if state.is_mirror || ["main", "dev"].contains(&revision) { Some(state.main) } else { commit };
     let Some((commit, mut file)) =
         commit.and_then(|commit| Some((commit, state.commits[commit].get(name)?.clone())))
     else {

@@ -9,6 +9,8 @@ mod hub;
 mod limits;
 mod logs;
 mod long_call;
+#[cfg(target_os = "linux")]
+mod overload;
 mod rude_clients;
 mod shutdown;
 

@@ -1,7 +1,7 @@
 //! Stand-ins for hosted providers and Ollama, each of which enforces its documented rules.
 
 use std::collections::HashSet;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::channel;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -191,6 +191,62 @@ async fn a_server_that_ignores_tool_choice_still_makes_a_required_call() {
         );
         assert_eq!(call.respond(json!({})).await.text(), "I would rather chat.");
     }
+}
+
+#[tokio::test]
+async fn one_callers_failed_request_changes_nothing_for_the_next() {
+    let server = provider("openai", |request, body| {
+        let answer = match text(&messages(&body)[0]["content"]) {
+            "Filtered." => Answer::Events(vec![finish("content_filter")]),
+            "Declined." => Answer::Events(vec![delta(json!({"refusal": "No."})), finish("stop")]),
+            "Stubborn." => says("I would rather chat."),
+            "Endless." => Answer::Stall(vec![delta(json!({"content": "and on ".repeat(100)})); 9]),
+            "Quoted." => refusal("unsupported content: 'temperature'", None),
+            _ if body["tool_choice"] == "required" && body["temperature"].is_number() => clock_reader(&body),
+            _ => refusal("the request was changed", None),
+        };
+        answer.send(request);
+    })
+    .await;
+    let ask = async |words| {
+        let tools = [json!({"type": "function", "function": {"name": "time"}})];
+        let messages = [json!({"role": "user", "content": words})];
+        server.chat(&json!({"messages": messages, "tools": tools, "tool_choice": "required"})).await
+    };
+    let cases =
+        [("Filtered.", 200), ("Declined.", 200), ("Stubborn.", 500), ("Endless.", 500), ("Quoted.", 400)];
+    for (words, status) in cases {
+        assert_eq!(ask(words).await.status(), status, "{words}");
+        let next = json_of(ask("Time?").await).await;
+        assert_eq!(next["choices"][0]["message"]["tool_calls"][0]["function"]["name"], "time", "{words}");
+    }
+}
+
+#[tokio::test]
+async fn an_ollama_that_comes_up_late_is_recognised_and_may_refuse_to_stop_reasoning() {
+    let efforts = Arc::new(Mutex::new(Vec::new()));
+    let (is_up, log) = (Arc::new(AtomicBool::new(false)), Arc::clone(&efforts));
+    let switch = Arc::clone(&is_up);
+    let url = mock(move |request| {
+        let answer = match serde_json::from_slice::<Value>(&request.body) {
+            _ if !is_up.load(SeqCst) => Answer::Refusal(503, json!({})),
+            Err(_) => Answer::Refusal(200, json!({"data": [{"id": "chat", "owned_by": "library"}]})),
+            Ok(body) => {
+                log.lock().unwrap().push(body["reasoning_effort"].clone());
+                match body.get("reasoning_effort") {
+                    Some(_) => refusal(r#"invalid think value: "none""#, None),
+                    None => says("Here."),
+                }
+            }
+        };
+        answer.send(&request);
+    });
+    let server = Server::start(relaying_to(&url).args(["--thinker-model", "chat"])).await;
+    switch.store(true, SeqCst);
+    for _ in 0..2 {
+        assert_eq!(json_of(server.chat(&hello()).await).await["choices"][0]["message"]["content"], "Here.");
+    }
+    assert_eq!(*efforts.lock().unwrap(), [json!("none"), Value::Null, Value::Null]);
 }
 
 #[tokio::test]

@@ -29,7 +29,7 @@ impl SemanticDetector {
 }
 
 impl TurnDetector for SemanticDetector {
-    fn predict(&self, Evidence { speech, transcript, reply }: Evidence) -> Prediction {
+    fn predict(&self, Evidence { speech, transcript, reply, scheduling }: Evidence) -> Prediction {
         let (stages, words) =
             (self.0.clone(), transcript.and_then(|transcript| weigh_words(transcript, reply)));
         Box::pin(async move {
@@ -38,7 +38,8 @@ impl TurnDetector for SemanticDetector {
                 Some(Words::Suggest(log_odds)) => Some(log_odds),
                 None => None,
             };
-            let score = stages.score_end_of_turn(speech).await.ok().filter(|score| score.is_finite());
+            let score =
+                stages.score_end_of_turn(speech, scheduling).await.ok().filter(|score| score.is_finite());
             tracing::debug!(score, words, "weighed a pause");
             // With no score, the words count for the audio too.
             match score.map(|score| 2.0 * score - 1.0).or(words.map(f32::signum)) {
