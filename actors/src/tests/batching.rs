@@ -71,8 +71,7 @@ fn calls_at_once_each_hear_their_own_reply() {
             let calls = questions.map(|question| {
                 let mut caller = server.call(settings());
                 async move {
-                    caller.stream(&[speech(question), silence(580)]).await;
-                    caller.until_reply_ends().await;
+                    caller.stream(&[speech(question), silence(1500)]).await;
                     caller.replies().remove(0).text
                 }
             });

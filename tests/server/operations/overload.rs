@@ -18,7 +18,7 @@ fn on_one_core(command: &Command) -> Command {
 
 #[tokio::test]
 async fn overload_refuses_new_calls_until_it_has_passed() {
-    let config = config_file("[limits]\nmax_sessions = 1000");
+    let config = config_file("max_sessions = 1000");
     let server = Server::start(&mut on_one_core(serve(&["--config"]).arg(config.path()))).await;
     let mut calls = Vec::new();
     for _ in 0..400 {

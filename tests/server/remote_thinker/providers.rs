@@ -199,8 +199,10 @@ async fn one_callers_failed_request_changes_nothing_for_the_next() {
         let answer = match text(&messages(&body)[0]["content"]) {
             "Filtered." => Answer::Events(vec![finish("content_filter")]),
             "Declined." => Answer::Events(vec![delta(json!({"refusal": "No."})), finish("stop")]),
-            "Stubborn." => says("I would rather chat."),
-            "Endless." => Answer::Stall(vec![delta(json!({"content": "and on ".repeat(100)})); 9]),
+            "Endless." if body.get("tools").is_some() => {
+                Answer::Stall(vec![delta(json!({"content": "and on ".repeat(100)})); 9])
+            }
+            "Endless." | "Stubborn." => says("I would rather chat."),
             "Quoted." => refusal("unsupported content: 'temperature'", None),
             _ if body["tool_choice"] == "required" && body["temperature"].is_number() => clock_reader(&body),
             _ => refusal("the request was changed", None),
