@@ -35,7 +35,7 @@ fn frames_start(file: &[u8]) -> usize {
 
 /// Frames do not give their length, so the file runs until another begins.
 pub fn len(bytes: &[u8]) -> usize {
-    signature::next_file(bytes, frames_start(bytes))
+    signature::next_file_or_stream(bytes, frames_start(bytes))
 }
 
 pub fn open(file: &[u8]) -> Result<Track<'_>, DecodeError> {

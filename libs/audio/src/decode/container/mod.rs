@@ -64,6 +64,7 @@ pub(super) fn read(upload: &[u8], play: Play<'_>) -> Result<(), DecodeError> {
 fn file_len(format: Option<Format>, bytes: &[u8]) -> usize {
     match format {
         Some(Format::Aiff) => aiff::len(bytes),
+        Some(Format::Amr(_)) => signature::next_file_or_stream(bytes, 1),
         Some(Format::Au) => au::len(bytes),
         Some(Format::Caf) => caf::len(bytes),
         Some(Format::Flac) => flac::len(bytes),
@@ -72,7 +73,7 @@ fn file_len(format: Option<Format>, bytes: &[u8]) -> usize {
         Some(Format::Ogg) => ogg::len(bytes),
         Some(Format::ProgramStream) => program_stream::len(bytes),
         Some(Format::Wav) => wav::len(bytes),
-        Some(Format::Amr(_)) | None => signature::next_file(bytes, 1),
+        None => signature::next_file(bytes, 1),
     }
 }
 

@@ -3,7 +3,7 @@
 //! Each signature fixes 46 bits or more, well beyond its magic number, so audio does not imitate one by chance.
 
 use super::bytes::{find, is_name, matches};
-use super::tags;
+use super::{frames, tags};
 use crate::decode::codec::amr::Band;
 
 #[derive(Clone, Copy)]
@@ -70,6 +70,12 @@ pub fn begins_file(bytes: &[u8]) -> bool {
 /// Where the next file begins, at `from` or later. Without one, the end.
 pub fn next_file(bytes: &[u8], from: usize) -> usize {
     (from..bytes.len()).find(|&at| begins_file(&bytes[at..])).unwrap_or(bytes.len())
+}
+
+/// The same, for a compressed format that gives no length. Bare MP3 or AAC, which has no signature, ends it too.
+pub fn next_file_or_stream(bytes: &[u8], from: usize) -> usize {
+    let is_end = |rest: &[u8]| begins_file(rest) || frames::begins_long_stream(rest);
+    (from..bytes.len()).find(|&at| is_end(&bytes[at..])).unwrap_or(bytes.len())
 }
 
 /// The end of the data that begins at `start`. It is as declared if a named chunk or another file follows it.

@@ -20,6 +20,21 @@ fn files_joined_end_to_end_are_heard_in_full() {
 }
 
 #[test]
+fn bare_frames_are_heard_after_another_format() {
+    // In these, nothing tells the frames from more of the file.
+    let has_end =
+        |(name, _): &(&str, _)| ![".gsm", ".mpeg", "piped.caf"].iter().any(|end| name.ends_with(end));
+    for (name, file) in COMPRESSED.into_iter().chain(MEMOS).filter(has_end) {
+        for (next_name, next) in [fixture!("tone.aac"), fixture!("tone.mp2")] {
+            assert_eq!(next[0], 0xff, "{next_name} begins with a tag");
+            let expected = read(file).unwrap().len() + read(next).unwrap().len();
+            let len = read([file, next].concat()).expect(name).len();
+            assert!(len.abs_diff(expected) <= 1, "{name} and {next_name}: {len} samples, not {expected}");
+        }
+    }
+}
+
+#[test]
 fn a_file_cut_short_does_not_swallow_the_next() {
     let next = fixture!("tone.flac").1;
     let expected = read(next).unwrap();

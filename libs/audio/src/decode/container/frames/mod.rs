@@ -16,6 +16,8 @@ use crate::decode::track::{Packet, Track};
 
 /// Each frame after the first confirms about 16 bits.
 const FRAMES_TO_SYNC: usize = 4;
+/// More are asked for where a mistake would cut another format's audio short.
+const FRAMES_TO_END_FILE: usize = 6;
 
 /// A container's word that the first frame to begin at or after `offset` is played at `time_s`.
 pub struct Stamp {
@@ -23,10 +25,10 @@ pub struct Stamp {
     pub time_s: f64,
 }
 
-/// Counts the frames of one stream at the start, as far as `FRAMES_TO_SYNC`, and says whether they fill `bytes`.
-fn run(mut bytes: &[u8]) -> (usize, bool) {
+/// Counts the frames of one stream at the start, as far as `most`, and says whether they fill `bytes`.
+fn run(mut bytes: &[u8], most: usize) -> (usize, bool) {
     let (mut count, mut stream) = (0, None);
-    while count < FRAMES_TO_SYNC
+    while count < most
         && let Some(header) =
             Header::parse(bytes).filter(|next| *stream.get_or_insert(next.stream) == next.stream)
     {
@@ -40,7 +42,12 @@ fn run(mut bytes: &[u8]) -> (usize, bool) {
 
 /// For bytes that are known to begin a file, which may then be too short for a full run.
 pub fn begins_stream(bytes: &[u8]) -> bool {
-    matches!(run(bytes), (FRAMES_TO_SYNC, _) | (_, true))
+    matches!(run(bytes, FRAMES_TO_SYNC), (FRAMES_TO_SYNC, _) | (_, true))
+}
+
+/// For a place in the compressed audio of another format.
+pub fn begins_long_stream(bytes: &[u8]) -> bool {
+    run(bytes, FRAMES_TO_END_FILE).0 == FRAMES_TO_END_FILE
 }
 
 /// A table in another kind of file may repeat like a run of frames, but not for half of the file.
@@ -106,7 +113,7 @@ impl<'a> Frames<'a> {
     fn find(&self, known: Option<Stream>) -> Option<usize> {
         (self.at..self.bytes.len()).find(|&at| {
             let rest = &self.bytes[at..];
-            Header::parse(rest).is_some_and(|header| match run(rest) {
+            Header::parse(rest).is_some_and(|header| match run(rest, FRAMES_TO_SYNC) {
                 (count, fills) if Some(header.stream) == known => count > 1 || fills,
                 // Tables of negative numbers pass for Layer I, which would only be refused.
                 (count, _) => count == FRAMES_TO_SYNC && header.stream.codec != CODEC_ID_MP1,
