@@ -75,6 +75,8 @@ class Wire:
         self.phrases, self.status = [("Noted.", 0.1)], "completed"
         self.replies = 0
         self.silent = False
+        # A message that reaches the server too long for it.
+        self.oversized = None
 
     def connect(self, page):
         self.calls.append(page)
@@ -96,7 +98,11 @@ class Wire:
         if event["type"] == "response.create":
             return self._reply(page)
         if event["type"] == "conversation.item.create":
-            self.told.append(event["item"]["content"][0]["text"])
+            [part] = event["item"]["content"]
+            self.told.append(part["text"])
+            if part["text"] == self.oversized:
+                part["text"] = "word " * 60_000
+                message = json.dumps(event)
         self.session |= event.get("session", {})
         server.send(message)
 

@@ -131,6 +131,15 @@ def test_a_long_paste_is_sent_whole(visitor, base_url, wire, look):
     assert wire.session["instructions"] == text
 
 
+def test_an_answered_question_that_a_later_call_refuses_is_kept(talked, wire):
+    wire.oversized = "First"
+    talked.page.reload()
+    talked.type("Second")
+    expect(talked.lines).to_have_text(["First", "Noted.", "Second", "Noted."])
+    expect(talked.problem).to_contain_text("text_bytes")
+    expect(talked.message).to_have_value("")
+
+
 def test_a_message_over_the_servers_limit_is_explained_and_given_back(
     visitor, base_url, wire
 ):

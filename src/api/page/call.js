@@ -296,7 +296,8 @@ export class Call {
     if (eventId === BEST_EFFORT) return;
     const line = this.#unconfirmed.get(eventId);
     this.#unconfirmed.delete(eventId);
-    if (line?.role === "user") {
+    // An old question that a new connection refuses still belongs with its reply.
+    if (line?.role === "user" && !this.#transcript.isAnswered(line)) {
       this.#transcript.remove(line);
       this.#listener.onRejected(line.text);
       this.#listener.onProblem(new Problem("rejected", reason));

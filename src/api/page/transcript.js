@@ -37,6 +37,12 @@ export class Transcript {
     return last?.role === "user" || last?.remark === "cut off";
   }
 
+  /** @param {Line} question */
+  isAnswered(question) {
+    const lines = this.history();
+    return lines.findLastIndex(({ role }) => role === "assistant") > lines.indexOf(question);
+  }
+
   /** @param {string} [id] */
   find(id = "") {
     return this.#lines.get(id);

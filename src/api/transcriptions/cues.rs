@@ -1,20 +1,28 @@
 //! Cuts segments into the cues of subtitles: at most two lines of 42 characters, for at most seven seconds.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use antiphon_actors::asr::Segment;
 use antiphon_text::is_title;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-/// A Chinese or Japanese character takes two columns.
+/// A Chinese, Japanese or Korean character takes two columns.
 const LINE_COLUMNS: usize = 42;
 const LONGEST_SECONDS: f64 = 7.0;
+/// A cue stays this long, unless the next is due.
+const READABLE_SECONDS: f64 = 1.0;
+/// It stays this long even then, since a word may have been given no time at all.
+const SHORTEST_SECONDS: f64 = 0.2;
 /// How far from the middle, as a share of the whole, it is worth moving a cut to reach each kind of break.
 const SENTENCE_REACH: f64 = 0.4;
 const CLAUSE_REACH: f64 = 0.25;
 const PAUSE_REACH_PER_SECOND: f64 = 0.4;
 const SENTENCE_MARKS: &str = ".!?…。！？؟।";
 const CLAUSE_MARKS: &str = ",;:—，、；：،";
+const OPENING_MARKS: &str = "(“‘«（「『《";
+const CLOSING_MARKS: &str = ")”’»）」』》";
+/// Korean is wide, but has spaces between its words.
+const HANGUL: RangeInclusive<char> = '가'..='힣';
 
 #[derive(Debug, PartialEq)]
 pub struct Cue {
@@ -28,12 +36,26 @@ struct Piece<'a> {
     seconds: Range<f64>,
 }
 
-pub fn cues(segment: &Segment) -> Vec<Cue> {
-    // On one line, since an empty one would end the cue.
-    let text = segment.text().split_whitespace().collect::<Vec<_>>().join(" ");
+pub fn cues(segments: &[Segment]) -> Vec<Cue> {
     let mut cues = Vec::new();
-    divide(&pieces(&text, segment), &mut cues);
+    for segment in segments {
+        // On one line, since an empty one would end the cue.
+        let text = segment.text().split_whitespace().collect::<Vec<_>>().join(" ");
+        divide(&pieces(&text, segment), &mut cues);
+    }
+    lengthen(&mut cues);
     cues
+}
+
+fn lengthen(cues: &mut [Cue]) {
+    let mut last_end = 0.0;
+    for index in 0..cues.len() {
+        let next_start = cues.get(index + 1).map_or(f64::INFINITY, |next| next.seconds.start);
+        let Range { start, end } = &mut cues[index].seconds;
+        *start = start.max(last_end);
+        *end = end.max(next_start.clamp(*start + SHORTEST_SECONDS, *start + READABLE_SECONDS));
+        last_end = *end;
+    }
 }
 
 fn divide(pieces: &[Piece], cues: &mut Vec<Cue>) {
@@ -70,7 +92,8 @@ fn best_cut(pieces: &[Piece], cuts: impl Iterator<Item = usize>) -> Option<usize
     let ends: Vec<_> = ends.collect();
     let cost = |cut: usize| {
         let (before, after) = (&pieces[cut - 1], &pieces[cut]);
-        let mark = match before.text.trim_end_matches(['"', '”', '»', ')', '」']).chars().next_back() {
+        let mark = match before.text.chars().rfind(|&c| !matches!(c, ' ' | '"') && !CLOSING_MARKS.contains(c))
+        {
             Some(mark) if SENTENCE_MARKS.contains(mark) => SENTENCE_REACH,
             Some(mark) if CLAUSE_MARKS.contains(mark) => CLAUSE_REACH,
             _ => 0.0,
@@ -82,10 +105,11 @@ fn best_cut(pieces: &[Piece], cuts: impl Iterator<Item = usize>) -> Option<usize
 }
 
 /// A line may break at a space, beside a wide character, or in a word that is longer than a line. It never starts with
-/// a mark, or ends with a title.
+/// a mark that ends something, or ends with a title or an opening mark.
 fn pieces<'a>(text: &'a str, segment: &Segment) -> Vec<Piece<'a>> {
-    let is_wide = |c: char| c.width() == Some(2);
-    let is_mark = |c: char| SENTENCE_MARKS.contains(c) || CLAUSE_MARKS.contains(c);
+    let is_wide = |c: char| c.width() == Some(2) && !HANGUL.contains(&c);
+    let is_mark =
+        |c: char| [SENTENCE_MARKS, CLAUSE_MARKS, CLOSING_MARKS].iter().any(|marks| marks.contains(c));
     let (mut bounds, mut columns, mut previous) = (Vec::new(), 0, ' ');
     for (at, c) in text.char_indices() {
         let width = c.width().unwrap_or(0);
@@ -93,7 +117,8 @@ fn pieces<'a>(text: &'a str, segment: &Segment) -> Vec<Piece<'a>> {
             && !text[at + 1..].starts_with(is_mark)
             && !text[..at].rsplit(' ').next().is_some_and(is_title);
         let is_beside_wide = previous != ' ' && width > 0 && !is_mark(c) && (is_wide(c) || is_wide(previous));
-        if at == 0 || is_space || is_beside_wide || columns + width > LINE_COLUMNS {
+        let may_break = (is_space || is_beside_wide) && !OPENING_MARKS.contains(previous);
+        if at == 0 || may_break || columns + width > LINE_COLUMNS {
             bounds.push(at);
             columns = 0;
         }
@@ -166,13 +191,43 @@ pub(super) mod tests {
             cue(1.0..5.25, ["When the ferry had left", "the harbour behind it,"]),
             cue(5.5..10.25, ["the passengers went below for", "their supper and their beds."]),
         ];
-        assert_eq!(cues(&Segment { words, ..segment(0.0..11.0, text) }), expected);
+        assert_eq!(cues(&[Segment { words, ..segment(0.0..11.0, text) }]), expected);
     }
 
     #[test]
     fn a_title_stays_with_its_name() {
-        let cues = cues(&segment(0.0..3.0, "I was watching, when Mr. Thornton made his confession."));
+        let cues = cues(&[segment(0.0..3.0, "I was watching, when Mr. Thornton made his confession.")]);
         assert_eq!(cues[0].lines, ["I was watching,", "when Mr. Thornton made his confession."]);
+    }
+
+    fn lines_of(text: &str) -> Vec<String> {
+        cues(&[segment(0.0..6.0, text)]).into_iter().flat_map(|cue| cue.lines).collect()
+    }
+
+    #[test]
+    fn korean_is_cut_between_its_words() {
+        let text = "주문하신 상품은 화요일 오전에 도착할 예정이오니 택배를 경비실 앞에 놓아주시기 바랍니다.";
+        let lines = lines_of(text);
+        assert!(lines.len() > 2 && lines.join(" ") == text, "{lines:?}");
+    }
+
+    #[test]
+    fn quotation_marks_stay_with_what_they_quote() {
+        let cases = [
+            ["彼は「明日また来ます。」", "と言って静かに部屋を出た"],
+            ["他看着窗外慢慢地说，", "“我们明天一早就出发吧”"],
+            ["Il a dit « je reviens demain. »", "Puis il est parti sans un mot"],
+        ];
+        for (lines, space) in cases.into_iter().zip(["", "", " "]) {
+            assert_eq!(lines_of(&lines.join(space)), lines);
+        }
+    }
+
+    #[test]
+    fn a_short_cue_stays_long_enough_to_be_read() {
+        let said = [1.0..1.25, 4.0..4.25, 4.5..4.5, 4.5..7.0].map(|seconds| segment(seconds, "No."));
+        let shown: Vec<_> = cues(&said).into_iter().map(|cue| cue.seconds).collect();
+        assert_eq!(shown, [1.0..2.0, 4.0..4.5, 4.5..4.7, 4.7..7.0]);
     }
 
     #[test]
@@ -184,7 +239,7 @@ pub(super) mod tests {
         for _ in 0..500 {
             let text: String =
                 (0..rng.random_range(0..60)).map(|_| *parts.choose(&mut rng).unwrap()).collect();
-            let (cues, mut end) = (cues(&segment(2.0..rng.random_range(2.0..30.0), &text)), 2.0);
+            let (cues, mut end) = (cues(&[segment(2.0..rng.random_range(2.0..30.0), &text)]), 2.0);
             for Cue { seconds, lines } in &cues {
                 assert!(
                     lines.len() <= 2 && lines.iter().all(|line| (1..=42).contains(&line.width())),
@@ -192,7 +247,7 @@ pub(super) mod tests {
                 );
                 assert!(
                     end <= seconds.start + 1e-9
-                        && (0.0..=7.0 + 1e-9).contains(&(seconds.end - seconds.start)),
+                        && (0.199..=7.0 + 1e-9).contains(&(seconds.end - seconds.start)),
                     "{cues:?}"
                 );
                 end = seconds.end;

@@ -10,7 +10,7 @@ pub fn srt(segments: &[Segment]) -> String {
         let text = cue.lines.join("\n").replace("-->", "→").replace('<', "‹").replace('{', "❴");
         format!("{number}\n{}\n{text}\n\n", times(&cue, ','))
     };
-    segments.iter().flat_map(cues).zip(1..).map(write).collect()
+    cues(segments).into_iter().zip(1..).map(write).collect()
 }
 
 pub fn vtt(segments: &[Segment]) -> String {
@@ -18,7 +18,7 @@ pub fn vtt(segments: &[Segment]) -> String {
         let text = cue.lines.join("\n").replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
         format!("{}\n{text}\n\n", times(&cue, '.'))
     };
-    format!("WEBVTT\n\n{}", segments.iter().flat_map(cues).map(write).collect::<String>())
+    format!("WEBVTT\n\n{}", cues(segments).into_iter().map(write).collect::<String>())
 }
 
 /// Rounds down, but not for the error of a sum.
@@ -41,15 +41,15 @@ mod tests {
 
     #[test]
     fn cues_have_their_times_and_text_stays_text() {
-        let segments = [segment(0.1 + 0.7..5.9999, " Hello."), segment(3599.5..3600.0, " <b>a\n\n--> b & c")];
+        let segments = [segment(0.1 + 0.7..5.9999, " Hello."), segment(3598.5..3600.0, " <b>a\n\n--> b & c")];
         assert_eq!(
             srt(&segments),
-            "1\n00:00:00,800 --> 00:00:05,999\nHello.\n\n2\n00:59:59,500 --> 01:00:00,000\n‹b>a → b & c\n\n"
+            "1\n00:00:00,800 --> 00:00:05,999\nHello.\n\n2\n00:59:58,500 --> 01:00:00,000\n‹b>a → b & c\n\n"
         );
         assert_eq!(
             vtt(&segments),
             "WEBVTT\n\n00:00:00.800 --> 00:00:05.999\nHello.\n\n\
-             00:59:59.500 --> 01:00:00.000\n&lt;b&gt;a --&gt; b &amp; c\n\n"
+             00:59:58.500 --> 01:00:00.000\n&lt;b&gt;a --&gt; b &amp; c\n\n"
         );
         assert_eq!([srt(&[]), vtt(&[])], ["", "WEBVTT\n\n"]);
     }

@@ -35,7 +35,11 @@ fn frames_start(file: &[u8]) -> usize {
 
 /// Frames do not give their length, so the file runs until another begins.
 pub fn len(bytes: &[u8]) -> usize {
-    signature::next_file_or_stream(bytes, frames_start(bytes))
+    let start = frames_start(bytes);
+    // FLAC's two sync words are also AAC's, and the equal frames of a long silence can pass for a run of those.
+    let own_sync = if tail(bytes, start).starts_with(b"\xff\xf9") { b"\xff\xf9" } else { b"\xff\xf8" };
+    let is_end = |rest: &[u8]| !rest.starts_with(own_sync) && signature::begins_file_or_stream(rest);
+    (start..bytes.len()).find(|&at| is_end(&bytes[at..])).unwrap_or(bytes.len())
 }
 
 pub fn open(file: &[u8]) -> Result<Track<'_>, DecodeError> {

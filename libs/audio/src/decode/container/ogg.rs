@@ -11,7 +11,7 @@ use super::bytes::tail;
 use super::{foreign, signature};
 use crate::DecodeError;
 use crate::decode::codec::Opus;
-use crate::decode::timeline::Clock;
+use crate::decode::timeline::{self, Clock};
 use crate::decode::track::{Track, first_decodable, live_stream};
 
 const CAPTURE: &[u8] = b"OggS\0";
@@ -91,10 +91,13 @@ fn open_stream(file: &[u8], first: Page<'_>) -> Result<Track<'static>, DecodeErr
         stream.extend(mend(page));
     }
     let reader = OggReader::try_new(live_stream(Cursor::new(stream)), Default::default())?;
-    // A capture of a broadcast keeps the broadcast's positions.
-    let track = Track::of_reader(reader, Clock::Stamped)?.counted_from(None);
-    // Positions count the encoder's delay, which is not played.
-    Ok(track.retimed(move |start_s| (start_s - delay_s).max(0.0)))
+    // A capture of a broadcast keeps the broadcast's positions, so audio starts late only beside another stream.
+    let (is_alone, mut origin_s) = (pages(file).take_while(Page::is_first).nth(1).is_none(), None);
+    Ok(Track::of_reader(reader, Clock::Stamped)?.retimed(move |start_s| {
+        let origin_s = origin_s.get_or_insert(if is_alone { start_s } else { timeline::origin_s(start_s) });
+        // Positions count the encoder's delay, which is not played.
+        (start_s - *origin_s - delay_s).max(0.0)
+    }))
 }
 
 /// Empties Opus's comments and renews the checksum. For one wrong bit symphonia would drop a second of audio, and

@@ -72,10 +72,13 @@ pub fn next_file(bytes: &[u8], from: usize) -> usize {
     (from..bytes.len()).find(|&at| begins_file(&bytes[at..])).unwrap_or(bytes.len())
 }
 
-/// The same, for a compressed format that gives no length. Bare MP3 or AAC, which has no signature, ends it too.
+/// What ends a compressed format that gives no length: a file, or bare MP3 or AAC, which has no signature.
+pub fn begins_file_or_stream(bytes: &[u8]) -> bool {
+    begins_file(bytes) || frames::begins_long_stream(bytes)
+}
+
 pub fn next_file_or_stream(bytes: &[u8], from: usize) -> usize {
-    let is_end = |rest: &[u8]| begins_file(rest) || frames::begins_long_stream(rest);
-    (from..bytes.len()).find(|&at| is_end(&bytes[at..])).unwrap_or(bytes.len())
+    (from..bytes.len()).find(|&at| begins_file_or_stream(&bytes[at..])).unwrap_or(bytes.len())
 }
 
 /// The end of the data that begins at `start`. It is as declared if a named chunk or another file follows it.

@@ -1,5 +1,8 @@
 //! Files that were joined end to end, as by `cat`.
 
+use symphonia::core::checksum::{Crc8Ccitt, Crc16Ansi};
+use symphonia::core::io::Monitor;
+
 use super::*;
 
 #[test]
@@ -63,6 +66,23 @@ fn a_magic_number_in_the_audio_does_not_cut_it() {
         let file = if is_piped { patched(&file, b"data", 4, &[0xff; 4]) } else { file };
         assert_eq!(read(file).unwrap().len(), 4_000);
     }
+}
+
+#[test]
+fn a_long_silence_in_flac_is_not_taken_for_aac() {
+    // Read as AAC, a frame with one of these numbers is exactly as long as 140 of them.
+    let numbers = '\u{3000}'..'\u{3400}';
+    let mut file = fixture!("tone.flac").1[..42].to_vec();
+    for number in numbers {
+        // 1,024 mono samples of 16 bits at 16 kHz. The number is coded as a character is in UTF-8.
+        let mut frame = [b"\xff\xf8\xa5\x08", number.to_string().as_bytes()].concat();
+        let (mut of_header, mut of_frame) = (Crc8Ccitt::new(0), Crc16Ansi::new(0));
+        of_header.process_buf_bytes(&frame);
+        frame.extend([of_header.crc(), 0, 0, 0]);
+        of_frame.process_buf_bytes(&frame);
+        file.extend(frame.into_iter().chain(of_frame.crc().to_be_bytes()));
+    }
+    assert_eq!(decode(file, RATE_HZ, 100).map(|samples| samples.len()), Ok(1_024 * 1_024));
 }
 
 #[test]

@@ -31,7 +31,9 @@ fn delayed_fragments(first: usize, delay_s: u64) -> Vec<u8> {
 #[test]
 fn audio_that_starts_late_is_heard_late() {
     let fragments = ("fragments", &delayed_fragments(0, 2)[..]);
-    for (name, file) in [fixture!("late.mp4"), fixture!("late.mkv"), fixture!("late.mpeg"), fragments] {
+    for (name, file) in
+        [fixture!("late.mp4"), fixture!("late.mkv"), fixture!("late.mpeg"), fixture!("late.ogv"), fragments]
+    {
         assert_edges(name, file, &[2.0, 2.5]);
     }
 }
@@ -72,9 +74,10 @@ fn the_encoders_delay_is_dropped_where_the_file_gives_it() {
 #[test]
 fn an_edit_list_chooses_what_is_played() {
     // Each edit is a length in milliseconds, and a start in samples, of which the encoder's delay takes 1,024.
-    let cases: [(_, [(u32, u32); 2], _); 3] = [
+    let cases: [(_, [(u32, u32); 2], _); 4] = [
         ("a late start and a trim", [(1_000, u32::MAX), (0, 5_024)], [1.0, 1.25]),
         ("a cut", [(128, 1_024), (0, 7_168)], [0.0, 0.25]),
+        ("halves that were swapped", [(250, 5_024), (250, 1_024)], [0.06, 0.56]),
         ("a start past the end", [(0, u32::MAX), (500, 1 << 30)], [0.06, 0.56]),
     ];
     let file = fixture!("late.mp4").1;

@@ -106,7 +106,8 @@ fn fragments(trak: Atom<'_>, moofs: &[Atom<'_>]) -> impl Iterator<Item = (u64, f
     moofs.iter().flat_map(|moof| moof.all(b"traf")).filter(is_own).filter_map(start)
 }
 
-/// The edits that play media, as far as they go forward through it. An empty edit delays those after it.
+/// The edits that play media. An empty edit delays those after it. Packets are read in one pass, so a list that goes
+/// back through the media is ignored, and all of it is heard in its stored order.
 fn edits(moov: Atom<'_>, trak: Atom<'_>) -> Option<Vec<Edit>> {
     let (list, media) = (trak.descend(&[b"edts", b"elst"])?, trak.descend(&[b"mdia", b"mdhd"])?);
     let (movie_scale, media_scale) = (ticks_per_second(moov.descend(&[b"mvhd"])?)?, ticks_per_second(media)?);
@@ -118,10 +119,11 @@ fn edits(moov: Atom<'_>, trak: Atom<'_>) -> Option<Vec<Edit>> {
             (big(entry, 0, width)? as f64 / movie_scale, big(entry, width, width)? as f64 / media_scale);
         if entry[width] >> 7 == 0 {
             // A file in fragments does not know its length, but still hides its encoder's delay.
-            if media_s >= media_len_s.max(PRE_ROLL_S)
-                || edits.last().is_some_and(|last| media_s < last.media_s)
-            {
+            if media_s >= media_len_s.max(PRE_ROLL_S) {
                 break;
+            }
+            if edits.last().is_some_and(|last| media_s < last.media_s) {
+                return None;
             }
             edits.push(Edit { media_s, len_s, played_s });
         }
