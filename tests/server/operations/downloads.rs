@@ -40,7 +40,7 @@ fn assert_succeeds(command: &mut Command) {
 
 /// The first requests for the weights' content meet these.
 fn strike(hub: &Hub, faults: &[Fault]) {
-    let mut faults = faults.to_vec().into_iter();
+    let mut faults = Vec::from(faults).into_iter();
     hub.state().fault =
         Box::new(move |name, is_content| (is_content && name == WEIGHTS).then(|| faults.next())?);
 }

@@ -29,6 +29,9 @@ pub enum Fault {
     Moves,
 }
 
+/// Is asked about each request, with its file and whether it is for the content.
+type ChooseFault = Box<dyn FnMut(&str, bool) -> Option<Fault> + Send>;
+
 pub struct State {
     /// A commit that has been removed has no files.
     pub commits: Vec<Files>,
@@ -36,8 +39,7 @@ pub struct State {
     pub main: usize,
     /// Whether it answers for `main` whatever is asked.
     pub is_mirror: bool,
-    /// Is asked about each request, with its file and whether it is for the content.
-    pub fault: Box<dyn FnMut(&str, bool) -> Option<Fault> + Send>,
+    pub fault: ChooseFault,
     /// Of content.
     pub bytes_sent: usize,
 }
