@@ -215,7 +215,7 @@ pub(super) mod tests {
     fn quotation_marks_stay_with_what_they_quote() {
         let cases = [
             ["彼は「明日また来ます。」", "と言って静かに部屋を出た"],
-            ["他看着窗外慢慢地说，", "“我们明天一早就出发吧”"],
+            ["他看着窗外的大雨慢慢地说，", "“我们明天一早就出发吧”"],
             ["Il a dit « je reviens demain. »", "Puis il est parti sans un mot"],
         ];
         for (lines, space) in cases.into_iter().zip(["", "", " "]) {

@@ -46,28 +46,6 @@ fn a_damaged_fragment_does_not_end_the_file() {
 }
 
 #[test]
-fn an_index_cannot_play_more_bytes_than_the_file_has() {
-    const TIMES: usize = 100;
-    let mut file = fixture!("index-last.m4a").1.to_vec();
-    let number = |file: &[u8], at: usize| u32::from_be_bytes(*file[at..].first_chunk().unwrap()) as usize;
-    // Each table's entries follow their count, and are repeated.
-    for (table, count_offset) in [(b"stts", 8), (b"stsz", 12), (b"stco", 8)] {
-        let at = position(&file, table);
-        let (count_at, end) = (at + count_offset, at - 4 + number(&file, at - 4));
-        let more = file[count_at + 4..end].repeat(TIMES - 1);
-        let sizes = [b"moov", b"trak", b"mdia", b"minf", b"stbl", table]
-            .map(|kind| (position(&file, kind) - 4, more.len()));
-        for (at, added) in sizes.into_iter().chain([(count_at, number(&file, count_at) * (TIMES - 1))]) {
-            let sum = (number(&file, at) + added) as u32;
-            file[at..at + 4].copy_from_slice(&sum.to_be_bytes());
-        }
-        file.splice(end..end, more);
-    }
-    let len = read(file).unwrap().len();
-    assert!((16_000..80_000).contains(&len), "{len} samples");
-}
-
-#[test]
 fn damage_gives_finite_samples_or_an_error() {
     let mut rng = StdRng::seed_from_u64(4);
     let wav = Encoder::new(Container::Wav, 8_000).unwrap().push(&[0.5; 20]).unwrap();

@@ -59,7 +59,7 @@ fn open_track(file: &[u8], moov: Atom<'_>, trak: Atom<'_>) -> Result<Track<'stat
     };
     let moofs: Vec<_> = walk(file).filter(|atom| atom.kind == b"moof").collect();
     let mut timing = Timing::new(moov, trak, &moofs);
-    // An index can claim billions of packets that are empty, or that share their bytes.
+    // An index can claim billions of empty packets, or many tracks that share their bytes.
     let packets = track::packets(reader, id).scan(file.len(), move |bytes_left, packet| {
         *bytes_left = bytes_left.checked_sub(packet.coded.data.len().max(1))?;
         Some(timing.place(packet))
