@@ -26,6 +26,11 @@ pub fn find(bytes: &[u8], from: usize, pattern: &[u8]) -> Option<usize> {
     (from..bytes.len()).find(|&at| matches(&bytes[at..], pattern))
 }
 
+/// The first place, at `from` or later, where `is_end` holds for the bytes that are left. Without one, the end.
+pub fn scan_to(bytes: &[u8], from: usize, is_end: impl Fn(&[u8]) -> bool) -> usize {
+    (from..bytes.len()).find(|&at| is_end(&bytes[at..])).unwrap_or(bytes.len())
+}
+
 /// Whether four bytes could name a chunk or a box.
 pub fn is_name(name: &[u8]) -> bool {
     name.iter().all(|&byte| byte == b' ' || byte.is_ascii_graphic())

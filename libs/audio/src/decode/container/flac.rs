@@ -4,7 +4,7 @@ use std::io::{Cursor, Read};
 
 use symphonia::default::formats::FlacReader;
 
-use super::bytes::{big, tail};
+use super::bytes::{big, scan_to, tail};
 use super::signature;
 use crate::DecodeError;
 use crate::decode::timeline::Clock;
@@ -38,8 +38,7 @@ pub fn len(bytes: &[u8]) -> usize {
     let start = frames_start(bytes);
     // FLAC's two sync words are also AAC's, and the equal frames of a long silence can pass for a run of those.
     let own_sync = if tail(bytes, start).starts_with(b"\xff\xf9") { b"\xff\xf9" } else { b"\xff\xf8" };
-    let is_end = |rest: &[u8]| !rest.starts_with(own_sync) && signature::begins_file_or_stream(rest);
-    (start..bytes.len()).find(|&at| is_end(&bytes[at..])).unwrap_or(bytes.len())
+    scan_to(bytes, start, |rest| !rest.starts_with(own_sync) && signature::begins_file_or_stream(rest))
 }
 
 pub fn open(file: &[u8]) -> Result<Track<'_>, DecodeError> {

@@ -64,7 +64,7 @@ pub(super) fn read(upload: &[u8], play: Play<'_>) -> Result<(), DecodeError> {
 fn file_len(format: Option<Format>, bytes: &[u8]) -> usize {
     match format {
         Some(Format::Aiff) => aiff::len(bytes),
-        Some(Format::Amr(_)) => signature::next_file_or_stream(bytes, 1),
+        Some(Format::Amr(_)) => bytes::scan_to(bytes, 1, signature::begins_file_or_stream),
         Some(Format::Au) => au::len(bytes),
         Some(Format::Caf) => caf::len(bytes),
         Some(Format::Flac) => flac::len(bytes),

@@ -2,7 +2,7 @@
 //!
 //! Each signature fixes 46 bits or more, well beyond its magic number, so audio does not imitate one by chance.
 
-use super::bytes::{find, is_name, matches};
+use super::bytes::{find, is_name, matches, scan_to};
 use super::{frames, tags};
 use crate::decode::codec::amr::Band;
 
@@ -69,16 +69,12 @@ pub fn begins_file(bytes: &[u8]) -> bool {
 
 /// Where the next file begins, at `from` or later. Without one, the end.
 pub fn next_file(bytes: &[u8], from: usize) -> usize {
-    (from..bytes.len()).find(|&at| begins_file(&bytes[at..])).unwrap_or(bytes.len())
+    scan_to(bytes, from, begins_file)
 }
 
 /// What ends a compressed format that gives no length: a file, or bare MP3 or AAC, which has no signature.
 pub fn begins_file_or_stream(bytes: &[u8]) -> bool {
     begins_file(bytes) || frames::begins_long_stream(bytes)
-}
-
-pub fn next_file_or_stream(bytes: &[u8], from: usize) -> usize {
-    (from..bytes.len()).find(|&at| begins_file_or_stream(&bytes[at..])).unwrap_or(bytes.len())
 }
 
 /// The end of the data that begins at `start`. It is as declared if a named chunk or another file follows it.
