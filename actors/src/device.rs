@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use crate::fair_share::Ledger;
 use crate::metrics::{Metrics, StageMetrics};
-use crate::schedule::Urgency;
+use crate::schedule::{Class, Urgency};
 use crate::turn::{Failure, catch_panic};
 use crate::{Models, faults};
 
@@ -23,6 +23,11 @@ const PLANNING_GRACE: Duration = Duration::from_millis(3);
 
 /// It bridges the host's work between the steps of one turn.
 const SERVING_MEMORY: Duration = Duration::from_millis(200);
+
+/// After a step of a turn that has yet to be heard, background work is held back for half the length of its own last
+/// step, and at most this long. The turn is often on the host, on its way to the next stage, and would otherwise come
+/// back to find a whole step in its way.
+const LONGEST_HOLD: Duration = Duration::from_millis(100);
 
 /// It is given the time at which it began.
 type Step = Box<dyn FnOnce(&mut Models, Instant) + Send>;
@@ -35,6 +40,37 @@ enum LaneState {
     Taken,
 }
 
+enum Running {
+    Background { began: Instant },
+    Awaited,
+}
+
+/// Anticipatory scheduling, as [`LONGEST_HOLD`] describes it.
+#[derive(Default)]
+struct Hold {
+    /// The step that is out, if it bears on the hold.
+    step: Option<Running>,
+    length: Duration,
+    until: Option<Instant>,
+}
+
+impl Hold {
+    fn note_step(&mut self, urgency: &Urgency, now: Instant) {
+        let background = urgency.is_background().then_some(Running::Background { began: now });
+        self.step = background.or(urgency.is_awaited().then_some(Running::Awaited));
+    }
+
+    /// Only between steps. The first call after one takes `now` for its end.
+    fn time_left(&mut self, now: Instant) -> Option<Duration> {
+        match self.step.take() {
+            Some(Running::Background { began }) => self.length = ((now - began) / 2).min(LONGEST_HOLD),
+            Some(Running::Awaited) => self.until = Some(now + self.length),
+            None => {}
+        }
+        self.until.map(|until| until - now).filter(|left| !left.is_zero())
+    }
+}
+
 #[derive(Default)]
 struct Offers {
     lanes: Vec<LaneState>,
@@ -42,6 +78,7 @@ struct Offers {
     busy_since: Option<Instant>,
     /// When a step that is not background work last began.
     served_call: Option<Instant>,
+    hold: Hold,
     closed: bool,
 }
 
@@ -52,13 +89,17 @@ impl Offers {
     }
 
     fn take_most_urgent(&mut self, now: Instant) -> Option<Step> {
+        let is_held = self.hold.time_left(now).is_some();
         let ranked = self.lanes.iter_mut().filter_map(|lane| match lane {
             LaneState::Offered(urgency, _) => Some((urgency.rank(now), lane)),
             _ => None,
         });
+        // Background work that has starved ranks higher, and so is not held.
+        let ranked = ranked.filter(|(rank, _)| !is_held || rank.class != Class::Background);
         match std::mem::replace(ranked.min_by_key(|(rank, _)| *rank)?.1, LaneState::Taken) {
             LaneState::Offered(urgency, step) => {
                 self.served_call = (!urgency.is_background()).then_some(now).or(self.served_call);
+                self.hold.note_step(&urgency, now);
                 Some(step)
             }
             _ => None,
@@ -86,11 +127,17 @@ impl Scheduler {
             self.changed.wait_timeout_while(self.lock(), PLANNING_GRACE, |offers| !offers.all_planned());
         let mut offers = planned.unwrap_or_else(PoisonError::into_inner).0;
         while !offers.closed {
-            if let Some(step) = offers.take_most_urgent(Instant::now()) {
-                offers.busy_since = Some(Instant::now());
+            let now = Instant::now();
+            if let Some(step) = offers.take_most_urgent(now) {
+                offers.busy_since = Some(now);
                 return Some(step);
             }
-            offers = self.changed.wait(offers).unwrap_or_else(PoisonError::into_inner);
+            offers = match offers.hold.time_left(now) {
+                Some(left) => {
+                    self.changed.wait_timeout(offers, left).unwrap_or_else(PoisonError::into_inner).0
+                }
+                None => self.changed.wait(offers).unwrap_or_else(PoisonError::into_inner),
+            };
         }
         None
     }
@@ -266,5 +313,41 @@ impl Lane {
     fn set(&self, state: LaneState) {
         self.device.0.lock().lanes[self.index] = state;
         self.device.0.changed.notify_one();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Priority::{self, Live, Speculative, Upload};
+    use crate::schedule::SchedulingState;
+
+    /// How long an upload waits after a call's step, when its own last step took `upload_ms`.
+    fn wait_ms(upload_ms: u64, call: &Urgency) -> u64 {
+        let (mut offers, start) = (Offers::default(), Instant::now());
+        let mut runs = |urgency: &Urgency, at_ms| {
+            offers.lanes = vec![LaneState::Offered(urgency.clone(), Box::new(|_, _| {}))];
+            offers.take_most_urgent(start + Duration::from_millis(at_ms)).is_some()
+        };
+        let upload = turn(Upload).urgency();
+        assert!(runs(&upload, 0) && runs(call, upload_ms));
+        (0..).find(|wait_ms| runs(&upload, upload_ms + 10 + wait_ms)).unwrap()
+    }
+
+    fn turn(priority: Priority) -> SchedulingState {
+        SchedulingState::new(priority, Instant::now())
+    }
+
+    #[test]
+    fn background_work_waits_while_a_turn_goes_from_one_stage_to_the_next() {
+        for call in [turn(Live).urgency(), turn(Speculative).urgency()] {
+            assert_eq!([20, 130, 270].map(|upload_ms| wait_ms(upload_ms, &call)), [10, 65, 100]);
+        }
+    }
+
+    #[test]
+    fn it_does_not_wait_after_a_turn_that_has_been_heard_or_once_it_has_starved() {
+        assert_eq!(wait_ms(270, &turn(Live).bulk_urgency()), 0);
+        assert_eq!(wait_ms(60_000, &turn(Live).urgency()), 0);
     }
 }

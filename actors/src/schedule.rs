@@ -78,6 +78,11 @@ impl Urgency {
     pub fn is_background(&self) -> bool {
         matches!(self.need, Need::Background { .. })
     }
+
+    /// Whether it is for a call's turn that has yet to be heard.
+    pub fn is_awaited(&self) -> bool {
+        matches!(self.need, Need::FirstOutput(_) | Need::Speculative(_))
+    }
 }
 
 impl Need {

@@ -117,9 +117,9 @@ fn a_call_preempts_an_uploads_encoding_once() {
         let server = Server::start(LIMITS);
         let upload = server.transcribe("time");
         let mut waits = Vec::new();
-        for _ in 0..2 {
-            // Into the first step of the upload's encoding.
-            sleep(STEP / 2).await;
+        for hold in [ms(0), STEP / 2] {
+            // Into the first step of the upload's encoding, which is held back after a call's step.
+            sleep(hold + STEP / 2).await;
             let start = Instant::now();
             assert_eq!(server.transcribe_as(Priority::Live, "what").await, Ok("what".into()));
             waits.push(start.elapsed());

@@ -11,7 +11,7 @@ use super::sequence::{PacingState, Sequence};
 use super::{ScheduledSequence, ThinkerLimits, Usage};
 use crate::device::Batch;
 use crate::metrics::Metrics;
-use crate::schedule::{Class, Urgency};
+use crate::schedule::Urgency;
 use crate::{Priority, TurnId};
 
 #[derive(Default)]
@@ -92,8 +92,7 @@ impl Batcher {
                 uncached => uncached.min(token_budget),
             };
             if count > 0 && self.reserve_or_preempt(turn, &mut sequence, count, &plan.turns) {
-                is_awaited |=
-                    matches!(rank.class, Class::FirstOutput | Class::Speculative) && !urgency.is_background();
+                is_awaited |= urgency.is_awaited();
                 lead.get_or_insert((rank.class, urgency));
                 token_budget -= if sequence.uncached() > 1 { count } else { 0 };
                 plan.turns.push(turn);
