@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use antiphon_actors::thinker::Sampling;
-use antiphon_actors::{Device, IngestThreads, Stages, ThinkerPlacement};
+use antiphon_actors::{Device, Devices, IngestThreads, Stages, ThinkerPlacement};
 use antiphon_config::Config;
 use antiphon_kernels::DeviceStats;
-use antiphon_models::{self as models, Loaded, Transport, silero::Silero};
+use antiphon_models::{self as models, Loaded, Stage, Transport, silero::Silero};
 use antiphon_protocol::SessionObject;
 use anyhow::{Context, Result};
 
 use crate::hardware::Hardware;
+use crate::placement::Placement;
 use crate::remote::{ChatServer, DisaggregatedEncoder};
 use crate::session_file::SessionFile;
 use crate::voices::Voices;
@@ -22,7 +23,8 @@ pub struct Engine {
     pub stages: Stages,
     pub sampling: Sampling,
     pub default_session: Option<SessionObject>,
-    pub stats: Arc<DeviceStats>,
+    /// One for each device.
+    pub stats: Vec<Arc<DeviceStats>>,
     pub voices: Voices,
     pub silero: Silero,
     pub ingest_threads: IngestThreads,
@@ -39,17 +41,9 @@ impl Engine {
         let warm_sessions: Vec<_> =
             config.warm_sessions.iter().map(|path| SessionFile::read(path)).collect::<Result<_>>()?;
         let remote_thinker = ChatServer::of(&config.thinker).await?.map(Arc::new);
-        let for_device = config.clone();
-        let (device, Loaded { mut processors, budget, mut sampling, stats, transport }) =
-            Device::start(move || {
-                let hardware = Hardware::open(&for_device)?;
-                tracing::info!("using {hardware}");
-                match hardware {
-                    Hardware::Cpu(cpu, _) => models::load_on_cpu(cpu, &for_device),
-                    Hardware::Cuda(cuda, _) => models::load_on_cuda(cuda, &for_device),
-                }
-            })
-            .await?;
+        let (devices, Loaded { mut processors, budget, mut sampling, stats, transport, .. }) =
+            load(&config).await?;
+        let budget = budget.context("no device was opened")?;
         if let Some(server) = &remote_thinker {
             sampling.temperature = config.thinker.temperature.unwrap_or_default();
             sampling.top_p = config.thinker.top_p.unwrap_or(sampling.top_p);
@@ -65,7 +59,7 @@ impl Engine {
             served_encoder: transport.filter(|_| config.encoder.only),
             remote_thinker,
             voices: Voices::new(processors.voices(), &config.talker)?,
-            stages: Stages::start(device, processors, &budget),
+            stages: Stages::start(devices, processors, &budget),
             sampling,
             stats,
             silero: Silero::load()?,
@@ -86,4 +80,31 @@ impl Engine {
     pub fn thinker_name(&self) -> String {
         self.remote_thinker.as_ref().map_or_else(|| self.config.thinker.model.clone(), |server| server.name())
     }
+}
+
+/// Starts a thread for each device, and has it load its stages. They take turns, since they share the disk and the hub.
+async fn load(config: &Config) -> Result<(Devices, Loaded)> {
+    let (mut started, mut loaded) = (Vec::<(Arc<Device>, Vec<Stage>)>::new(), Loaded::default());
+    for placement in Placement::of(config)? {
+        let (config, stages) = (config.clone(), placement.stages.clone());
+        let load = move || {
+            let hardware = Hardware::open(&placement, &config)?;
+            tracing::info!("using {hardware}");
+            match hardware {
+                Hardware::Cpu(cpu, _) => models::load_on_cpu(cpu, &config, &placement.stages, loaded),
+                Hardware::Cuda(cuda) => models::load_on_cuda(cuda, &config, &placement.stages, loaded),
+            }
+        };
+        let device;
+        (device, loaded) = Device::start(started.first().map(|(first, _)| &**first), load).await?;
+        started.push((device.into(), stages));
+    }
+    loaded.warn(config);
+    // A stage that is not loaded offers no steps, so any device will do for it.
+    let of = |wanted: &[Stage]| {
+        let holder = started.iter().find(|(_, stages)| stages.iter().any(|stage| wanted.contains(stage)));
+        Arc::clone(&holder.unwrap_or(&started[0]).0)
+    };
+    let thinker = of(&[Stage::Thinker, Stage::Encoder]);
+    Ok((Devices { asr: of(&[Stage::Asr]), thinker, talker: of(&[Stage::Talker]) }, loaded))
 }

@@ -39,7 +39,16 @@ pub struct ModelFlags {
     /// auto, cpu, cuda or cuda:N; auto takes a GPU if it can
     #[arg(long, env = "ANTIPHON_DEVICE")]
     device: Option<String>,
-    /// auto is bf16 on a GPU, and int8 on the CPU
+    /// The device of the recogniser and the end-of-turn model, in place of --device
+    #[arg(long, env = "ANTIPHON_ASR_DEVICE", value_name = "DEVICE")]
+    asr_device: Option<String>,
+    /// The device of the language model and its encoders, in place of --device
+    #[arg(long, env = "ANTIPHON_THINKER_DEVICE", value_name = "DEVICE")]
+    thinker_device: Option<String>,
+    /// The device of the voice, in place of --device
+    #[arg(long, env = "ANTIPHON_TALKER_DEVICE", value_name = "DEVICE")]
+    talker_device: Option<String>,
+    /// auto is bf16 on a GPU, and int8 on the CPU; int4 and fp8 quantise a GPU's thinker and talker
     #[arg(long, env = "ANTIPHON_PRECISION")]
     precision: Option<Precision>,
     /// The most sequences in one step of a stage
@@ -131,6 +140,9 @@ impl ModelFlags {
         config.user_keys.extend(self.voices.is_some().then(|| "talker.voices".into()));
         set(&mut config.talker.voices, self.voices);
         set(&mut config.device, self.device);
+        set(&mut config.asr.device, self.asr_device.map(Some));
+        set(&mut config.thinker.device, self.thinker_device.map(Some));
+        set(&mut config.talker.device, self.talker_device.map(Some));
         set(&mut config.precision, self.precision);
         set(&mut config.max_batch, self.max_batch);
         set(&mut config.max_sessions, self.max_sessions);

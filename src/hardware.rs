@@ -1,59 +1,49 @@
-//! From the `device` and `precision` settings to a backend.
+//! From a placement to a backend.
 
 use std::env::var_os;
 use std::fmt;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use antiphon_config::Config;
 use antiphon_kernels::cpu::{self, Cpu, Isa};
-use antiphon_kernels::cuda::{Card, Cuda};
-use antiphon_kernels::{Backend, Bytes, Precision};
-use anyhow::{Context, Result, bail, ensure};
+use antiphon_kernels::cuda::{self, Card, Cuda};
+use antiphon_kernels::{Backend, Bytes};
+use anyhow::{Context, Result};
 
-use antiphon_config::{self as config, Config};
+use crate::placement::{DeviceChoice, Placement, pass_over_gpu};
 
 /// It stays on the thread that opened it.
 pub enum Hardware {
     Cpu(Rc<Cpu>, cpu::Options),
-    Cuda(Rc<Cuda>, Precision),
+    Cuda(Rc<Cuda>),
 }
 
 impl Hardware {
-    pub fn open(config: &Config) -> Result<Self> {
-        let device = &*config.device;
-        let ordinal = match device {
-            "cpu" => return Self::cpu(config),
-            "auto" if config.precision == config::Precision::Int8 => return Self::cpu(config),
-            "auto" => {
-                return Self::cuda(0, config).or_else(|reason| {
-                    tracing::info!("not using a GPU: {reason:#}");
-                    Self::cpu(config)
-                });
-            }
-            "cuda" => Some(0),
-            _ => device.strip_prefix("cuda:").and_then(|number| number.parse().ok()),
-        };
-        let ordinal = ordinal
-            .with_context(|| format!("there is no device {device:?}: use auto, cpu, cuda or cuda:N"))?;
-        Self::cuda(ordinal, config).with_context(|| format!("device {device:?} is not available"))
+    pub fn open(placement: &Placement, config: &Config) -> Result<Self> {
+        match placement.device {
+            DeviceChoice::Cpu => Self::cpu(placement, config),
+            DeviceChoice::Auto => Self::cuda(0, placement, config).or_else(|reason| {
+                pass_over_gpu(&reason);
+                Self::cpu(placement, config)
+            }),
+            DeviceChoice::Cuda(ordinal) => Self::cuda(ordinal, placement, config)
+                .with_context(|| format!("{} is not available", placement.setting)),
+        }
     }
 
-    fn cuda(ordinal: usize, config: &Config) -> Result<Self> {
-        let precision = match config.precision {
-            config::Precision::Auto | config::Precision::Bf16 => Precision::Bf16,
-            config::Precision::F32 => Precision::F32,
-            config::Precision::Int8 => bail!("precision int8 is for the CPU: use bf16 or f32"),
+    fn cuda(ordinal: usize, placement: &Placement, config: &Config) -> Result<Self> {
+        let options = cuda::Options {
+            precision: placement.gpu_precision()?,
+            prefer_cublas: config.cuda.prefer_cublas,
+            kernel_cache: kernel_cache(),
+            kernel_sources: folder("ANTIPHON_KERNEL_SOURCES"),
         };
-        Ok(Self::Cuda(Cuda::open(Card::find(ordinal)?, precision, kernel_cache())?.into(), precision))
+        Ok(Self::Cuda(Cuda::open(Card::find(ordinal)?, &options)?.into()))
     }
 
-    fn cpu(config: &Config) -> Result<Self> {
-        ensure!(
-            config.precision != config::Precision::Bf16,
-            "precision bf16 is not available on the CPU: use int8 or f32"
-        );
-        let exact = config.precision == config::Precision::F32;
-        let mut options = cpu::Options::new(if exact { Precision::F32 } else { Precision::Int8 });
+    fn cpu(placement: &Placement, config: &Config) -> Result<Self> {
+        let mut options = cpu::Options::new(placement.cpu_precision()?);
         if let Some(name) = &config.cpu.instruction_set {
             let available = Isa::available();
             options.isa = available.iter().copied().find(|isa| isa.name() == name).with_context(|| {
@@ -73,8 +63,9 @@ impl fmt::Display for Hardware {
             Self::Cpu(_, cpu::Options { precision, threads, isa, .. }) => {
                 write!(f, "the CPU in {precision}: {threads} threads, {} instructions", isa.name())
             }
-            Self::Cuda(cuda, precision) => {
-                let Card { name, capability, multiprocessors, driver, .. } = cuda.card();
+            Self::Cuda(cuda) => {
+                let (Card { name, capability, multiprocessors, driver, .. }, precision) =
+                    (cuda.card(), cuda.precision());
                 write!(
                     f,
                     "the {name} in {precision}: compute capability {capability}, {multiprocessors} SMs, "
@@ -93,8 +84,11 @@ impl fmt::Display for Hardware {
     }
 }
 
+fn folder(variable: &str) -> Option<PathBuf> {
+    var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
 fn kernel_cache() -> Option<PathBuf> {
-    let folder = |name| var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     folder("ANTIPHON_KERNEL_CACHE").or_else(|| {
         let caches = folder("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")))?;
         Some(caches.join("antiphon/kernels"))

@@ -6,6 +6,8 @@ mod engine;
 mod flags;
 mod hardware;
 mod logging;
+mod placement;
+mod plan;
 mod remote;
 mod session_file;
 mod voices;
@@ -60,6 +62,8 @@ enum Command {
     },
     /// Prove this machine's kernels against a plain reference, and print what was found
     Check(check::Options),
+    /// Say what the models would take of a GPU's memory and how many calls would fit, from their configs alone
+    Plan(plan::Options),
     /// Download or mend the models that `serve` would load with the same settings
     Pull(ModelFlags),
     /// Print a shell's completion script
@@ -103,6 +107,7 @@ async fn run(command: Command) -> Result<()> {
         }
         Command::Bench { options, target } => bench::run(*options, target.endpoints()).await,
         Command::Check(options) => check::run(options),
+        Command::Plan(options) => tokio::task::spawn_blocking(move || plan::run(options)).await?,
         Command::Pull(models) => {
             let config = models.resolve()?;
             tokio::task::spawn_blocking(move || antiphon_models::pull(&config)).await?

@@ -2,10 +2,15 @@
 //!
 //! A step cannot be preempted, so its length is the delay that one caller can cause another. Steps are sized
 //! to take some tens of milliseconds. The sizes are tuned for two CPU threads, and grow in proportion with
-//! more. A GPU takes larger prefill chunks, and the base size of every other step.
+//! more. A GPU's are estimates from its arithmetic, for steps of about ten milliseconds.
 
 /// The CPU threads that the base sizes are tuned for.
 const BASE_THREADS: usize = 2;
+/// The first four fields of a [`Budget`].
+const BASE_STEPS: [usize; 4] = [64, 64, 6_000_000_000, 128];
+/// A mixture of experts reads nearly all its weights for any chunk of a prompt, so a chunk should be long. Any Whisper
+/// up to medium encodes in one step, and sixteen callers' whole chunks of speech share one.
+const GPU_STEPS: [usize; 4] = [1024, 256, 600_000_000_000, 2048];
 /// Speed does not keep pace with threads on a large CPU, where steps that went on growing would get longer.
 const MAX_SCALE: usize = 4;
 const MAX_PHRASES_IN_PREPARATION: usize = 8;
@@ -37,20 +42,24 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(device: ComputeDevice, host_cores: usize) -> Self {
-        let (scale, prefill_chunk, spare_cores) = match device {
+        let (steps, spare_cores) = match device {
             ComputeDevice::Cpu { threads } => {
                 let scale = (threads.min(host_cores) / BASE_THREADS).clamp(1, MAX_SCALE);
                 // A step waits for its slowest thread, so host work may take only a few of the cores that it uses.
-                (scale, 64 * scale, (host_cores / 4).max(host_cores.saturating_sub(threads) / 2))
+                (
+                    BASE_STEPS.map(|size| size * scale),
+                    (host_cores / 4).max(host_cores.saturating_sub(threads) / 2),
+                )
             }
             // The other half is for the device thread, the stages and the sockets.
-            ComputeDevice::Gpu => (1, 512, host_cores / 2),
+            ComputeDevice::Gpu => (GPU_STEPS, host_cores / 2),
         };
+        let [prefill_chunk, cross_attention_prefill_chunk, encoder_multiply_adds, vocoder_frames] = steps;
         Self {
             prefill_chunk,
-            cross_attention_prefill_chunk: 64 * scale,
-            encoder_multiply_adds: 6_000_000_000 * scale,
-            vocoder_frames: 128 * scale,
+            cross_attention_prefill_chunk,
+            encoder_multiply_adds,
+            vocoder_frames,
             phrases_in_preparation: spare_cores.clamp(1, MAX_PHRASES_IN_PREPARATION),
             // These sleep unless there is audio, and a call that is not heard has no use for the device.
             ingest_threads: (host_cores / 2).clamp(1, MAX_INGEST_THREADS),
@@ -77,10 +86,10 @@ mod tests {
             (Cpu { threads: 2 }, 16, [64, 64, 6 * BILLION, 128, 7, 8]),
             (Cpu { threads: 192 }, 192, [256, 256, 24 * BILLION, 512, 8, 32]),
             (Cpu { threads: 64 }, 2, [64, 64, 6 * BILLION, 128, 1, 1]),
-            (Gpu, 1, [512, 64, 6 * BILLION, 128, 1, 1]),
-            (Gpu, 2, [512, 64, 6 * BILLION, 128, 1, 1]),
-            (Gpu, 8, [512, 64, 6 * BILLION, 128, 4, 4]),
-            (Gpu, 192, [512, 64, 6 * BILLION, 128, 8, 32]),
+            (Gpu, 1, [1024, 256, 600 * BILLION, 2048, 1, 1]),
+            (Gpu, 2, [1024, 256, 600 * BILLION, 2048, 1, 1]),
+            (Gpu, 8, [1024, 256, 600 * BILLION, 2048, 4, 4]),
+            (Gpu, 192, [1024, 256, 600 * BILLION, 2048, 8, 32]),
         ];
         for (device, cores, expected) in cases {
             let budget = Budget::new(device, cores);

@@ -1,9 +1,11 @@
-//! The device thread. It owns the models, and runs one step at a time: the most urgent that a stage offers.
+//! A device's thread. It owns the models of the stages that are placed there, and runs one step at a time: the most
+//! urgent that one of them offers.
 //!
 //! Each stage has a [`Lane`] that holds at most one offer. Until the device takes it, the stage may take it
 //! back and form a better batch, so a new caller joins the very next step and a cancelled one leaves it.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -38,6 +40,12 @@ enum LaneState {
     Offered(Urgency, Step),
     /// Running, or finished with its result not yet handled.
     Taken,
+}
+
+impl LaneState {
+    fn is_awaited(&self) -> bool {
+        matches!(self, Self::Offered(urgency, _) if urgency.is_awaited() && !urgency.is_background())
+    }
 }
 
 enum Running {
@@ -79,6 +87,7 @@ struct Offers {
     /// When a step that is not background work last began.
     served_call: Option<Instant>,
     hold: Hold,
+    yield_request: YieldRequest,
     closed: bool,
 }
 
@@ -100,10 +109,26 @@ impl Offers {
             LaneState::Offered(urgency, step) => {
                 self.served_call = (!urgency.is_background()).then_some(now).or(self.served_call);
                 self.hold.note_step(&urgency, now);
+                self.yield_request.set(self.lanes.iter().any(LaneState::is_awaited));
                 Some(step)
             }
             _ => None,
         }
+    }
+}
+
+/// Set while a caller who has heard nothing yet waits for the device. A step that can stop early looks at it.
+#[derive(Clone, Default)]
+pub(crate) struct YieldRequest(Arc<AtomicBool>);
+
+impl YieldRequest {
+    pub fn is_set(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    /// It lasts until the next step begins.
+    pub fn set(&self, is_set: bool) {
+        self.0.store(is_set, Ordering::Relaxed);
     }
 }
 
@@ -147,15 +172,18 @@ impl Scheduler {
 pub struct Device(Arc<Scheduler>);
 
 impl Device {
-    /// Starts the thread and runs `load` on it. What `load` returns beside the models is passed back.
+    /// Starts the thread and runs `load` on it. What `load` returns beside the models is passed back. All of a server's devices
+    /// count into the same metrics, so any after the first names one that it is `beside`.
     pub async fn start<T, E>(
+        beside: Option<&Self>,
         load: impl FnOnce() -> Result<(Models, T), E> + Send + 'static,
     ) -> Result<(Self, T), E>
     where
         T: Send + 'static,
         E: From<std::io::Error> + Send + 'static,
     {
-        let device = Self(Arc::default());
+        let metrics = beside.map(|other| Arc::clone(other.metrics())).unwrap_or_default();
+        let device = Self(Arc::new(Scheduler { metrics, ..Scheduler::default() }));
         let (scheduler, (report, loaded)) = (Arc::clone(&device.0), oneshot::channel());
         std::thread::Builder::new().name("device".into()).spawn(move || match load() {
             Ok((mut models, rest)) => {
@@ -213,6 +241,29 @@ impl Drop for Device {
     }
 }
 
+/// The device of each stage. Any of them may be the same one.
+#[derive(Clone)]
+pub struct Devices {
+    /// Also that of the end-of-turn model.
+    pub asr: Arc<Device>,
+    /// Also that of its encoders.
+    pub thinker: Arc<Device>,
+    pub talker: Arc<Device>,
+}
+
+impl Devices {
+    pub(crate) fn each(&self) -> impl Iterator<Item = &Device> {
+        [&*self.asr, &self.thinker, &self.talker].into_iter()
+    }
+}
+
+impl From<Device> for Devices {
+    fn from(device: Device) -> Self {
+        let device = Arc::new(device);
+        Self { asr: Arc::clone(&device), thinker: Arc::clone(&device), talker: device }
+    }
+}
+
 /// A finished step: the plan it was made from, and what the model returned.
 pub(crate) struct StepOutput<P, R> {
     pub urgency: Urgency,
@@ -250,6 +301,10 @@ impl Lane {
 
     pub fn metrics(&self) -> &Arc<Metrics> {
         self.device.metrics()
+    }
+
+    pub fn yield_request(&self) -> YieldRequest {
+        self.device.0.lock().yield_request.clone()
     }
 
     pub fn set_queue_depth(&self, turns: usize) {
@@ -311,7 +366,12 @@ impl Lane {
     }
 
     fn set(&self, state: LaneState) {
-        self.device.0.lock().lanes[self.index] = state;
+        let mut offers = self.device.0.lock();
+        if state.is_awaited() {
+            offers.yield_request.set(true);
+        }
+        offers.lanes[self.index] = state;
+        drop(offers);
         self.device.0.changed.notify_one();
     }
 }

@@ -3,12 +3,12 @@
 //! A caller waits on each request, so those of all calls go in one batch, the most urgent first.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use actix::{Actor, AsyncContext, Context, Handler, Supervised};
 use tokio::time::Instant;
 
 use crate::device::{Batch, Lane, StepOutput};
-use crate::ingest::Speech;
 use crate::request::Control;
 use crate::stages::Submit;
 use crate::supervision::StageOutput;
@@ -17,9 +17,16 @@ use crate::{Failure, Models, TurnId};
 
 pub(crate) const NO_MODEL: Failure = Failure::NoStage("end-of-turn model (turns.model)");
 
-/// It runs on the device. A clip's score must not depend on its batch mates.
+/// The part that runs on the host.
+pub trait EndOfTurnProcessor: Send + Sync {
+    fn limits(&self) -> EndOfTurnLimits;
+    /// The features of a clip that ends early in a pause.
+    fn preprocess(&self, samples: &[f32]) -> Result<Vec<f32>, Failure>;
+}
+
+/// The part that runs on the device. A clip's score must not depend on its batch mates.
 pub trait EndOfTurnModel {
-    /// For each clip, which ends early in a pause, the probability that its speaker has finished.
+    /// For each clip's features, the probability that its speaker has finished.
     fn score(&mut self, clips: &[&[f32]]) -> Result<Vec<f32>, Failure>;
 }
 
@@ -28,7 +35,7 @@ pub struct EndOfTurnLimits {
     pub max_batch: usize,
 }
 
-type Job = Submit<Speech, Result<f32, Failure>>;
+type Job = Submit<Arc<[f32]>, Result<f32, Failure>>;
 
 pub(crate) struct EndOfTurn {
     limits: EndOfTurnLimits,
@@ -36,7 +43,7 @@ pub(crate) struct EndOfTurn {
     jobs: BTreeMap<TurnId, Job>,
 }
 
-struct Plan(Vec<(TurnId, Speech)>);
+struct Plan(Vec<(TurnId, Arc<[f32]>)>);
 
 impl Batch for Plan {
     fn sequences(&self) -> usize {
@@ -67,7 +74,7 @@ impl EndOfTurn {
 }
 
 fn step(models: &mut Models, plan: &Plan) -> Result<Vec<f32>, Failure> {
-    let clips: Vec<_> = plan.0.iter().map(|(_, speech)| speech.samples()).collect();
+    let clips: Vec<_> = plan.0.iter().map(|(_, features)| &**features).collect();
     one_per_row(models.end_of_turn.as_mut().ok_or(NO_MODEL)?.score(&clips)?, clips.len())
 }
 

@@ -1,7 +1,7 @@
 //! The actors of a conversation, and the scheduling of the device they share.
 //!
 //! Each call has a [`Call`] (a Session and an Ingest actor). Each server has one set of [`Stages`] (the Asr,
-//! EndOfTurn, Encoder, Thinker and Talker actors), which batch across calls and offer their steps to one [`Device`].
+//! EndOfTurn, Encoder, Thinker and Talker actors), which batch across calls and offer their steps to a [`Device`].
 //! Models are seen only through the contracts in [`asr`], [`end_of_turn`], [`encoder`], [`thinker`] and [`talker`]: this crate
 //! knows nothing of tensors, model families, HTTP or JSON.
 
@@ -34,7 +34,7 @@ pub mod turn_taking;
 pub use antiphon_pcm::{AudioFormat, RateError, Resampler, SPEECH_RATE, WIRE_RATE, from_pcm16, to_pcm16};
 pub use backpressure::Permit;
 pub use budget::{Budget, ComputeDevice};
-pub use device::Device;
+pub use device::{Device, Devices};
 pub use fair_share::{InputLoad, InputPool, InputShare};
 pub use ingest_threads::IngestThreads;
 pub use metrics::MetricRegistry;

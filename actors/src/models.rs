@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::asr::{AsrModel, AsrProcessor};
 use crate::encoder::{EncoderModel, EncoderProcessor, RemoteEncoder};
-use crate::end_of_turn::{EndOfTurnLimits, EndOfTurnModel};
+use crate::end_of_turn::{EndOfTurnModel, EndOfTurnProcessor};
 use crate::talker::{CodecModel, CodecProcessor, PhraseModel, PhraseProcessor, Voice};
 use crate::thinker::{RemoteThinker, ThinkerModel, ThinkerProcessor};
 
@@ -30,7 +30,7 @@ pub enum TalkerModel {
 #[derive(Clone, Default)]
 pub struct Processors {
     pub asr: Option<Arc<dyn AsrProcessor>>,
-    pub end_of_turn: Option<EndOfTurnLimits>,
+    pub end_of_turn: Option<Arc<dyn EndOfTurnProcessor>>,
     pub encoder: Option<EncoderPlacement>,
     pub thinker: Option<ThinkerPlacement>,
     pub talker: Option<TalkerProcessor>,

@@ -20,8 +20,8 @@ use crate::talker::{self, Codec, Phrases, SpeechStream, SpeechStreamFactory, Tal
 use crate::thinker::{Conversation, RemoteThinkerActor, Think, Thinker, ThinkerEvent, Tool, Tools};
 use crate::turn::{catch_panic, on_host};
 use crate::{
-    Budget, Delivery, Device, EncoderPlacement, Failure, InputPool, MetricRegistry, OutputSink, Priority,
-    Processors, RequestHandle, TalkerProcessor, ThinkerPlacement,
+    Budget, Delivery, Device, Devices, EncoderPlacement, Failure, InputPool, MetricRegistry, OutputSink,
+    Priority, Processors, RequestHandle, TalkerProcessor, ThinkerPlacement,
 };
 
 const NO_RECOGNISER: Failure = Failure::NoStage("speech recogniser (--asr)");
@@ -51,7 +51,7 @@ pub struct Stages {
     encoder: Option<Addr<Encoder>>,
     thinker: Option<ThinkerAddress>,
     talker: Option<SpeechStreamFactory>,
-    device: Arc<Device>,
+    devices: Devices,
     input: Arc<InputPool>,
     processors: Processors,
     overruns: Arc<AtomicU64>,
@@ -59,19 +59,18 @@ pub struct Stages {
 
 impl Stages {
     /// Starts an actor for each processor, on the current arbiter.
-    pub fn start(device: Device, processors: Processors, budget: &Budget) -> Self {
-        let device = Arc::new(device);
-        let lane = |stage| Lane::new(&device, stage);
+    pub fn start(devices: Devices, processors: Processors, budget: &Budget) -> Self {
         let encoder = processors.encoder.as_ref().map(|placement| {
             let (limits, remote) = (placement.processor().limits(), placement.remote().cloned());
-            supervise(|_| Encoder::new(limits, lane("encoder"), remote))
+            supervise(|_| Encoder::new(limits, Lane::new(&devices.thinker, "encoder"), remote))
         });
         let thinker = processors.thinker.clone().map(|placement| match placement {
             ThinkerPlacement::Local(processor) => {
                 let encoder_processor = processors.encoder.as_ref().map(EncoderPlacement::processor);
                 let encoder = encoder_processor.cloned().zip(encoder.clone());
                 let prefills_talker = matches!(processors.talker, Some(TalkerProcessor::Codec(_)));
-                let thinker = Thinker::new(processor, lane("thinker"), encoder, prefills_talker);
+                let thinker =
+                    Thinker::new(processor, Lane::new(&devices.thinker, "thinker"), encoder, prefills_talker);
                 ThinkerAddress::Local(supervise(|_| thinker))
             }
             ThinkerPlacement::Remote(remote) => {
@@ -82,21 +81,30 @@ impl Stages {
             Some(ThinkerAddress::Local(thinker)) => Some(thinker.clone().recipient()),
             Some(ThinkerAddress::Remote(_)) | None => None,
         };
-        let asr = processors.asr.clone().map(|processor| supervise(|_| Asr::new(processor, lane("asr"))));
-        let end_of_turn =
-            processors.end_of_turn.map(|limits| supervise(|_| EndOfTurn::new(limits, lane("end_of_turn"))));
+        let asr = processors
+            .asr
+            .clone()
+            .map(|processor| supervise(|_| Asr::new(processor, Lane::new(&devices.asr, "asr"))));
+        let end_of_turn = processors.end_of_turn.as_ref().map(|processor| {
+            supervise(|_| EndOfTurn::new(processor.limits(), Lane::new(&devices.asr, "end_of_turn")))
+        });
         let overruns = Arc::default();
-        let talker = processors.talker.clone().map(|processor| match processor {
-            TalkerProcessor::Phrase(processor) => {
-                let strategy = Phrases::new(processor, budget.phrases_in_preparation);
-                talker::start(strategy, lane("talker"), demand, &overruns)
-            }
-            TalkerProcessor::Codec(processor) => {
-                talker::start(Codec::new(processor), lane("talker"), demand, &overruns)
+        let talker = processors.talker.clone().map(|processor| {
+            let lane = Lane::new(&devices.talker, "talker");
+            match processor {
+                TalkerProcessor::Phrase(processor) => talker::start(
+                    Phrases::new(processor, budget.phrases_in_preparation),
+                    lane,
+                    demand,
+                    &overruns,
+                ),
+                TalkerProcessor::Codec(processor) => {
+                    talker::start(Codec::new(processor, lane.yield_request()), lane, demand, &overruns)
+                }
             }
         });
-        let input = Arc::new(InputPool::new(Arc::clone(&device), budget.ingest_threads));
-        Self { asr, end_of_turn, encoder, thinker, talker, device, input, processors, overruns }
+        let input = Arc::new(InputPool::new(devices.clone(), budget.ingest_threads));
+        Self { asr, end_of_turn, encoder, thinker, talker, devices, input, processors, overruns }
     }
 
     pub fn processors(&self) -> &Processors {
@@ -108,12 +116,12 @@ impl Stages {
     }
 
     pub fn metrics(&self) -> &MetricRegistry {
-        &self.device.metrics().registry
+        &self.devices.thinker.metrics().registry
     }
 
-    /// How long the device has been at its present step. Nothing can take a step back, so one that never ends is fatal.
+    /// The longest that any device has been at its present step. Nothing can take a step back, so one that never ends is fatal.
     pub fn step_age(&self) -> Duration {
-        self.device.step_age()
+        self.devices.each().map(Device::step_age).max().unwrap_or_default()
     }
 
     /// How often speech has been cut off for lasting far longer than its text.
@@ -185,9 +193,14 @@ impl Stages {
         speech: Speech,
         scheduling: SchedulingState,
     ) -> Result<f32, Failure> {
-        let (stage, (sink, mut score)) =
-            (self.end_of_turn.as_ref().ok_or(end_of_turn::NO_MODEL)?, OutputSink::channel());
-        let _handle = submit(stage, speech, scheduling, sink);
+        let (stage, processor) = self
+            .end_of_turn
+            .as_ref()
+            .zip(self.processors.end_of_turn.clone())
+            .ok_or(end_of_turn::NO_MODEL)?;
+        let features = on_host(move || processor.preprocess(speech.samples())).await?;
+        let (sink, mut score) = OutputSink::channel();
+        let _handle = submit(stage, Arc::from(features), scheduling, sink);
         score.recv().await.ok_or(end_of_turn::NO_MODEL)?.event
     }
 

@@ -39,6 +39,8 @@ pub enum Precision {
     F32,
     Bf16,
     Int8,
+    Int4,
+    Fp8,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -70,6 +72,7 @@ pub struct Config {
     pub talker: TalkerConfig,
     pub turns: TurnsConfig,
     pub cpu: CpuConfig,
+    pub cuda: CudaConfig,
     /// The dotted keys that the user's file sets, and the model settings that flags or variables set. A profile's
     /// own keys are not among them.
     #[serde(skip)]
@@ -80,6 +83,8 @@ pub struct Config {
 #[serde(deny_unknown_fields)]
 pub struct AsrConfig {
     pub model: String,
+    /// In place of the common `device`.
+    pub device: Option<String>,
     pub language: Option<String>,
     pub likely_language: String,
     pub short_window: bool,
@@ -90,6 +95,8 @@ pub struct AsrConfig {
 #[serde(deny_unknown_fields)]
 pub struct ThinkerConfig {
     pub model: String,
+    /// In place of the common `device`.
+    pub device: Option<String>,
     pub temperature: Option<f32>,
     /// In place of the model's own.
     pub top_p: Option<f32>,
@@ -127,6 +134,8 @@ impl ThinkerConfig {
 #[serde(deny_unknown_fields)]
 pub struct TalkerConfig {
     pub model: String,
+    /// In place of the common `device`.
+    pub device: Option<String>,
     pub voices: Vec<String>,
     pub default_voice: Option<String>,
     pub aliases: BTreeMap<String, String>,
@@ -163,6 +172,13 @@ pub struct CpuConfig {
     pub padded: bool,
 }
 
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CudaConfig {
+    /// Whether cuBLAS also does the products of a few rows, in place of the kernels that fuse their neighbours.
+    pub prefer_cublas: bool,
+}
+
 impl Config {
     /// Lays the TOML text `file` over the named profile.
     pub fn layered(profile: &str, file: &str) -> Result<Self> {
@@ -180,6 +196,11 @@ impl Config {
         let config = serde_path_to_error::deserialize(settings)
             .map_err(|error| anyhow::anyhow!("{}: {}", error.path(), error.inner().message()))?;
         Ok(Self { user_keys, ..config })
+    }
+
+    /// Whether one model is both the thinker and the talker.
+    pub fn has_own_talker(&self) -> bool {
+        self.talker.model == self.thinker.model
     }
 
     /// Whether the end-of-turn model is loaded. A disaggregated encoder takes no calls.

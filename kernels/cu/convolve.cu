@@ -1,7 +1,6 @@
 // Convolution as a product. An output row's taps, side by side, are a row of the left matrix; they are
 // gathered straight into shared memory, so that matrix is never written out.
 
-#include "layers.cuh"
 #include "product.cuh"
 
 struct Convolution {
@@ -10,7 +9,7 @@ struct Convolution {
     // segment.
     const uint4 *segments;
     int segment_count;
-    int dilation, stride, padding;
+    int taps, dilation, stride, padding;
     float leak;
 };
 
@@ -20,12 +19,25 @@ struct Windows {
     const Convolution &conv;
     int first_input, inputs, first_row;
 
+    // The input that a row's first tap reads.
+    using Row = int;
+    struct Column {
+        int tap, channel;
+    };
+
+    DEVICE Row row(int index) const { return (first_row + index) * conv.stride - conv.padding; }
+    DEVICE Column column(int k) const { return {k / x.width, k % x.width}; }
+
+    DEVICE Column after(Column a, Column b) const {
+        const int wraps = a.channel + b.channel >= x.width;
+        return {a.tap + b.tap + wraps, a.channel + b.channel - wraps * x.width};
+    }
+
     // Null beyond the segment's ends.
-    DEVICE const Real *find(int row, int k) const {
-        const int tap = k / x.width;
-        const int input = (first_row + row) * conv.stride + tap * conv.dilation - conv.padding;
-        const bool present = k < conv.weight.width && input >= 0 && input < inputs;
-        return present ? x.at(first_input + input, k - tap * x.width) : nullptr;
+    DEVICE const Real *find(Row row, Column column) const {
+        const int input = row + column.tap * conv.dilation;
+        const bool present = column.tap < conv.taps && input >= 0 && input < inputs;
+        return present ? x.at(first_input + input, column.channel) : nullptr;
     }
 
     DEVICE void settle(Real *target) const {
@@ -54,12 +66,11 @@ template <int ROWS, int COLUMNS> DEVICE void convolve(const Convolution &conv, c
     const int first_output = segment.z + tile * ROWS,
               end = min(int(segment.z + segment.w), epilogue.out.rows);
     const Windows windows{conv.x, conv, first_input, inputs, tile * ROWS};
-    Tile::run(shared, windows, conv.weight, blockIdx.y * COLUMNS,
-              [&](int row, int column, const Chunk &sums) {
-                  if (first_output + row < end) {
-                      epilogue.finish(first_output + row, column, sums);
-                  }
-              });
+    Tile::run(shared, windows, conv.weight, blockIdx.y, false, [&](int row, int column, const Chunk &sums) {
+        if (first_output + row < end) {
+            epilogue.finish(first_output + row, column, sums);
+        }
+    });
 }
 
 extern "C" __global__ void __launch_bounds__(PRODUCT_THREADS)

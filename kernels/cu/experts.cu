@@ -1,31 +1,16 @@
 // Routed experts, with no word from the host: routing lists each expert's visits, and one launch multiplies
-// all the lists by their experts' weights. A visit is one row's use of one expert, numbered row * per_row +
-// turn.
+// all the lists by their experts' weights. Quantised weights are multiplied in quantized.cu.
 
-#include "layers.cuh"
 #include "product.cuh"
-
-struct Routing {
-    // Per expert: its visits, in no order, and how many. The counts are zero between operations.
-    unsigned *visits, *counts;
-    // Per visit.
-    float *weights;
-    // Per row: its positions and cache slot.
-    const uint4 *positions;
-    int capacity, routed, chosen, shared, rescaled;
-
-    DEVICE int per_row() const { return chosen + shared; }
-    // A bucket's padding writes to the spare page. It visits nobody, and so reads no weights.
-    DEVICE bool is_real(int row) const { return positions[row].w >= 16; }
-};
+#include "routing.cuh"
 
 // A warp for each row, and a lane for each of its turns.
-extern "C" __global__ void route(Matrix scores, Routing routing) {
+extern "C" __global__ void route(const float *scores, int rows, int stride, Routing routing) {
     const int row = blockIdx.x * (blockDim.x / WARP) + warp();
-    if (row >= scores.rows || !routing.is_real(row)) {
+    if (row >= rows || !routing.is_real(row)) {
         return;
     }
-    const auto score = [&](int expert) { return widen(*scores.at(row, expert)); };
+    const auto score = [&](int expert) { return scores[row * stride + expert]; };
     u64 own = 0, least_left = 0;
     for (int turn = 0; turn < routing.chosen; turn++) {
         u64 best = ~u64(0);
@@ -54,57 +39,54 @@ extern "C" __global__ void route(Matrix scores, Routing routing) {
     }
 }
 
-// The left matrix for some visits of one expert. `x` has a row for every `sharing` visits.
+// The left matrix for a tile of visits.
 struct Visitors {
     const Matrix &x;
-    const unsigned *visits;
-    int count, sharing;
+    const Visits &visits;
+    int sharing;
 
-    DEVICE const Real *find(int row, int k) const {
-        return row < count && k < x.width ? x.at(visits[row] / sharing, k) : nullptr;
+    // Null past the last visit.
+    using Row = const Real *;
+    using Column = int;
+
+    DEVICE Row row(int index) const {
+        return index < visits.count ? x.at(visits.list[index] / sharing, 0) : nullptr;
     }
-
+    DEVICE Column column(int k) const { return k; }
+    DEVICE Column after(Column a, Column b) const { return a + b; }
+    DEVICE const Real *find(Row row, Column k) const { return row && k < x.width ? row + k : nullptr; }
     DEVICE void settle(Real *) const {}
 };
 
-// The grid is tiles of visits by column tiles. Slices are long, since the time goes into streaming weights.
+// The grid is tiles of visits by tiles of outputs. Slices are long, since the time goes into streaming
+// weights.
 template <int ROWS, int STAGES>
-DEVICE void multiply(const Matrix &x, int sharing, const Matrix &weights, const Routing &routing,
-                     const Matrix &out) {
+DEVICE void multiply(const ExpertProduct &product, const Matrix &weights, const Routing &routing) {
     using Tile = Product<ROWS, 64, ROWS, 8 * VECTOR, STAGES>;
     __shared__ typename Tile::Shared shared;
-    const int experts = routing.routed + routing.shared;
-    int tile = blockIdx.x;
-    const int expert =
-        locate(experts, [&](int index) { return divide_up(routing.counts[index], ROWS); }, tile);
-    if (expert < 0) {
+    const Visits visits = routing.tile<ROWS>(blockIdx.x);
+    if (visits.count == 0) {
         return;
     }
-    const Visitors visitors{x, routing.visits + expert * routing.capacity + tile * ROWS,
-                            int(routing.counts[expert]) - tile * ROWS, sharing};
-    const Matrix weight{weights.at(weights.rows / experts * expert, 0), out.width, weights.width,
-                        weights.stride};
-    Tile::run(shared, visitors, weight, blockIdx.y * 64, [&](int row, int column, const Chunk &sums) {
-        if (row < visitors.count) {
-            store(out.at(visitors.visits[row], column), out.width - column, sums);
-        }
-    });
+    const Matrix weight{weights.at(weights.rows / routing.experts() * visits.expert, 0), product.out.width,
+                        weights.width, weights.stride};
+    Tile::run(shared, Visitors{product.x, visits, product.sharing}, weight, blockIdx.y, product.gated,
+              [&](int row, int column, const Chunk &sums) { product.finish(visits, row, column, sums); });
 }
 
 extern "C" __global__ void __launch_bounds__(PRODUCT_THREADS)
-    multiply_few(Matrix x, int sharing, Matrix weights, Routing routing, Matrix out) {
-    multiply<16, 4>(x, sharing, weights, routing, out);
+    multiply_few(ExpertProduct product, Matrix weights, Routing routing) {
+    multiply<16, 4>(product, weights, routing);
 }
 
 extern "C" __global__ void __launch_bounds__(PRODUCT_THREADS)
-    multiply_many(Matrix x, int sharing, Matrix weights, Routing routing, Matrix out) {
-    multiply<32, 3>(x, sharing, weights, routing, out);
+    multiply_many(ExpertProduct product, Matrix weights, Routing routing) {
+    multiply<32, 3>(product, weights, routing);
 }
 
 // Adds each row's weighted results to it, in the order of its turns, and clears the counts.
-extern "C" __global__ void combine(Matrix results, Routing routing, Matrix out) {
-    for (int expert = threadIdx.x; blockIdx.x == 0 && expert < routing.routed + routing.shared;
-         expert += blockDim.x) {
+extern "C" __global__ void __launch_bounds__(128, 1) combine(Matrix results, Routing routing, Matrix out) {
+    for (int expert = threadIdx.x; blockIdx.x == 0 && expert < routing.experts(); expert += blockDim.x) {
         routing.counts[expert] = 0;
     }
     const auto [row, column, count] = Place(out);
@@ -112,9 +94,16 @@ extern "C" __global__ void combine(Matrix results, Routing routing, Matrix out) 
         return;
     }
     Chunk sums = load(out.at(row, column), count);
-#pragma unroll 4
-    for (int visit = row * routing.per_row(); visit < (row + 1) * routing.per_row(); visit++) {
-        sums = sums + load(results.at(visit, column), count) * routing.weights[visit];
+    // Real models have this many turns, whose loads then leave together.
+    constexpr int TURNS = 8;
+#pragma unroll 1
+    for (int first = 0; first < routing.per_row(); first += TURNS) {
+#pragma unroll
+        for (int i = 0; i < TURNS; i++) {
+            const bool present = first + i < routing.per_row();
+            const int visit = row * routing.per_row() + (present ? first + i : 0);
+            sums = sums + load(results.at(visit, column), present ? count : 0) * routing.weights[visit];
+        }
     }
     store(out.at(row, column), count, sums);
 }

@@ -32,6 +32,9 @@ struct Part {
 
 // `total` adds one value from each thread that holds parts of this row.
 template <typename Total> DEVICE void normalize(Part (&parts)[2], int width, const Norm &norm, Total total) {
+    // They are on their way while the row is added up.
+    const Chunk gains[2] = {load(norm.gain + parts[0].column, parts[0].count),
+                            load(norm.gain + parts[1].column, parts[1].count)};
     if (norm.centred) {
         const float mean = total(sum_of(parts[0].values + parts[1].values)) / width;
 #pragma unroll
@@ -49,16 +52,18 @@ template <typename Total> DEVICE void normalize(Part (&parts)[2], int width, con
 #pragma unroll
     for (int index = 0; index < 2; index++) {
         Part &part = parts[index];
-        part.values = part.values * scale * load(norm.gain + part.column, part.count);
-        if (norm.bias) {
-            part.values = part.values + load(norm.bias + part.column, part.count);
-        }
+        part.values =
+            part.values * scale * gains[index] + load(norm.bias + part.column, norm.bias ? part.count : 0);
     }
 }
 
 enum class Activation : int { None, Gelu, Tanh, GeluTanh, Silu };
 
 DEVICE float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
+
+DEVICE Chunk swiglu(const Chunk &gate, const Chunk &up) {
+    return zip(gate, up, [](float a, float b) { return a * sigmoid(a) * b; });
+}
 
 // The fast sine is accurate from -pi to pi. Taking whole turns off in two terms keeps that so for any angle.
 DEVICE float within_a_turn(float angle) {

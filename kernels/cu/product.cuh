@@ -1,18 +1,17 @@
 // A block's tile of a product whose left rows lie nowhere as a matrix, which is why cuBLAS cannot do it.
 #pragma once
 
+#include "layers.cuh"
 #include "tile.cuh"
 
 constexpr int PRODUCT_THREADS = 128;
 
-template <typename Left> DEVICE void fetch_left(const Left &left, Real *target, int row, int k) {
-    if (is_aligned(left.x.data) && left.x.width % VECTOR == 0 && left.x.stride % VECTOR == 0) {
-        const Real *source = left.find(row, k);
-        return copy_async(target, source ? source : left.x.data, source != nullptr);
-    }
+// A vector of a left matrix whose rows do not start on 16 bytes.
+template <typename Left, typename Row, typename Column>
+DEVICE void fetch_values(const Left &left, Real *target, Row row, Column column, Column one) {
 #pragma unroll 1
-    for (int i = 0; i < VECTOR; i++) {
-        const Real *source = left.find(row, k + i);
+    for (int i = 0; i < VECTOR; i++, column = left.after(column, one)) {
+        const Real *source = left.find(row, column);
         target[i] = source ? *source : Real{};
     }
 }
@@ -31,29 +30,56 @@ template <int ROWS, int COLUMNS, int WARP_ROWS, int DEPTH, int STAGES> struct Pr
         float sums[ROWS][SUM_STRIDE];
     };
 
-    // Multiplies `left` by the rows of `weight` from `first_column` on, and hands each chunk of sums to
-    // `finish`. `left.find(row, k)` points into `left.x`, or is null for a zero. `left.settle(vector)` may
-    // change the values once they have arrived.
+    // Multiplies `left` by the rows of `weight` for tile number `tile` of the outputs, and hands each chunk
+    // of sums to `finish`. If `gated`, as many rows again follow `weight`'s, and a tile has half as many
+    // outputs, each the SwiGLU of two sums.
+    //
+    // `left.find(row, column)` points into `left.x`, or is null for a zero. A `Row` and a `Column` hold what
+    // is slow to work out, so the loop neither divides nor reads a table. `left.settle(vector)` may change
+    // the values once they have arrived.
     template <typename Left, typename Finish>
-    DEVICE static void run(Shared &shared, const Left &left, const Matrix &weight, int first_column,
+    DEVICE static void run(Shared &shared, const Left &left, const Matrix &weight, int tile, bool gated,
                            Finish finish) {
         const int own_row = threadIdx.x / VECTORS, own_k = threadIdx.x % VECTORS * VECTOR;
         const int slices = divide_up(weight.width, DEPTH);
+        const int columns = gated ? COLUMNS / 2 : COLUMNS, first_column = tile * columns;
+        typename Left::Row left_rows[ROWS / PASS];
+#pragma unroll
+        for (int i = 0; i < ROWS / PASS; i++) {
+            left_rows[i] = left.row(own_row + i * PASS);
+        }
+        // Past the last output they repeat it, and the sums are dropped.
+        const Real *weight_rows[COLUMNS / PASS];
+#pragma unroll
+        for (int i = 0; i < COLUMNS / PASS; i++) {
+            const int column = own_row + i * PASS, is_up = column >= columns;
+            const int output = min(first_column + column - is_up * columns, weight.rows - 1);
+            weight_rows[i] = weight.at(is_up * weight.rows + output, 0);
+        }
+        const bool has_vectors =
+            ALIGNED || (is_aligned(left.x.data) && left.x.width % VECTOR == 0 && left.x.stride % VECTOR == 0);
+        const typename Left::Column one = left.column(1), step = left.column(DEPTH);
+        typename Left::Column column = left.column(own_k);
+        // Slices are fetched in order.
         const auto fetch = [&](int slice) {
             if (slice < slices) {
                 const int k = slice * DEPTH + own_k;
                 Real(*rows)[STRIDE] = shared.slices[slice % STAGES] + own_row;
 #pragma unroll
-                for (int row = 0; row < ROWS; row += PASS) {
-                    fetch_left(left, rows[row] + own_k, own_row + row, k);
+                for (int i = 0; i < ROWS / PASS; i++) {
+                    if (has_vectors) {
+                        const Real *source = left.find(left_rows[i], column);
+                        copy_async(rows[i * PASS] + own_k, source ? source : left.x.data, source != nullptr);
+                    } else {
+                        fetch_values(left, rows[i * PASS] + own_k, left_rows[i], column, one);
+                    }
                 }
+                column = left.after(column, step);
                 // A weight's rows are filled with zeros to whole vectors.
 #pragma unroll
-                for (int row = 0; row < COLUMNS; row += PASS) {
-                    const int output = first_column + own_row + row;
-                    const bool present = output < weight.rows && k < weight.width;
-                    copy_async(rows[ROWS + row] + own_k, present ? weight.at(output, k) : weight.data,
-                               present);
+                for (int i = 0; i < COLUMNS / PASS; i++) {
+                    const bool present = k < weight.width;
+                    copy_async(rows[ROWS + i * PASS] + own_k, weight_rows[i] + (present ? k : 0), present);
                 }
             }
             commit_copies();
@@ -85,9 +111,11 @@ template <int ROWS, int COLUMNS, int WARP_ROWS, int DEPTH, int STAGES> struct Pr
         }
         __syncthreads();
         for (int index = threadIdx.x * CHUNK; index < ROWS * COLUMNS; index += PRODUCT_THREADS * CHUNK) {
-            const int row = index / COLUMNS, column = index % COLUMNS;
-            if (first_column + column < weight.rows) {
-                finish(row, first_column + column, load_whole(&shared.sums[row][column]));
+            const int row = index / COLUMNS, own = index % COLUMNS;
+            if (own < columns && first_column + own < weight.rows) {
+                const float *sums = &shared.sums[row][own];
+                finish(row, first_column + own,
+                       gated ? swiglu(load_whole(sums), load_whole(sums + columns)) : load_whole(sums));
             }
         }
     }

@@ -17,6 +17,13 @@ __device__ __forceinline__ unsigned pack_bf16(float low, float high) {
     return packed;
 }
 
+// a * b + c, in each of two bf16 halves. Subnormal numbers are kept.
+__device__ __forceinline__ unsigned multiply_add_pairs(unsigned a, unsigned b, unsigned c) {
+    unsigned result;
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+    return result;
+}
+
 // Four 8 x 8 matrices of 16-bit values. Lanes 8i to 8i + 7 name the rows of matrix i.
 __device__ __forceinline__ void load_matrices(unsigned (&r)[4], const void *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"

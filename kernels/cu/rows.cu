@@ -17,6 +17,32 @@ extern "C" __global__ void select_rows(Matrix source, const unsigned *index, int
     store(out.at(row, column), count, values);
 }
 
+constexpr int MOST_TABLES = 16;
+
+// Those that are not used have no rows, and the first one's index.
+struct Lookups {
+    struct {
+        Matrix table;
+        const unsigned *index;
+    } each[MOST_TABLES];
+};
+
+// out[r] = the sum of table[index[r]] over the lookups, rounded once.
+extern "C" __global__ void __launch_bounds__(128, 1) sum_rows(Lookups lookups, int add, Matrix out) {
+    const auto [row, column, count] = Place(out);
+    if (count == 0) {
+        return;
+    }
+    Chunk sums = load(out.at(row, column), add ? count : 0);
+#pragma unroll
+    for (int i = 0; i < MOST_TABLES; i++) {
+        const Matrix &table = lookups.each[i].table;
+        const unsigned index = lookups.each[i].index[row];
+        sums = sums + load(table.at(index, column), index < static_cast<unsigned>(table.rows) ? count : 0);
+    }
+    store(out.at(row, column), count, sums);
+}
+
 enum class Gate : int { SwiGlu, TanhSigmoid };
 
 extern "C" __global__ void gate(Matrix x, Gate kind, Matrix out) {
@@ -26,7 +52,7 @@ extern "C" __global__ void gate(Matrix x, Gate kind, Matrix out) {
     }
     const Chunk first = load(x.at(row, column), count), second = load(x.at(row, out.width + column), count);
     store(out.at(row, column), count,
-          kind == Gate::SwiGlu ? zip(first, second, [](float a, float b) { return a * sigmoid(a) * b; })
+          kind == Gate::SwiGlu ? swiglu(first, second)
                                : zip(first, second, [](float a, float b) { return tanhf(a) * sigmoid(b); }));
 }
 

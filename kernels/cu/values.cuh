@@ -1,7 +1,8 @@
 // The working type, matrices of it, and the chunk of eight values that a thread moves at a time.
 //
-// Every module is compiled twice: with BF16=1 `Real` is bf16, and with BF16=0 it is f32. Arithmetic is f32 in
-// both. Structs that kernels take by value have twins in src/cuda/arguments.rs.
+// With BF16=1 `Real` is bf16, and with BF16=0 it is f32. Arithmetic is f32 in both. With ALIGNED=1 every
+// chunk is whole and starts on 16 bytes, which the host checks before it launches from that module. Structs
+// that kernels take by value have twins in src/cuda/.
 #pragma once
 
 #include "ptx.cuh"
@@ -49,14 +50,18 @@ DEVICE void assign(Bf16 &target, float value) {
     target.bits = static_cast<unsigned short>(pack_bf16(value, 0));
 }
 
-DEVICE Chunk load_whole(const float *values) {
-    const float4 a = reinterpret_cast<const float4 *>(values)[0],
-                 b = reinterpret_cast<const float4 *>(values)[1];
-    return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+// The 16 bytes at an aligned address, or zeros. The test becomes a predicate and not a branch, so a thread's
+// loads all leave before it waits for the first. A kernel with many must also name its least blocks in
+// `__launch_bounds__`, or the compiler saves registers by moving each load down to its use.
+DEVICE uint4 load_vector(const void *address, bool present = true) {
+    uint4 bits = make_uint4(0, 0, 0, 0);
+    if (present) {
+        bits = *static_cast<const uint4 *>(address);
+    }
+    return bits;
 }
 
-DEVICE Chunk load_whole(const Bf16 *values) {
-    const uint4 bits = *reinterpret_cast<const uint4 *>(values);
+DEVICE Chunk unpack(const uint4 &bits) {
     const unsigned pairs[] = {bits.x, bits.y, bits.z, bits.w};
     Chunk chunk;
 #pragma unroll
@@ -66,17 +71,42 @@ DEVICE Chunk load_whole(const Bf16 *values) {
     return chunk;
 }
 
+DEVICE uint4 pack(const Chunk &c) {
+    return make_uint4(pack_bf16(c.at[0], c.at[1]), pack_bf16(c.at[2], c.at[3]), pack_bf16(c.at[4], c.at[5]),
+                      pack_bf16(c.at[6], c.at[7]));
+}
+
+DEVICE Chunk load_whole(const float *values, bool present = true) {
+    const uint4 a = load_vector(values, present), b = load_vector(values + 4, present);
+    const auto f = [](unsigned bits) { return __uint_as_float(bits); };
+    return {{f(a.x), f(a.y), f(a.z), f(a.w), f(b.x), f(b.y), f(b.z), f(b.w)}};
+}
+
+DEVICE Chunk load_whole(const Bf16 *values, bool present = true) {
+    return unpack(load_vector(values, present));
+}
+
 DEVICE void store_whole(float *values, const Chunk &c) {
     reinterpret_cast<float4 *>(values)[0] = make_float4(c.at[0], c.at[1], c.at[2], c.at[3]);
     reinterpret_cast<float4 *>(values)[1] = make_float4(c.at[4], c.at[5], c.at[6], c.at[7]);
 }
 
-DEVICE void store_whole(Bf16 *values, const Chunk &c) {
-    *reinterpret_cast<uint4 *>(values) = make_uint4(pack_bf16(c.at[0], c.at[1]), pack_bf16(c.at[2], c.at[3]),
-                                                    pack_bf16(c.at[4], c.at[5]), pack_bf16(c.at[6], c.at[7]));
+DEVICE void store_whole(Bf16 *values, const Chunk &c) { *reinterpret_cast<uint4 *>(values) = pack(c); }
+
+#if ALIGNED
+
+template <typename T> DEVICE Chunk load(const T *values, int count) { return load_whole(values, count > 0); }
+
+template <typename T> DEVICE void store(T *values, int count, const Chunk &chunk) {
+    if (count > 0) {
+        store_whole(values, chunk);
+    }
 }
 
-// The first `count` values, then `fill`. Real models' shapes take the 16-byte path; any other still works.
+#else
+
+// The first `count` values, then `fill`. It takes any shape, but its branch makes each load wait for the
+// last.
 template <typename T> DEVICE Chunk load(const T *values, int count, float fill = 0) {
     if (count >= CHUNK && is_aligned(values)) {
         return load_whole(values);
@@ -100,6 +130,8 @@ template <typename T> DEVICE void store(T *values, int count, const Chunk &chunk
         }
     }
 }
+
+#endif
 
 template <typename F> DEVICE Chunk map(Chunk a, F f) {
 #pragma unroll

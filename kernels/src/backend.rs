@@ -9,9 +9,11 @@ use std::fmt;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use crate::weights::GROUP;
 use crate::{
     Activation, Bytes, Conv, DeviceStats, Experts, Fusion, Gate, In, Layout, Linear, MemoryInfo, Norm, Out,
-    PAGE_TOKENS, Past, Rotary, Routing, RowIndex, Sampler, Segments, Snake, Streams, Write,
+    PAGE_TOKENS, Past, Quantization, Rotary, Routing, RowIndex, Sampler, Segments, Snake, Storage,
+    StoredMatrix, Streams, View, Write, unfused,
 };
 
 /// The row index that stands for "no row" in the padding of a bucket.
@@ -29,6 +31,11 @@ pub enum Error {
     InvalidLogits,
     #[error("the device failed: {0}")]
     Device(String),
+    #[error("cannot read the weights: {0}")]
+    Read(std::io::Error),
+    /// This machine has no card, or no driver for one.
+    #[error("{0}")]
+    NoGpu(String),
     /// What is missing from this machine, and how to get it.
     #[error("{0}")]
     Unavailable(String),
@@ -44,6 +51,7 @@ impl Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// Given one of a GPU's, the CPU serves as its reference: it quantises the same weights, and works in f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {
     /// Nothing is rounded below f32.
@@ -52,6 +60,23 @@ pub enum Precision {
     Bf16,
     /// On the CPU: products in int8 with a scale per 64 inputs, and keys and values in f16.
     Int8,
+    /// On a GPU: bf16, but for the weights that are [`Storage::Quantizable`].
+    Int4,
+    /// Likewise.
+    Fp8,
+}
+
+impl Precision {
+    /// The format that a weight of this storage and width is held in, if it is a quantised one.
+    pub fn quantization(self, storage: Storage, inputs: usize) -> Option<Quantization> {
+        let format = match (self, storage) {
+            (Self::Bf16 | Self::Int4 | Self::Fp8, Storage::Quantized(stored)) => stored,
+            (Self::Int4, Storage::Quantizable) => Quantization::Int4,
+            (Self::Fp8, Storage::Quantizable) => Quantization::Fp8,
+            _ => return None,
+        };
+        inputs.is_multiple_of(GROUP).then_some(format)
+    }
 }
 
 impl fmt::Display for Precision {
@@ -64,17 +89,6 @@ impl fmt::Display for Precision {
 pub enum DeviceKind {
     Cpu { threads: usize },
     Gpu,
-}
-
-/// How far a weight may be compressed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Storage {
-    /// As the backend's precision says.
-    Compact,
-    /// In 16 bits at least, for layers whose rounding noise would be heard. A linear layer has one tap.
-    Fine { taps: usize },
-    /// Never quantised.
-    Exact,
 }
 
 /// Keys and values for `pages` pages of [`PAGE_TOKENS`] tokens, in every layer.
@@ -114,6 +128,7 @@ pub trait Backend: Sized + 'static {
     /// The same device with activations in f32, for a model whose rounding would be heard.
     fn exact(self: &Rc<Self>) -> Result<Rc<Self>>;
     fn kind(&self) -> DeviceKind;
+    fn precision(&self) -> Precision;
     fn stats(&self) -> &Arc<DeviceStats>;
     /// The device's own memory, if it has any.
     fn memory_info(&self) -> Result<Option<MemoryInfo>>;
@@ -123,10 +138,11 @@ pub trait Backend: Sized + 'static {
     fn table(&self, len: usize) -> Result<Self::Table>;
     fn vector(&self, values: &[f32]) -> Result<Self::Vector>;
     fn cache(&self, shape: CacheShape) -> Result<Self::Cache>;
-    /// A matrix of zeros, to be filled by [`load_rows`](Self::load_rows).
+    /// A matrix of zeros, to be filled by [`load`](Self::load).
     fn weight(&self, outputs: usize, inputs: usize, storage: Storage) -> Result<Self::Weight>;
-    /// Sets whole rows from `first_output` on, so that a large matrix can stream in and several can be fused.
-    fn load_rows(&self, weight: &mut Self::Weight, first_output: usize, values: &[f32]);
+    /// Sets whole rows from `first_output` on, so that several matrices can be fused. They stream in, and are
+    /// converted on the way if the weight is held in another form.
+    fn load(&self, weight: &mut Self::Weight, first_output: usize, rows: &StoredMatrix) -> Result<()>;
 
     fn write(&self, buffer: &mut Self::Buffer, values: &[f32]);
     /// Writes at rising offsets reach a GPU in one copy.
@@ -145,6 +161,14 @@ pub trait Backend: Sized + 'static {
 
     /// `out[r] = weight[rows[r]]`.
     fn embed(&self, weight: &Self::Weight, rows: &RowIndex<Self>, write: Write, out: Out<Self>);
+    /// The sum of several [`embed`](Self::embed)s, which a GPU rounds once.
+    fn embed_sum(&self, lookups: &[(&Self::Weight, &RowIndex<Self>)], write: Write, out: Out<Self>) {
+        let View { buffer, offset, rows, width, stride } = out;
+        for (index, (weight, indices)) in lookups.iter().enumerate() {
+            let write = if index == 0 { write } else { Write::Add };
+            self.embed(weight, indices, write, View { buffer, offset, rows, width, stride });
+        }
+    }
     /// `out[r] = x[rows[r]]`.
     fn gather(&self, x: In<Self>, rows: &RowIndex<Self>, write: Write, out: Out<Self>);
     fn norm(&self, x: In<Self>, norm: &Norm<Self>, out: Out<Self>);
@@ -152,12 +176,34 @@ pub trait Backend: Sized + 'static {
     fn linear(&self, x: In<Self>, layer: &Linear<Self>, activation: Activation, write: Write, out: Out<Self>);
     /// Joins the two halves of each row of `x` into a row of `out`.
     fn gate(&self, x: In<Self>, gate: Gate, out: Out<Self>);
-    /// Adds to each row of `out` the weighted outputs of the experts that its `scores` choose. Rows that are
-    /// padding in `layout` are left alone.
+    /// [`norm`](Self::norm), then [`linear`](Self::linear). `spare` must have room for `x`, and is left undefined.
+    fn normed_linear(
+        &self,
+        x: In<Self>,
+        norm: &Norm<Self>,
+        layer: &Linear<Self>,
+        activation: Activation,
+        spare: &mut Self::Buffer,
+        out: Out<Self>,
+    ) {
+        unfused::normed_linear(self, x, norm, layer, activation, spare, out);
+    }
+    /// The same, then a SwiGLU [`gate`](Self::gate). The second spare must have room for twice `out`.
+    fn normed_swiglu(
+        &self,
+        x: In<Self>,
+        norm: &Norm<Self>,
+        layer: &Linear<Self>,
+        spares: [&mut Self::Buffer; 2],
+        out: Out<Self>,
+    ) {
+        unfused::normed_swiglu(self, x, norm, layer, spares, out);
+    }
+    /// Adds to each row of `out` the weighted outputs of the experts that the router chooses for that row of `x`, by
+    /// scores in f32. Rows that are padding in `layout` are left alone.
     fn experts(
         &self,
         x: In<Self>,
-        scores: In<Self>,
         experts: &Experts<Self>,
         layout: &Layout<Self>,
         routing: &mut Routing<Self>,
@@ -202,6 +248,19 @@ pub trait Backend: Sized + 'static {
         layer: usize,
         out: Out<Self>,
     );
+    /// [`rotate_and_store`](Self::rotate_and_store), then [`attend`](Self::attend). Rows of `qkv` outside every span are
+    /// left undefined.
+    fn rotate_and_attend(
+        &self,
+        qkv: Out<Self>,
+        rotary: Option<&Rotary<Self>>,
+        layout: &Layout<Self>,
+        cache: &mut Self::Cache,
+        layer: usize,
+        out: Out<Self>,
+    ) {
+        unfused::rotate_and_attend(self, qkv, rotary, layout, cache, layer, out);
+    }
     /// The softmax weights behind [`attend`](Self::attend) for one query head, a column for each key. Columns
     /// past the keys that a row sees are zero, and keys past the columns are left out.
     fn attention_weights(

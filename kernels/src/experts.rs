@@ -1,6 +1,6 @@
 //! A mixture of experts: each row goes through a few of many SwiGLU networks.
 
-use crate::{Backend, Error, Result, Storage};
+use crate::{Backend, Error, Result, Storage, StoredMatrix};
 
 /// A row's experts are the lanes of one GPU warp.
 const MOST_PER_ROW: usize = 32;
@@ -19,8 +19,9 @@ pub struct ExpertShape {
 }
 
 impl ExpertShape {
-    pub fn scores(&self) -> usize {
-        self.routed + usize::from(self.shared > 0)
+    /// A row's scores, filled up to whole vectors: cuBLAS is slow on the 129 that a talker has.
+    pub(crate) fn scores(&self) -> usize {
+        (self.routed + usize::from(self.shared > 0)).next_multiple_of(8)
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -37,38 +38,48 @@ impl ExpertShape {
     }
 }
 
-/// Every expert's weights, one below the other.
+/// A router, and every expert's weights one below the other.
 pub struct Experts<B: Backend> {
     pub(crate) shape: ExpertShape,
+    pub(crate) router: B::Weight,
     pub(crate) up: B::Weight,
     pub(crate) down: B::Weight,
 }
 
 impl<B: Backend> Experts<B> {
-    pub fn new(backend: &B, shape: ExpertShape) -> Result<Self> {
+    /// `storage` is that of the gate and up matrices, and that of the down ones.
+    pub fn new(backend: &B, shape: ExpertShape, storage: [Storage; 2]) -> Result<Self> {
         Error::check_capacity("chosen experts", shape.chosen, shape.routed)?;
         Error::check_capacity("experts for a token", shape.per_row(), MOST_PER_ROW)?;
-        let weight = |outputs, inputs| {
-            backend.weight(ExpertShape::first_row(shape.count(), outputs), inputs, Storage::Compact)
+        let weight = |outputs, inputs, storage| {
+            backend.weight(ExpertShape::first_row(shape.count(), outputs), inputs, storage)
         };
-        Ok(Self { shape, up: weight(2 * shape.inner, shape.width)?, down: weight(shape.width, shape.inner)? })
+        Ok(Self {
+            shape,
+            // Rounding a score would change which experts are chosen.
+            router: backend.weight(shape.scores(), shape.width, Storage::Exact)?,
+            up: weight(2 * shape.inner, shape.width, storage[0])?,
+            down: weight(shape.width, shape.inner, storage[1])?,
+        })
     }
 
-    pub fn shape(&self) -> ExpertShape {
-        self.shape
+    /// Takes the router's rows from `first_score` on. The shared experts' score follows the routed ones'.
+    pub fn load_router(&mut self, backend: &B, first_score: usize, rows: &StoredMatrix) -> Result<()> {
+        backend.load(&mut self.router, first_score, rows)
     }
 
     /// Takes one expert's matrices, as PyTorch stores them. The shared experts follow the routed ones.
-    pub fn load(&mut self, backend: &B, expert: usize, [gate, up, down]: [&[f32]; 3]) {
+    pub fn load(&mut self, backend: &B, expert: usize, [gate, up, down]: &[StoredMatrix; 3]) -> Result<()> {
         let ExpertShape { width, inner, .. } = self.shape;
-        assert!(
-            expert < self.shape.count()
-                && [gate, up, down].iter().all(|matrix| matrix.len() == width * inner)
+        assert!(expert < self.shape.count());
+        assert_eq!(
+            [gate.shape(), up.shape(), down.shape()],
+            [[inner, width], [inner, width], [width, inner]]
         );
         let first = ExpertShape::first_row(expert, 2 * inner);
-        backend.load_rows(&mut self.up, first, gate);
-        backend.load_rows(&mut self.up, first + inner, up);
-        backend.load_rows(&mut self.down, ExpertShape::first_row(expert, width), down);
+        backend.load(&mut self.up, first, gate)?;
+        backend.load(&mut self.up, first + inner, up)?;
+        backend.load(&mut self.down, ExpertShape::first_row(expert, width), down)
     }
 }
 
@@ -84,6 +95,7 @@ pub struct Routing<B: Backend> {
     pub(crate) visits: B::Table,
     /// Per visit: its weight in f32.
     pub(crate) weights: B::Table,
+    /// The scores in f32, whatever the type of a buffer. Then, on the CPU, both halves of each visit's SwiGLU.
     pub(crate) wide: B::Buffer,
     pub(crate) gated: B::Buffer,
     pub(crate) results: B::Buffer,
@@ -98,7 +110,7 @@ impl<B: Backend> Routing<B> {
             counts: backend.table(shape.count())?,
             visits: backend.table(shape.count() * rows)?,
             weights: backend.table(visits)?,
-            wide: backend.buffer(visits * 2 * shape.inner)?,
+            wide: backend.buffer(2 * (visits * shape.inner).max(rows * shape.scores()))?,
             gated: backend.buffer(visits * shape.inner)?,
             results: backend.buffer(visits * shape.width)?,
         })

@@ -14,7 +14,7 @@ pub struct RealRows(pub usize);
 pub struct BucketRows(usize);
 
 impl BucketRows {
-    /// For work that is never captured, such as an encoder's.
+    /// For work that is never captured, such as a vision encoder's.
     pub fn eager(rows: RealRows) -> Self {
         Self(rows.0)
     }
@@ -37,6 +37,11 @@ impl Ladder {
     /// For prefill, one row a token: 16, 32, then every multiple of 64.
     pub fn tokens(limit: usize) -> Self {
         Self::up_to(limit, [16, 32].into_iter().chain((64..).step_by(64)))
+    }
+
+    /// For work whose padding costs little: `first`, then twice as many each time.
+    pub fn doubling(first: usize, limit: usize) -> Self {
+        Self::up_to(limit, std::iter::successors(Some(first.max(1)), |rung| Some(2 * rung)))
     }
 
     fn up_to(limit: usize, sizes: impl Iterator<Item = usize>) -> Self {

@@ -16,9 +16,11 @@ pub mod planner;
 mod sampling;
 mod stats;
 mod streams;
+mod unfused;
 mod view;
+mod weights;
 
-pub use backend::{BLANK, Backend, CacheShape, DeviceKind, Error, PADDING, Precision, Result, Storage};
+pub use backend::{BLANK, Backend, CacheShape, DeviceKind, Error, PADDING, Precision, Result};
 pub use experts::{ExpertShape, Experts, Routing};
 pub use ladder::{BucketRows, Graphs, Ladder, RealRows, RowIndex};
 pub use layers::{Activation, Conv, Fusion, Gate, Linear, Norm, NormKind, Rotary, Write};
@@ -28,3 +30,4 @@ pub use sampling::{MAX_ADJUSTMENTS, Sampled, Sampler, SamplingParams, TokenMask}
 pub use stats::{Counter, DeviceStats};
 pub use streams::{Past, Snake, Stream, Streams};
 pub use view::{In, Out, View};
+pub use weights::{Dtype, Periodic, Quantization, Scales, Storage, StoredMatrix};

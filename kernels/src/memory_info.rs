@@ -36,10 +36,14 @@ impl MemoryInfo {
         Error::OutOfMemory { what: what.to_string(), needed, free, total }
     }
 
+    /// What is kept free after the KV cache, for captured graphs and the kernels that cuBLAS loads on first use.
+    pub fn headroom(total: usize) -> usize {
+        ((256 << 20) + total / 50).min(total / 8)
+    }
+
     /// The most pages within `wanted` that fit, each shaped as one of `shape`'s.
     pub fn pages(&self, shape: CacheShape, wanted: RangeInclusive<usize>) -> Result<usize> {
-        // Captured graphs, and the kernels that cuBLAS loads on first use, take memory after the cache has.
-        let headroom = ((256 << 20) + self.total / 50).min(self.total / 8);
+        let headroom = Self::headroom(self.total);
         let page = CacheShape { pages: 1, ..shape }.values() * self.value_bytes;
         let what = format_args!(
             "a KV cache of {} tokens and {} of headroom",

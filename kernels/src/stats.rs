@@ -24,6 +24,8 @@ pub struct DeviceStats {
     /// Rows of buckets that belonged to callers, and those that only filled them.
     pub real_rows: Counter,
     pub padded_rows: Counter,
+    /// Kernels and cuBLAS products that the host has queued or captured. A replay adds none.
+    pub launches: Counter,
     /// These four count a GPU's driver calls, and stay 0 on the CPU.
     pub allocations: Counter,
     pub compilations: Counter,

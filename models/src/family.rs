@@ -1,5 +1,6 @@
 //! The contract between the registry and a model family: what a family says about itself, and how it is loaded.
 
+use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 use antiphon_actors::thinker::Sampling;
 use antiphon_actors::{Budget, Models, Processors};
 use antiphon_config::{Config, NO_MODEL};
-use antiphon_kernels::Backend;
+use antiphon_kernels::{Backend, Linear};
 use anyhow::Result;
 
 use crate::disaggregated::Transport;
@@ -18,8 +19,8 @@ use crate::loading::source::Source;
 pub trait Family {
     const SPEC: FamilySpec;
 
-    /// Loads the model and the processor of `request.stage` into `loaded`, with any other stage that shares their
-    /// weights. The stage is one of those in [`SPEC`](Self::SPEC).
+    /// Loads the model and the processor of `request.stage` into `loaded`. A thinker comes with its encoders. The
+    /// stage is one of those in [`SPEC`](Self::SPEC).
     fn load<B: Backend>(request: &LoadRequest<B>, loaded: &mut LoadedStages) -> Result<()>;
 }
 
@@ -62,7 +63,7 @@ pub enum Recognition {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     Asr,
-    /// A family that also serves [`Thinker`](Self::Thinker) speaks only for its own thinker, and loads with it.
+    /// A family that also serves [`Thinker`](Self::Thinker) speaks only for its own thinker.
     Talker,
     /// A thinker's audio and vision encoders, disaggregated: this stage is loaded only under `--encoder` or
     /// `--encoder-only`. Both sides need the transport, and only `--encoder-only` needs the encoders themselves.
@@ -76,12 +77,30 @@ impl Stage {
     pub fn to_load(Config { asr, encoder, thinker, talker, .. }: &Config) -> Vec<(Self, &str)> {
         let stages = [
             (Self::Asr, &*asr.model, true),
-            (Self::Talker, &talker.model, talker.model != thinker.model),
+            (Self::Talker, &talker.model, true),
             (Self::Encoder, &thinker.model, encoder.only || encoder.url.is_some()),
             (Self::Thinker, &thinker.model, !encoder.only && !thinker.is_remote()),
         ];
         let wanted = stages.into_iter().filter(|&(_, model, is_wanted)| is_wanted && model != NO_MODEL);
         wanted.map(|(stage, model, _)| (stage, model)).collect()
+    }
+
+    /// The key that places it, and that key's value. The end-of-turn model goes with [`Asr`](Self::Asr).
+    pub fn device(self, config: &Config) -> (&'static str, &str) {
+        let (key, own) = match self {
+            Self::Asr => ("asr.device", &config.asr.device),
+            Self::Talker => ("talker.device", &config.talker.device),
+            Self::Encoder | Self::Thinker => ("thinker.device", &config.thinker.device),
+        };
+        own.as_deref().map_or(("device", &config.device), |device| (key, device))
+    }
+
+    /// Those that have anything to load.
+    pub fn in_use(config: &Config) -> Vec<Self> {
+        let mut stages: Vec<_> = config.detects_turn_ends().then_some(Self::Asr).into_iter().collect();
+        stages.extend(Self::to_load(config).into_iter().map(|(stage, _)| stage));
+        stages.dedup();
+        stages
     }
 
     /// Also the name of its table of settings.
@@ -95,12 +114,14 @@ impl Stage {
     }
 }
 
-pub struct LoadRequest<'a, B> {
+pub struct LoadRequest<'a, B: Backend> {
     pub backend: &'a Rc<B>,
     pub stage: Stage,
     pub model: &'a Pretrained,
     pub config: &'a Config,
     pub budget: &'a Budget,
+    /// For a thinker and its own talker to share, when they are on the same device.
+    pub text_embedding: &'a OnceCell<Rc<Linear<B>>>,
 }
 
 /// The stages that have been loaded so far.

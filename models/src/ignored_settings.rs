@@ -8,9 +8,12 @@ use crate::registry::FamilyId;
 /// The keys that the server itself reads, whichever families are loaded.
 const SERVER_SETTINGS: &[&str] = &[
     "asr.model",
+    "asr.device",
     "asr.call_context",
     "thinker.model",
+    "thinker.device",
     "talker.model",
+    "talker.device",
     "talker.default_voice",
     "talker.aliases",
     "encoder",
@@ -21,17 +24,12 @@ const REMOTE_THINKER_SETTINGS: &[&str] =
 /// One warning for each such key, given the family of each loaded stage. A stage that is switched off gets none,
 /// so that servers with different stages can share a file.
 pub fn warnings(config: &Config, loaded: &[(Stage, FamilyId)]) -> Vec<String> {
-    let mut stages = loaded.to_vec();
-    if config.talker.model == config.thinker.model {
-        let thinker = loaded.iter().find(|(stage, _)| *stage == Stage::Thinker);
-        stages.extend(thinker.map(|&(_, family)| (Stage::Talker, family)));
-    }
     let reader = |(stage, family): (Stage, FamilyId)| {
         (stage, family.spec().name, family.spec().settings(stage).unwrap_or_default())
     };
     let remote = (Stage::Thinker, "a remote thinker", REMOTE_THINKER_SETTINGS);
     let readers: Vec<_> =
-        stages.into_iter().map(reader).chain(config.thinker.is_remote().then_some(remote)).collect();
+        loaded.iter().copied().map(reader).chain(config.thinker.is_remote().then_some(remote)).collect();
 
     // A family may read a key from another stage's table, as several do `thinker.prefill_chunk`.
     let read = || readers.iter().flat_map(|(_, _, settings)| *settings).chain(SERVER_SETTINGS);
@@ -82,8 +80,13 @@ mod tests {
                 Some(("thinker.cache_tokens", "a remote thinker")),
             ),
             ("cpu", &format!("{remote}\nthinker.prefill_chunk = 32"), &[tts], None),
-            ("qwen3-omni", "talker.slots = 2", &[omni], None),
-            ("qwen3-omni", "talker.context = 512", &[omni], Some(("talker.context", "Qwen3-Omni"))),
+            ("qwen3-omni", "talker.slots = 2", &[(Stage::Talker, omni.1), omni], None),
+            (
+                "qwen3-omni",
+                "talker.context = 512",
+                &[(Stage::Talker, omni.1), omni],
+                Some(("talker.context", "Qwen3-Omni")),
+            ),
             ("cpu", "talker.slots = 2", &[piper, omni], Some(("talker.slots", "Piper"))),
             (
                 "qwen3-omni",

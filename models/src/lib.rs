@@ -10,6 +10,7 @@ mod disaggregated;
 pub mod echo;
 mod error;
 mod family;
+mod footprint;
 mod ignored_settings;
 mod language;
 mod load;
@@ -28,5 +29,7 @@ pub mod tool_markup;
 mod transcription;
 
 pub use self::disaggregated::Transport;
+pub use self::family::Stage;
+pub use self::footprint::{Footprint, ThinkerCache, footprint};
 pub use self::load::{Loaded, load_on_cpu, load_on_cuda, thinker_ladders};
 pub use self::pull::pull;

@@ -11,10 +11,14 @@ use crate::registry;
 
 /// Prints a line for each model, with the number and the size of its files.
 pub fn pull(config: &Config) -> Result<()> {
-    // The encoder's files are among the thinker's, unless it is all that is loaded.
-    let stages = Stage::to_load(config).into_iter();
-    for (stage, name) in stages.filter(|(stage, _)| *stage != Stage::Encoder || config.encoder.only) {
+    for (stage, name) in Stage::to_load(config) {
         let (family, model) = registry::find(stage, name, config).with_context(|| cannot_pull(name))?;
+        // The files of its encoders and its own talker are among the thinker's.
+        if (stage == Stage::Encoder && !config.encoder.only)
+            || (stage == Stage::Talker && config.has_own_talker())
+        {
+            continue;
+        }
         let spec = family.spec();
         report(name, (spec.files)(&model.checking_again(), config))?;
         if spec.settings(stage).is_some_and(|settings| settings.contains(&"talker.voices")) {

@@ -65,16 +65,17 @@ impl FamilyId {
 
 /// The family of the model called `name`, with the model opened, or an error if it cannot serve `stage`.
 pub fn find(stage: Stage, name: &str, config: &Config) -> Result<(FamilyId, Pretrained)> {
-    let (family, model) = recognise(stage, name)?;
+    let is_own_talker = stage == Stage::Talker && config.thinker.model == name;
+    let (family, model) = recognise(if is_own_talker { Stage::Thinker } else { stage }, name)?;
     let spec = family.spec();
-    if stage == Stage::Talker {
+    if stage == Stage::Talker && !is_own_talker {
         ensure!(
             !spec.serves(Stage::Thinker),
             "{}'s talker speaks only for its own thinker: use --omni",
             spec.name
         );
     }
-    if stage == Stage::Thinker && config.talker.model == name && !spec.serves(Stage::Talker) {
+    if is_own_talker && !spec.serves(Stage::Talker) {
         let speaking = serving(Stage::Thinker).map(FamilyId::spec).filter(|spec| spec.serves(Stage::Talker));
         let names: Vec<_> = speaking.map(|spec| spec.name).collect();
         bail!("it has no talker of its own, as {} has: pass it as --thinker alone", names.join(" or "));

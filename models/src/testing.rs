@@ -2,15 +2,16 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::rc::Rc;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use antiphon_actors::{Budget, ComputeDevice, SPEECH_RATE};
 use antiphon_config::Config;
-use antiphon_kernels::Precision;
 use antiphon_kernels::cpu::{Cpu, Options};
+use antiphon_kernels::cuda::{self, Card, Cuda};
+use antiphon_kernels::{Periodic, Precision};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -20,6 +21,27 @@ use crate::loading::source::Source;
 
 pub fn cpu(precision: Precision) -> Rc<Cpu> {
     Rc::new(Cpu::new(Options::new(precision)).unwrap())
+}
+
+/// The first card, which is the emulator's under [`is_emulated`].
+pub fn gpu(precision: Precision, prefer_cublas: bool) -> Rc<Cuda> {
+    let kernel_cache = std::env::var_os("ANTIPHON_KERNEL_CACHE").map(PathBuf::from);
+    let options = cuda::Options { precision, prefer_cublas, kernel_cache, kernel_sources: None };
+    Rc::new(Cuda::open(Card::find(0).unwrap(), &options).unwrap())
+}
+
+/// Whether this process has the GPU emulator's libraries. If not, the current test has now passed in one that does.
+pub fn is_emulated() -> bool {
+    const MARK: &str = "ANTIPHON_TEST_IS_EMULATED";
+    if std::env::var_os(MARK).is_some() {
+        return true;
+    }
+    let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../kernels/emulator/run"));
+    command.arg(std::env::current_exe().unwrap()).args(["--exact", std::thread::current().name().unwrap()]);
+    let output = command.env(MARK, "1").output().unwrap();
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(output.status.success() && stdout.contains("1 passed"), "{stdout}{stderr}");
+    false
 }
 
 /// The same on every machine.
@@ -53,7 +75,7 @@ pub fn reference<T: DeserializeOwned>(name: &str) -> T {
 
 /// A folder's configs, with the seeded weights that the scripts in tests/reference use.
 pub fn seeded_model(folder: &Path) -> Pretrained {
-    Pretrained::new("seeded", Source::Random(Source::Folder(folder.into()).into(), seeded::values))
+    Pretrained::new("seeded", Source::Random(Source::Folder(folder.into()).into(), seeded::tensor))
 }
 
 /// A folder of a published model's configs and tensor lists.
@@ -67,10 +89,10 @@ thread_local! {
 
 /// A folder's configs with weights of zero. The name and shape of each tensor that is requested are recorded.
 pub fn recording_tensors(folder: &Path) -> Pretrained {
-    fn record(name: &str, shape: &[usize], values: Range<usize>) -> Vec<f32> {
+    fn record(name: &str, shape: &[usize]) -> Periodic {
         let shape: Vec<_> = shape.iter().map(usize::to_string).collect();
         REQUESTED.with_borrow_mut(|requested| requested.insert(format!("{name}\t{}", shape.join(","))));
-        vec![0.0; values.len()]
+        Periodic { table: &[0.0; 1024], start: 0, centre: 0.0, spread: 0.0 }
     }
     Pretrained::new("recording", Source::Random(Source::Folder(folder.into()).into(), record))
 }
@@ -100,6 +122,11 @@ impl Logits {
     pub fn assert_matches(&self, actual: &[f32], tolerance: f32) {
         let apart = self.furthest_from(actual);
         assert!(apart <= tolerance, "the logits are {apart} apart");
+    }
+
+    /// How far the best is ahead of the next.
+    pub fn lead(&self) -> f32 {
+        self.values[0] - self.values[1]
     }
 
     pub fn furthest_from(&self, actual: &[f32]) -> f32 {

@@ -4,6 +4,7 @@ use actix_web::http::StatusCode;
 use actix_web::{HttpResponse, web};
 use antiphon_actors::session::Timings;
 use antiphon_actors::{InputLoad, MetricRegistry};
+use antiphon_kernels::{Counter, DeviceStats};
 use prometheus::{HistogramVec, IntCounterVec, TextEncoder};
 
 use super::State;
@@ -110,25 +111,29 @@ fn report_input_load(load: InputLoad, report: &MetricRegistry) {
     }
 }
 
+/// Summed over the devices.
 fn report_device_stats(Engine { stats, stages, .. }: &Engine, report: &MetricRegistry) {
-    let counters = [
-        ("graph_captures", "Forward passes recorded, all before readiness.", &stats.captures),
-        ("graph_replays", "Recorded passes launched.", &stats.replays),
-        ("real_rows", "Rows of decoder passes that belonged to callers.", &stats.real_rows),
-        ("padded_rows", "Rows of decoder passes that only filled a bucket.", &stats.padded_rows),
-        ("gpu_allocations", "Allocations of GPU memory, all before readiness.", &stats.allocations),
-        ("gpu_compilations", "Kernel files compiled and not found on disk.", &stats.compilations),
-        ("gpu_uploads", "Copies from the host to the GPU.", &stats.uploads),
-        ("gpu_synchronizations", "Waits for the GPU.", &stats.synchronizations),
+    type Field = fn(&DeviceStats) -> &Counter;
+    let counters: [(_, _, Field); _] = [
+        ("graph_captures", "Forward passes recorded, all before readiness.", |stats| &stats.captures),
+        ("graph_replays", "Recorded passes launched.", |stats| &stats.replays),
+        ("real_rows", "Rows of bucketed passes that belonged to callers.", |stats| &stats.real_rows),
+        ("padded_rows", "Rows of bucketed passes that only filled a bucket.", |stats| &stats.padded_rows),
+        ("gpu_allocations", "Allocations of GPU memory, all before readiness.", |stats| &stats.allocations),
+        ("gpu_compilations", "Kernel files compiled and not found on disk.", |stats| &stats.compilations),
+        ("gpu_uploads", "Copies from the host to the GPU.", |stats| &stats.uploads),
+        ("gpu_synchronizations", "Waits for the GPU.", |stats| &stats.synchronizations),
     ];
     for (name, help, counter) in counters {
-        report.counter(&format!("{name}_total"), help).inc_by(counter.get());
+        report
+            .counter(&format!("{name}_total"), help)
+            .inc_by(stats.iter().map(|stats| counter(stats).get()).sum());
     }
     let overruns = "Times that speech was cut off for lasting far longer than its text.";
     report.counter("speech_overruns_total", overruns).inc_by(stages.speech_overruns());
     let passes =
-        report.counters("bucket_passes_total", "Decoder passes, by the size of their bucket.", &["rows"]);
-    for (rows, count) in stats.passes() {
+        report.counters("bucket_passes_total", "Bucketed passes, by the size of their bucket.", &["rows"]);
+    for (rows, count) in stats.iter().flat_map(|stats| stats.passes()) {
         passes.with_label_values(&[rows.to_string()]).inc_by(count);
     }
 }

@@ -123,7 +123,7 @@ async fn until_device_lost(engine: &Engine) -> String {
     let limit = engine.config.limits.step();
     loop {
         sleep(POLL_INTERVAL).await;
-        if let Some(reason) = engine.stats.lost.get() {
+        if let Some(reason) = engine.stats.iter().find_map(|stats| stats.lost.get()) {
             return format!("the GPU is lost: {reason}");
         }
         if engine.stages.step_age() > limit {

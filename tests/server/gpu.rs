@@ -11,6 +11,7 @@ use crate::harness::{
     Call, QUESTION, QUESTION_FILE, Server, antiphon, assert_fails_naming, config_file, emulated, json_of,
     run, run_alone, samples_of, serve, text, upload,
 };
+use crate::omni::read_json;
 
 /// Emulation is slow, so there are few buckets, and prompts are short but still take several chunks.
 fn small_buckets() -> NamedTempFile {
@@ -37,6 +38,34 @@ async fn check_passes_and_times_every_kernel() {
     {
         assert!(check.stdout.contains(expected), "{expected}: {}", check.stdout);
     }
+}
+
+#[tokio::test]
+async fn check_passes_with_quantised_weights_and_writes_json() {
+    let (config, json) = (small_buckets(), NamedTempFile::new().unwrap());
+    for precision in ["int4", "fp8"] {
+        let mut command = antiphon(&["check", "--precision", precision, "--max-batch", "2", "--config"]);
+        let check = run_alone(&mut emulated(command.arg(config.path()).arg("--json").arg(json.path()))).await;
+        assert!(check.succeeded, "{}{}", check.stdout, check.stderr);
+        let first = &read_json(json.path())[0]["operations"][0];
+        assert_eq!(
+            (text(&first["name"]), text(&first["precision"]), &first["failures"]),
+            ("load", precision, &json!([]))
+        );
+    }
+}
+
+#[tokio::test]
+async fn kernel_sources_come_from_a_folder_and_a_wrong_kernel_fails_the_check() {
+    let (config, folder) = (small_buckets(), tempfile::tempdir().unwrap());
+    let source =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/cu/linear.cu")).unwrap();
+    std::fs::write(folder.path().join("linear.cu"), source.replace("if (norm.gain)", "if (false)")).unwrap();
+    let mut command = emulated(antiphon(&["check", "--max-batch", "1", "--config"]).arg(config.path()));
+    let check = run_alone(command.env("ANTIPHON_KERNEL_SOURCES", folder.path())).await;
+    let verdict =
+        |name: &str| check.stdout.lines().find(|line| line.starts_with(name)).unwrap().ends_with("ok");
+    assert!(!check.succeeded && verdict("linear ") && !verdict("normed_linear"), "{check:?}");
 }
 
 #[test]
@@ -228,5 +257,7 @@ fn what_is_missing_stops_cuda_by_name_and_sends_auto_to_the_cpu() {
             auto.succeeded && auto.stderr.contains(culprit) && auto.stdout.contains("the CPU"),
             "{auto:?}"
         );
+        let warned = auto.stderr.lines().any(|line| line.contains("WARN") && line.contains(culprit));
+        assert_eq!(warned, variable != "EMULATED_GPU_COUNT", "{auto:?}");
     }
 }

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use super::{Detail, Transcript};
-use crate::Failure;
+use crate::{Failure, Payload};
 
 /// The part of a recogniser that runs on the host.
 pub trait AsrProcessor: Send + Sync {
     fn limits(&self) -> AsrLimits;
     /// The encoder rows that a clip takes up, out of [`AsrLimits::encoder_rows`].
     fn encoder_rows(&self, samples: usize, attempt: Attempt) -> usize;
+    /// All the work on one clip that needs no device, such as its spectrogram.
+    fn preprocess(&self, samples: &[f32], attempt: Attempt) -> Result<Preprocessed, Failure>;
     /// Checks a request's language and prompt, and puts them in the model's terms.
     fn params(&self, language: Option<&str>, prompt: &str) -> Result<AsrParams, Failure>;
 }
@@ -67,8 +69,16 @@ pub enum Attempt {
     Retry,
 }
 
+pub struct Preprocessed {
+    /// As the model is to hear them.
+    pub samples: Vec<f32>,
+    pub features: Payload,
+}
+
 pub struct Admission {
     pub slot: usize,
+    /// From [`AsrProcessor::preprocess`].
+    pub features: Payload,
     /// The same allocation for all the clips of one call or upload, by which a model may tell callers apart.
     pub params: Arc<AsrParams>,
     pub attempt: Attempt,

@@ -1,6 +1,6 @@
 //! The Asr actor: speech in, transcripts out.
 //!
-//! Speech is cut into clips at its pauses. Clips of any length and any caller are packed into one encoding,
+//! Speech is cut into clips at its pauses, and preprocessed on the host. Clips of any length and any caller are packed into one encoding,
 //! then decoded together, a token a step.
 
 mod contract;
@@ -9,11 +9,12 @@ mod transcript;
 
 use std::sync::Arc;
 
-use actix::{Actor, AsyncContext, Context, Handler, Supervised};
+use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Supervised, WrapFuture};
 use tokio::time::Instant;
 
 pub use self::contract::{
-    Admission, AsrLimits, AsrModel, AsrParams, AsrProcessor, Attempt, Decoded, PackedAudio, Task,
+    Admission, AsrLimits, AsrModel, AsrParams, AsrProcessor, Attempt, Decoded, PackedAudio, Preprocessed,
+    Task,
 };
 use self::queue::{Clip, Job, Plan, Queue, StepResult, Work};
 pub use self::transcript::{AsrEvent, Detail, Segment, Token, Transcript, Word};
@@ -22,7 +23,7 @@ use crate::ingest::Speech;
 use crate::request::Control;
 use crate::stages::Submit;
 use crate::supervision::StageOutput;
-use crate::turn::one_per_row;
+use crate::turn::{on_host, one_per_row};
 use crate::{Failure, Models, Priority};
 
 pub struct Transcribe {
@@ -44,6 +45,15 @@ impl Asr {
     fn replan(&mut self, context: &mut Context<Self>) {
         self.queue.deliver_finished();
         self.lane.set_queue_depth(self.queue.jobs.len());
+        for (id, samples, attempt) in self.queue.start_preprocessing(self.processor.limits(), Instant::now())
+        {
+            let processor = Arc::clone(&self.processor);
+            let work = on_host(move || processor.preprocess(&samples, attempt));
+            context.spawn(work.into_actor(self).map(move |result, asr, context| {
+                asr.queue.finish_preprocessing(id, result);
+                asr.replan(context);
+            }));
+        }
         if self.lane.reclaim() {
             match self.queue.plan(&*self.processor, Instant::now()) {
                 Some((urgency, plan)) => self.lane.offer(urgency, plan, context.address().recipient(), step),

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::{
-    Admission, AsrEvent, AsrParams, AsrProcessor, Attempt, Decoded, Detail, PackedAudio, Transcript,
+    Admission, AsrEvent, AsrLimits, AsrParams, AsrProcessor, Attempt, Decoded, Detail, PackedAudio,
+    Preprocessed, Transcript,
 };
 use crate::ingest::quietest_middle;
 use crate::schedule::{Rank, SchedulingState, Urgency};
@@ -18,6 +19,9 @@ const SLOTS_PER_TURN: usize = 8;
 const BULK_SAMPLES: usize = 15 * SPEECH_RATE as usize;
 /// A truncated clip is split in two until it is this short, which is then the most speech that is lost.
 const MIN_SAMPLES_TO_SPLIT: usize = 4 * SPEECH_RATE as usize;
+
+/// A clip's turn and first sample, which stay the same when its neighbours are split.
+type ClipId = (TurnId, usize);
 
 pub struct Job {
     pub sink: OutputSink<Result<AsrEvent, Failure>>,
@@ -71,13 +75,21 @@ impl Job {
 pub struct Clip {
     /// Its first sample's place in the speech.
     start: usize,
-    samples: Vec<f32>,
+    samples: Arc<[f32]>,
+    input: Input,
     /// Where its pauses are in the speech.
     pauses: Vec<usize>,
     attempt: Attempt,
     /// Whether its encoding was preempted by a call's. That happens once at most, so it cannot starve.
     was_preempted: bool,
     state: State,
+}
+
+/// What the model is given. It is kept until the clip is encoded, since a call may preempt that.
+enum Input {
+    Absent,
+    Preprocessing,
+    Ready(Preprocessed),
 }
 
 /// A slot is in use exactly while a clip's state names it, so dropping a job frees its slots.
@@ -96,7 +108,8 @@ impl Clip {
         Self {
             start,
             pauses: pauses.iter().copied().filter(is_inside).collect(),
-            samples: samples.to_vec(),
+            samples: samples.into(),
+            input: Input::Absent,
             attempt: Attempt::First,
             was_preempted: false,
             state: State::Waiting,
@@ -107,6 +120,14 @@ impl Clip {
         match self.samples.len() {
             MIN_SAMPLES_TO_SPLIT.. => State::Splitting(quietest_middle(&self.samples)),
             _ => State::Done(best),
+        }
+    }
+
+    fn ready(&self) -> Option<&Preprocessed> {
+        if let (State::Waiting, Input::Ready(input)) = (&self.state, &self.input) {
+            Some(input)
+        } else {
+            None
         }
     }
 
@@ -156,8 +177,8 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// Serves the most urgent clip, with all that can share its step.
-    pub fn plan(&self, processor: &dyn AsrProcessor, now: Instant) -> Option<(Urgency, Plan)> {
+    /// The most urgent first.
+    fn entries(&self, now: Instant) -> Vec<Entry<'_>> {
         let mut entries: Vec<Entry> = Vec::new();
         for (&turn, job) in &self.jobs {
             let rank = job.urgency().rank(now);
@@ -169,6 +190,56 @@ impl Queue {
             }));
         }
         entries.sort_by_key(|entry| entry.rank);
+        entries
+    }
+
+    /// The clips that are next in line and have no input yet. Looking no further ahead
+    /// than the model has slots bounds their memory. Uploads take one thread between them.
+    pub fn start_preprocessing(
+        &mut self,
+        limits: AsrLimits,
+        now: Instant,
+    ) -> Vec<(ClipId, Arc<[f32]>, Attempt)> {
+        let (entries, mut chosen) = (self.entries(now), Vec::new());
+        let mut is_busy = entries
+            .iter()
+            .any(|entry| entry.is_background() && matches!(entry.clip.input, Input::Preprocessing));
+        let mut of_turn = BTreeMap::<_, usize>::new();
+        let is_next = |entry: &&Entry| {
+            let count = of_turn.entry(entry.id.0).or_default();
+            *count += usize::from(!matches!(entry.clip.state, State::Done(_)));
+            matches!(entry.clip.state, State::Waiting) && *count <= SLOTS_PER_TURN
+        };
+        for entry in entries.iter().filter(is_next).take(limits.slots) {
+            if matches!(entry.clip.input, Input::Absent) && !(entry.is_background() && is_busy) {
+                is_busy |= entry.is_background();
+                chosen.push(entry.id);
+            }
+        }
+        let start = |(turn, index): (TurnId, usize)| {
+            let clip = &mut self.jobs.get_mut(&turn)?.clips[index];
+            clip.input = Input::Preprocessing;
+            Some(((turn, clip.start), Arc::clone(&clip.samples), clip.attempt))
+        };
+        chosen.into_iter().filter_map(start).collect()
+    }
+
+    pub fn finish_preprocessing(&mut self, (turn, start): ClipId, result: Result<Preprocessed, Failure>) {
+        let Some(job) = self.jobs.get_mut(&turn) else { return };
+        let is_it = |clip: &&mut Clip| clip.start == start && matches!(clip.input, Input::Preprocessing);
+        match (job.clips.iter_mut().find(is_it), result) {
+            (Some(clip), Ok(input)) => clip.input = Input::Ready(input),
+            (Some(_), Err(failure)) => {
+                job.sink.send(Err(failure));
+                self.jobs.remove(&turn);
+            }
+            (None, _) => {}
+        }
+    }
+
+    /// Serves the most urgent clip, with all that can share its step.
+    pub fn plan(&self, processor: &dyn AsrProcessor, now: Instant) -> Option<(Urgency, Plan)> {
+        let entries = self.entries(now);
         let with_state =
             |wanted: fn(&State) -> bool| entries.iter().filter(move |entry| wanted(&entry.clip.state));
         let encoding: Vec<_> = with_state(|state| matches!(state, State::Encoding(_))).collect();
@@ -197,7 +268,10 @@ impl Queue {
         let plan = Plan {
             clips: entries.iter().map(|entry| entry.id).collect(),
             slots: admissions.iter().map(|admission| admission.slot).collect(),
-            work: Work::Admit(entries.iter().map(|entry| &entry.clip.samples[..]).collect(), admissions),
+            work: Work::Admit(
+                entries.iter().filter_map(|entry| Some(&entry.clip.ready()?.samples[..])).collect(),
+                admissions,
+            ),
         };
         Some((lead.job.urgency(), plan))
     }
@@ -236,6 +310,9 @@ impl Queue {
                 Decoded::Finished(transcript) => Ok(State::Done(transcript)),
                 Decoded::Failed(failure) => Err(failure),
             };
+            if !matches!(state, Ok(State::Encoding(_))) {
+                clip.input = Input::Absent;
+            }
             match state {
                 Ok(state) => (clip.state, job.scheduling.last_served) = (state, now),
                 Err(failure) => {
@@ -267,7 +344,7 @@ fn admissible<'a>(entries: &'a [Entry<'a>], processor: &dyn AsrProcessor) -> Vec
     let mut holders: Vec<_> = entries.iter().filter_map(|entry| Some((entry, entry.clip.slot()?))).collect();
     let (mut chosen, mut rows): (Vec<(&Entry, Admission)>, _) = (Vec::new(), 0);
     for entry in entries {
-        let Clip { state: State::Waiting, attempt, .. } = *entry.clip else { continue };
+        let (Some(input), attempt) = (entry.clip.ready(), entry.clip.attempt) else { continue };
         let uploads = holders.iter().filter(|(holder, _)| holder.is_background()).count();
         let siblings = holders.iter().filter(|(holder, _)| holder.id.0 == entry.id.0).count();
         if siblings >= SLOTS_PER_TURN || (entry.is_background() && uploads >= limits.max_batch) {
@@ -284,7 +361,8 @@ fn admissible<'a>(entries: &'a [Entry<'a>], processor: &dyn AsrProcessor) -> Vec
         let Some(slot) = free.filter(|_| fits) else { break };
         holders.push((entry, slot));
         let pauses = entry.clip.pauses.iter().map(|pause| pause - entry.clip.start).collect();
-        chosen.push((entry, Admission { slot, params: Arc::clone(&entry.job.params), attempt, pauses }));
+        let (features, params) = (input.features.clone(), Arc::clone(&entry.job.params));
+        chosen.push((entry, Admission { slot, features, params, attempt, pauses }));
     }
     chosen
 }

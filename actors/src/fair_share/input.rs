@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::load::{InputLoad, LoadMeter};
-use crate::Device;
+use crate::{Device, Devices};
 
 /// The bucket's size, and the inverse of the share of a thread at which it leaks.
 const BURST: Duration = Duration::from_millis(250);
@@ -26,16 +26,16 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 
 /// What all calls' input has in common.
 pub struct InputPool {
-    device: Arc<Device>,
+    devices: Devices,
     /// When the excess so far will have been paid for.
     free_at: Mutex<Instant>,
     load: Mutex<LoadMeter>,
 }
 
 impl InputPool {
-    pub(crate) fn new(device: Arc<Device>, ingest_threads: usize) -> Self {
+    pub(crate) fn new(devices: Devices, ingest_threads: usize) -> Self {
         let now = Instant::now();
-        Self { device, free_at: Mutex::new(now), load: Mutex::new(LoadMeter::new(ingest_threads, now)) }
+        Self { devices, free_at: Mutex::new(now), load: Mutex::new(LoadMeter::new(ingest_threads, now)) }
     }
 
     pub fn load(&self) -> InputLoad {
@@ -45,8 +45,11 @@ impl InputPool {
     /// Returns when the call whose excess this is may go on. However many others are over their share, it gets its
     /// `own_turn`, and then takes nothing from the pool.
     fn queue_excess(&self, excess: Duration, own_turn: Instant, now: Instant) -> Instant {
-        let divisor =
-            if self.device.is_serving_calls() { EXCESS_DIVISOR_BESIDE_CALLS } else { EXCESS_DIVISOR };
+        let divisor = if self.devices.each().any(Device::is_serving_calls) {
+            EXCESS_DIVISOR_BESIDE_CALLS
+        } else {
+            EXCESS_DIVISOR
+        };
         let mut free_at = lock(&self.free_at);
         let pools_turn = (*free_at).max(now) + excess * divisor;
         if pools_turn <= own_turn {

@@ -81,6 +81,8 @@ pub(crate) trait Strategy: Sized + Unpin + 'static {
         context: &mut Context<Talker<Self>>,
     ) -> Option<Instant>;
     fn plan(&self, streams: &Streams<Self>, now: Instant) -> Option<(Urgency, Self::Plan)>;
+    /// Called in place of `plan` while a step is out.
+    fn while_stepping(&self, _: &Streams<Self>) {}
     fn step(models: &mut Models, plan: &Self::Plan) -> Result<Self::StepResult, Failure>;
     fn accept(talker: &mut Talker<Self>, plan: Self::Plan, result: Result<Self::StepResult, Failure>);
     /// Forgets all that it knew of earlier streams.
@@ -147,7 +149,7 @@ impl<S: Strategy> Talker<S> {
         let wake_at = S::before_plan(self, now, context);
         self.lane.set_queue_depth(self.streams.len());
         if !self.lane.reclaim() {
-            return;
+            return self.strategy.while_stepping(&self.streams);
         }
         match self.strategy.plan(&self.streams, now) {
             Some((urgency, plan)) => self.lane.offer(urgency, plan, context.address().recipient(), S::step),

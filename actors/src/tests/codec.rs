@@ -210,3 +210,38 @@ fn a_failed_step_forgets_its_slot_and_the_server_goes_on() {
         assert!(matches!(server.speak("hello", hasty).await, Err(Failure::Invalid(_))));
     });
 }
+
+#[test]
+fn a_step_stops_after_a_frame_for_a_new_caller_in_any_stage_and_the_speech_is_the_same() {
+    simulate(async {
+        let text = "one two three four five six seven eight ";
+        let undisturbed = Server::omni(LIMITS, CODEC, |_| {}).speak(text, repeatable()).await.unwrap();
+        for (priority, is_thinking) in
+            [(Priority::Live, true), (Priority::Live, false), (Priority::Upload, true)]
+        {
+            let server = Server::omni(LIMITS, CODEC, |_| {});
+            let newcomer = async {
+                while server.log.chunks.borrow().len() < 3 {
+                    sleep(ms(1)).await;
+                }
+                sleep(STEP / 2).await;
+                if is_thinking {
+                    server.think(request("hello"), priority).finish().await.unwrap();
+                } else {
+                    let (sink, mut events) = OutputSink::channel();
+                    let speech_stream = server.stages.speak(repeatable(), priority, sink).unwrap();
+                    speech_stream.say("one two ".into());
+                    events.recv().await.unwrap();
+                }
+            };
+            let (speech, ()) = tokio::join!(server.speak(text, repeatable()), newcomer);
+            let fourth = if priority == Priority::Live { 1 } else { 8 };
+            assert_eq!(
+                server.log.chunks.borrow()[..4].concat(),
+                [1, 2, 4, fourth],
+                "{priority:?}, {is_thinking}"
+            );
+            assert!(speech.unwrap() == undisturbed);
+        }
+    });
+}

@@ -3,7 +3,6 @@
 use super::caller::Caller;
 use super::harness::*;
 use super::simulated::Kind;
-use crate::end_of_turn::EndOfTurnLimits;
 use crate::ingest::{Eagerness, InputSettings, TurnRules};
 use crate::session::{Command, Event, Settings};
 
@@ -78,7 +77,8 @@ fn a_recogniser_that_fails_leaves_the_turn_to_plain_silence() {
 fn the_end_of_turn_model_needs_no_transcript_and_scores_several_calls_at_once() {
     simulate(async {
         let server = Server::omni(LIMITS, CODEC, |processors| {
-            (processors.asr, processors.end_of_turn) = (None, Some(EndOfTurnLimits { max_batch: 4 }));
+            (processors.asr, processors.end_of_turn) =
+                (None, Some(std::sync::Arc::new(super::simulated::Unprocessed) as _));
         });
         let cases = [("what time is it", 640 + 448), ("what time", 320 + 1344), ("is it", 320 + 1344)];
         let calls = cases.map(|(words, end_ms)| {
@@ -97,7 +97,7 @@ fn the_end_of_turn_model_needs_no_transcript_and_scores_several_calls_at_once() 
 #[test]
 fn the_score_and_the_words_add_up() {
     simulate(async {
-        let limits = Some(EndOfTurnLimits { max_batch: 4 });
+        let limits = Some(std::sync::Arc::new(super::simulated::Unprocessed) as _);
         let server = Server::start_with(LIMITS, |processors| processors.end_of_turn = limits);
         // A whole question that sounds unfinished, and half a sentence that sounds finished.
         for (words, end_ms) in [("is it?", 320 + 1120), ("what time is to", 640 + 1280)] {

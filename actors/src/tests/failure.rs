@@ -177,11 +177,11 @@ fn the_device_thread_runs_steps_and_ends_when_its_stages_are_dropped() {
                 (),
             ))
         };
-        let (device, ()) = Device::start(load).await.unwrap();
+        let (device, ()) = Device::start(None, load).await.unwrap();
         let log = Rc::default();
         let server = Server {
             stages: Stages::start(
-                device,
+                device.into(),
                 simulated::stages(LIMITS, &Default::default(), &log).1,
                 &two_cores(),
             ),
@@ -200,10 +200,12 @@ fn the_device_thread_runs_steps_and_ends_when_its_stages_are_dropped() {
 #[test]
 fn a_load_that_fails_or_panics_is_an_error() {
     actix::System::new().block_on(async {
-        let refused = Device::start::<(), _>(|| Err(std::io::Error::other("no weights"))).await;
+        let refused = Device::start::<(), _>(None, || Err(std::io::Error::other("no weights"))).await;
         assert_eq!(refused.err().unwrap().to_string(), "no weights");
         assert!(
-            Device::start::<(), std::io::Error>(|| panic!("the loader was told to crash")).await.is_err()
+            Device::start::<(), std::io::Error>(None, || panic!("the loader was told to crash"))
+                .await
+                .is_err()
         );
     });
 }

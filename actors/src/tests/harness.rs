@@ -201,7 +201,7 @@ impl Server {
             simulated_omni::add(&mut models, &mut processors, codec, &vocabulary, &log);
         }
         change(&mut processors);
-        Self { stages: Stages::start(Device::simulated(models, STEP), processors, &budget), log }
+        Self { stages: Stages::start(Device::simulated(models, STEP).into(), processors, &budget), log }
     }
 
     pub fn call(&self, settings: Settings) -> Caller {

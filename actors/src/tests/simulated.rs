@@ -13,9 +13,9 @@ use tokio::time::Instant;
 
 use crate::asr::{
     Admission, AsrLimits, AsrModel, AsrParams, AsrProcessor, Attempt, Decoded, Detail, PackedAudio,
-    Transcript,
+    Preprocessed, Transcript,
 };
-use crate::end_of_turn::EndOfTurnModel;
+use crate::end_of_turn::{EndOfTurnLimits, EndOfTurnModel, EndOfTurnProcessor};
 use crate::ingest::{FRAME, VoiceDetector};
 use crate::talker::{
     self, Chunk, Phrase, PhraseLimits, PhraseModel, PhraseProcessor, Phraser, PreparedPhrase, TalkerPrefill,
@@ -147,6 +147,13 @@ impl AsrProcessor for Processor {
         }
     }
 
+    fn preprocess(&self, samples: &[f32], attempt: Attempt) -> Result<Preprocessed, Failure> {
+        Ok(Preprocessed {
+            samples: samples.to_vec(),
+            features: crate::Payload::new((samples.len(), attempt)),
+        })
+    }
+
     fn encoder_rows(&self, samples: usize, _: Attempt) -> usize {
         samples
     }
@@ -186,7 +193,8 @@ impl AsrModel for Recogniser {
     fn admit(&mut self, audio: &PackedAudio, admissions: &[Admission]) -> Result<(), Failure> {
         self.log.step(Kind::Admit, admissions.len(), audio.clips().map(<[f32]>::len).sum());
         (self.encoding, self.layers_left) = (Vec::new(), 2);
-        for (clip, &Admission { slot, attempt, .. }) in audio.clips().zip(admissions) {
+        for (clip, &Admission { slot, attempt, ref features, .. }) in audio.clips().zip(admissions) {
+            assert_eq!(features.get(), Some(&(clip.len(), attempt)));
             self.log.attempts.borrow_mut().push(attempt);
             self.slots.remove(&slot);
             self.encoding.push((slot, Slot { words: words_in(clip), decoded: 0, attempt }));
@@ -453,6 +461,19 @@ impl PhraseModel for Voice {
 
 /// An end-of-turn model that takes a turn of under half a second for unfinished.
 struct ByLength(Rc<Log>);
+
+/// Its features are the samples.
+pub struct Unprocessed;
+
+impl EndOfTurnProcessor for Unprocessed {
+    fn limits(&self) -> EndOfTurnLimits {
+        EndOfTurnLimits { max_batch: 4 }
+    }
+
+    fn preprocess(&self, samples: &[f32]) -> Result<Vec<f32>, Failure> {
+        Ok(samples.to_vec())
+    }
+}
 
 impl EndOfTurnModel for ByLength {
     fn score(&mut self, clips: &[&[f32]]) -> Result<Vec<f32>, Failure> {

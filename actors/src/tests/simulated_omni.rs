@@ -224,7 +224,18 @@ impl CodecModel for Codec {
         Ok(())
     }
 
-    fn decode(&mut self, chunks: &[DecodeChunk]) -> Result<Vec<DecodedAudio>, Failure> {
+    fn decode(
+        &mut self,
+        chunks: &[DecodeChunk],
+        should_yield: &dyn Fn() -> bool,
+    ) -> Result<Vec<DecodedAudio>, Failure> {
+        let most = if should_yield() { 1 } else { usize::MAX };
+        let cut = |chunk: &DecodeChunk| DecodeChunk {
+            text: chunk.text.iter().copied().take(most).collect(),
+            prefill: Arc::clone(&chunk.prefill),
+            ..*chunk
+        };
+        let chunks: Vec<_> = chunks.iter().map(cut).collect();
         let frames: Vec<_> = chunks.iter().map(|chunk| chunk.text.len()).collect();
         assert!(
             frames.len() <= self.limits.max_batch && frames.iter().sum::<usize>() <= self.limits.step_frames

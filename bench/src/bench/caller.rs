@@ -168,7 +168,7 @@ impl Caller<'_> {
         let mut room = Room::new(&run.options.rooms, questions, &mut self.random);
         loop {
             let (question, began) =
-                (&questions[(self.index as usize + self.asked) % questions.len()], Instant::now());
+                (run.server.deal(questions, self.index as usize + self.asked), Instant::now());
             let mut exchange = Exchange::new(question, self.intent(question), talking_over, began);
             exchange.room = room;
             let ended = carry(&mut exchange, &mut socket, &mut clock, run.options.timeout).await;

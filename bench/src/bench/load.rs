@@ -75,7 +75,7 @@ impl Load {
             }
             Route::Speech => run.server.speak().await,
             Route::Transcriptions | Route::Translations => {
-                let upload = &self.uploads[number % self.uploads.len()];
+                let upload = run.server.deal(&self.uploads, number);
                 run.server.transcribe(self.route, upload).await?;
                 Ok(Answer { work: upload.seconds, ..Answer::default() })
             }

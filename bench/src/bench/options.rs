@@ -129,6 +129,9 @@ pub struct Content {
     /// Recordings of questions, or folders of them; without them, the first server's own voice asks
     #[arg(long, num_args = 1.., value_name = "FILE")]
     pub questions: Vec<PathBuf>,
+    /// Give no cache anything to reuse: ask no question twice, and start each --text with another number
+    #[arg(long, conflicts_with = "upload")]
+    pub distinct: bool,
     /// Have the first server's voice speak the tasks that have only a text
     #[arg(long, requires = "tasks")]
     pub speak: bool,

@@ -1,5 +1,6 @@
 //! A server under test, and one timed request to each of its REST routes.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use antiphon_pcm::WIRE_RATE;
@@ -78,6 +79,8 @@ pub struct Server<'a> {
     pub models: Vec<String>,
     pub model: String,
     options: &'a Options,
+    /// The questions that it has been dealt under `--distinct`, in all its runs.
+    pub dealt: Cell<usize>,
 }
 
 impl<'a> Server<'a> {
@@ -92,7 +95,14 @@ impl<'a> Server<'a> {
         let ids = list["data"].as_array().into_iter().flatten().filter_map(|model| model["id"].as_str());
         let models: Vec<String> = ids.map(Into::into).collect();
         let model = options.content.model.as_ref().or(models.first()).map_or("any", String::as_str).into();
-        Ok(Self { endpoint, models, model, options })
+        Ok(Self { endpoint, models, model, options, dealt: Cell::new(0) })
+    }
+
+    /// Takes number `usual`, or under `--distinct` the first that this server has not had. Both wrap around.
+    pub fn deal<'q, T>(&self, questions: &'q [T], usual: usize) -> &'q T {
+        let number =
+            if self.options.content.distinct { self.dealt.replace(self.dealt.get() + 1) } else { usual };
+        &questions[number % questions.len()]
     }
 
     pub fn patience(&self, units: f64) -> Duration {
@@ -147,7 +157,9 @@ impl<'a> Server<'a> {
     }
 
     pub async fn speak(&self) -> Result<Answer> {
-        let text = &self.options.content.text;
+        let content = &self.options.content;
+        let number = content.distinct.then(|| format!("{}. ", rand::random_range(100..1000)));
+        let text = &(number.unwrap_or_default() + &content.text);
         let speak = async {
             let (mut response, mut player) = (self.ask_for_speech(text).await?, None);
             while let Some(bytes) = response.chunk().await? {

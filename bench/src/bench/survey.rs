@@ -102,6 +102,10 @@ async fn measure_all(
         if !clips.is_empty() {
             subject.score(clips).await;
         }
+        let (dealt, had) = (subject.server.dealt.get(), questions.len());
+        if dealt > had {
+            subject.fail("--distinct", &anyhow!("{dealt} questions were asked, and there are only {had}"));
+        }
     }
 }
 

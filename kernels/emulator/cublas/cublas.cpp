@@ -107,7 +107,8 @@ void submit(const Library &library, const Product &product) {
                 check_not_freed(matrix.data, "a matrix of a product");
         if (workspace)
             check_not_freed(workspace, "cuBLAS's workspace");
-        multiply(product);
+        if (!card().idle)
+            multiply(product);
     });
 }
 

@@ -10,6 +10,12 @@ inline unsigned pack_bf16(float low, float high) {
     return emulator::to_bf16(low) | emulator::to_bf16(high) << 16;
 }
 
+inline unsigned multiply_add_pairs(unsigned a, unsigned b, unsigned c) {
+    using emulator::from_bf16;
+    return pack_bf16(fmaf(from_bf16(a), from_bf16(b), from_bf16(c)),
+                     fmaf(from_bf16(a >> 16), from_bf16(b >> 16), from_bf16(c >> 16)));
+}
+
 namespace emulator {
 
 __forceinline__ void load_in_warp(Collective collective, unsigned (&r)[4], const void *row, Site site) {

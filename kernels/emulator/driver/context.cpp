@@ -7,16 +7,17 @@
 namespace emulator {
 namespace {
 
+// That of card 0. The others' follow it.
 constexpr Handle PRIMARY_CONTEXT = 0x100;
 
 std::mutex driver_lock;
 bool initialised;
-unsigned context_users;
-Status sticky_fault = SUCCESS;
+unsigned context_users[MAX_CARDS];
+Status sticky_faults[MAX_CARDS];
 thread_local Handle current_context;
 
-std::vector<std::function<void()>> &context_cleanups() {
-    static auto &actions = *new std::vector<std::function<void()>>;
+std::vector<std::function<void(int)>> &context_cleanups() {
+    static auto &actions = *new std::vector<std::function<void(int)>>;
     return actions;
 }
 
@@ -108,14 +109,17 @@ Status describe_status(int status, const char **name, const char **description) 
 const Card &card() {
     static const Card described = [] {
         int capability = setting("EMULATED_GPU_CAPABILITY", 90);
-        return Card{.count = int(setting("EMULATED_GPU_COUNT", 1)),
+        return Card{.count = int(std::min<long long>(setting("EMULATED_GPU_COUNT", 1), MAX_CARDS)),
                     .capability = capability,
                     .memory = size_t(setting("EMULATED_GPU_MEMORY", 4ll << 30)),
                     .fault_after = setting("EMULATED_GPU_FAULT_AFTER", -1),
+                    .idle = setting("EMULATED_GPU_IDLE", 0) != 0,
                     .shared_limit = shared_kilobytes(capability) << 10};
     }();
     return described;
 }
+
+int current_card() { return current_context ? current_context - PRIMARY_CONTEXT : 0; }
 
 Status call(const char *name, Needs needs, const std::function<void()> &body) {
     std::lock_guard guard(driver_lock);
@@ -123,9 +127,9 @@ Status call(const char *name, Needs needs, const std::function<void()> &body) {
         require(initialised || needs == Needs::Nothing, NOT_INITIALIZED, "cuInit must succeed first");
         if (needs == Needs::Context) {
             require(current_context, INVALID_CONTEXT, "no context is current on this thread");
-            require(context_users, CONTEXT_IS_DESTROYED, "the context has been released");
-            if (sticky_fault)
-                return sticky_fault;
+            require(context_users[current_card()], CONTEXT_IS_DESTROYED, "the context has been released");
+            if (Status broken = sticky_faults[current_card()])
+                return broken;
         }
         body();
         return SUCCESS;
@@ -136,7 +140,7 @@ Status call(const char *name, Needs needs, const std::function<void()> &body) {
 }
 
 void fault(Status status, std::string rule) {
-    sticky_fault = status;
+    sticky_faults[current_card()] = status;
     refuse(status, std::move(rule));
 }
 
@@ -145,7 +149,9 @@ Handle new_handle() {
     return last += 16;
 }
 
-void on_context_destroyed(std::function<void()> action) { context_cleanups().push_back(std::move(action)); }
+void on_context_destroyed(std::function<void(int)> action) {
+    context_cleanups().push_back(std::move(action));
+}
 
 extern "C" {
 
@@ -200,24 +206,25 @@ Status cuDeviceGetAttribute(int *value, int which, int device) {
 Status cuDevicePrimaryCtxRetain(Handle *context, int device) {
     return call(__func__, Needs::Driver, [&] {
         check_device(device);
-        out(context) = PRIMARY_CONTEXT;
-        context_users++;
+        out(context) = PRIMARY_CONTEXT + device;
+        context_users[device]++;
     });
 }
 
 Status cuDevicePrimaryCtxRelease_v2(int device) {
     return call(__func__, Needs::Driver, [&] {
         check_device(device);
-        require(context_users, INVALID_CONTEXT, "the context is not retained");
-        if (--context_users == 0)
+        require(context_users[device], INVALID_CONTEXT, "the context is not retained");
+        if (--context_users[device] == 0)
             for (auto &cleanup : context_cleanups())
-                cleanup();
+                cleanup(device);
     });
 }
 
 Status cuCtxSetCurrent(Handle context) {
     return call(__func__, Needs::Driver, [&] {
-        require(!context || context == PRIMARY_CONTEXT, INVALID_CONTEXT, "this is not a context");
+        require(!context || context - PRIMARY_CONTEXT < Handle(card().count), INVALID_CONTEXT,
+                "this is not a context");
         current_context = context;
     });
 }

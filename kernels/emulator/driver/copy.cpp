@@ -26,7 +26,8 @@ Work deferred_copy(void *to, const void *from, size_t size) {
         for (const void *side : {static_cast<const void *>(to), from})
             if (is_driver_address(side))
                 check_not_freed(side, "the memory of a copy");
-        std::memcpy(to, from, size);
+        if (!card().idle)
+            std::memcpy(to, from, size);
     };
 }
 
@@ -41,7 +42,8 @@ Status cuMemsetD8Async(void *to, unsigned char value, size_t size, Handle handle
         check_span(Memory::Device, to, size, "the destination");
         stream.submit([=] {
             check_not_freed(to, "the memory of a fill");
-            std::memset(to, value, size);
+            if (!card().idle)
+                std::memset(to, value, size);
         });
     });
 }
@@ -68,7 +70,7 @@ Status cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, Handle hand
             return;
         check_span(Memory::Device, from, size, "the source");
         check_host_span(to, size, stream);
-        stream.submit(deferred_copy(to, from, size));
+        stream.submit(card().idle ? [=] { std::memset(to, 0, size); } : deferred_copy(to, from, size));
     });
 }
 

@@ -81,6 +81,8 @@ void execute(const Launch &launch) {
     auto function = launch.function.lock();
     if (!function)
         fault(LAUNCH_FAILED, text("the module of %s has been unloaded", launch.name.c_str()));
+    if (card().idle)
+        return;
     catch_kernel_faults(launch.name, [&] { run_grid(launch, *function->kernel); });
     // Any aligned word may be a pointer, inside a struct too.
     for (size_t offset = 0; offset + sizeof(void *) <= launch.arguments.size(); offset += sizeof(void *))

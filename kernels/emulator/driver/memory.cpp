@@ -19,6 +19,7 @@ size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * un
 
 struct Allocation {
     Memory kind;
+    int card;
     unsigned char *pages, *start, *end, *guard; // in this order
 };
 
@@ -46,19 +47,20 @@ struct Arena {
     unsigned char *const base = reserve(nullptr, ARENA_SIZE);
     // Far enough in that an index of poison, of either sign, lands in the arena.
     unsigned char *next = base + (size_t{1} << 36);
-    size_t device_bytes = 0;
+    size_t device_bytes[MAX_CARDS] = {};
     std::map<const void *, Allocation> live; // by start
 
     Arena() {
-        on_context_destroyed([this] {
-            while (!live.empty())
-                release(live.begin()->second);
+        on_context_destroyed([this](int card) {
+            for (auto &[_, allocation] : std::map(live))
+                if (allocation.card == card)
+                    release(allocation);
         });
     }
 
     void *allocate(Memory kind, size_t size) {
         require(size > 0, INVALID_VALUE, "an allocation cannot be empty");
-        size_t room = kind == Memory::Device ? card().memory - device_bytes : ARENA_SIZE;
+        size_t room = kind == Memory::Device ? card().memory - device_bytes[current_card()] : ARENA_SIZE;
         size_t padded = round_up(size, ALLOCATION_ALIGNMENT);
         if (size > room || padded > room)
             refuse(OUT_OF_MEMORY, text("%zu bytes were asked for and %zu are free", size, room));
@@ -71,15 +73,16 @@ struct Arena {
             require(piece != MAP_FAILED, OUT_OF_MEMORY, "the host cannot map more memory");
         }
         unsigned char *guard = next + mapped, *start = guard - padded;
-        live[start] = {kind, next, start, start + size, guard};
+        live[start] = {kind, current_card(), next, start, start + size, guard};
         next = guard + GUARD_SIZE;
-        device_bytes += kind == Memory::Device ? padded : 0;
+        device_bytes[current_card()] += kind == Memory::Device ? padded : 0;
         return start;
     }
 
     void release(Allocation allocation) {
         reserve(allocation.pages, allocation.guard - allocation.pages);
-        device_bytes -= allocation.kind == Memory::Device ? allocation.guard - allocation.start : 0;
+        device_bytes[allocation.card] -=
+            allocation.kind == Memory::Device ? allocation.guard - allocation.start : 0;
         live.erase(allocation.start);
     }
 
@@ -119,6 +122,8 @@ void check_span(Memory kind, const void *start, size_t size, const char *what) {
     if (!allocation || allocation->kind != kind)
         refuse(INVALID_VALUE,
                text("%s is not in live %s memory", what, kind == Memory::Device ? "device" : "pinned"));
+    if (kind == Memory::Device && allocation->card != current_card())
+        refuse(INVALID_VALUE, text("%s is in the memory of another card", what));
     size_t room = allocation->end - static_cast<const unsigned char *>(start);
     if (size > room)
         refuse(INVALID_VALUE,
@@ -134,7 +139,9 @@ void check_slack(const void *address, const std::string &suspect) {
     const Allocation *allocation = arena().find(address);
     if (!allocation)
         return;
-    auto [kind, pages, start, end, guard] = *allocation;
+    auto [kind, card, pages, start, end, guard] = *allocation;
+    if (kind == Memory::Device && card != current_card())
+        fault(ILLEGAL_ADDRESS, text("%s was given the memory of another card", suspect.c_str()));
     bool overrun = !is_poisoned(end, guard);
     if (overrun || !is_poisoned(std::max(pages, start - ALLOCATION_ALIGNMENT), start))
         fault(ILLEGAL_ADDRESS, text("%s wrote %s a buffer of %td bytes", suspect.c_str(),
@@ -158,7 +165,7 @@ extern "C" {
 
 Status cuMemGetInfo_v2(size_t *available, size_t *total) {
     return call(__func__, [&] {
-        out(available) = card().memory - arena().device_bytes;
+        out(available) = card().memory - arena().device_bytes[current_card()];
         out(total) = card().memory;
     });
 }

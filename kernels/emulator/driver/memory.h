@@ -17,7 +17,8 @@ void check_span(Memory kind, const void *start, size_t size, const char *what);
 // For work that was queued earlier: faults if its memory has been freed since.
 void check_not_freed(const void *address, const char *what);
 
-// Faults if something wrote to the unguarded bytes on either side of the allocation that `address` is in.
+// Faults if something wrote to the unguarded bytes on either side of the allocation that `address` is in,
+// or if that is on another card.
 void check_slack(const void *address, const std::string &suspect);
 
 // Says where an address lies, for a fault's message.

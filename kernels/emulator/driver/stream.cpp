@@ -6,11 +6,14 @@ namespace {
 auto &streams = Handles<Stream>::of("stream");
 
 const std::shared_ptr<Stream> &default_stream() {
-    static auto &stream = *new std::shared_ptr<Stream>([] {
-        on_context_destroyed([] { default_stream()->queue.clear(); });
-        return new Stream;
-    }());
-    return stream;
+    static auto *const by_card = [] {
+        auto *made = new std::shared_ptr<Stream>[MAX_CARDS];
+        for (int card = 0; card < MAX_CARDS; card++)
+            made[card] = std::make_shared<Stream>();
+        on_context_destroyed([made](int card) { made[card]->queue.clear(); });
+        return made;
+    }();
+    return by_card[current_card()];
 }
 
 // The default stream waits for every blocking stream, and they for it.

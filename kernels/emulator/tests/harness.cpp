@@ -112,9 +112,9 @@ const std::string &test_image() {
     return image;
 }
 
-Gpu::Gpu() {
+Gpu::Gpu(int card) {
     ok(cuInit(0));
-    ok(cuDevicePrimaryCtxRetain(&context, 0));
+    ok(cuDevicePrimaryCtxRetain(&context, card));
     ok(cuCtxSetCurrent(context));
     ok(cuStreamCreate(&stream, STREAM_NON_BLOCKING));
     ok(cuModuleLoadData(&module, test_image().data()));

@@ -33,7 +33,7 @@ struct Shape {
 struct Gpu {
     void *context, *stream, *module;
 
-    Gpu();
+    explicit Gpu(int card = 0);
     void *function(const char *name);
     void sync() { ok(cuStreamSynchronize(stream)); }
     void *capture(const std::function<void()> &work, int mode = CAPTURE_THREAD_LOCAL);

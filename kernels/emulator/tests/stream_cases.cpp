@@ -33,6 +33,33 @@ void contexts() {
         setenv("EMULATED_GPU_COUNT", planted ? "0" : "1", true);
         ok(cuInit(0));
     });
+    catches("a stream of another card", {"INVALID_HANDLE"}, [](bool planted) {
+        setenv("EMULATED_GPU_COUNT", "2", true);
+        Gpu first, second(1);
+        (planted ? first : second).sync();
+    });
+    catches("a kernel given another card's memory", {"ILLEGAL_ADDRESS", "another card"}, [](bool planted) {
+        setenv("EMULATED_GPU_COUNT", "2", true);
+        float *elsewhere = Gpu().allocate(1);
+        Gpu gpu(1);
+        gpu.launch("fill", {}, planted ? elsewhere : gpu.allocate(1), 1, 1.f);
+        gpu.sync();
+    });
+    holds("each card has its own memory", [] {
+        setenv("EMULATED_GPU_COUNT", "2", true);
+        Gpu().allocate(1 << 20);
+        Gpu second(1);
+        size_t available, total;
+        ok(cuMemGetInfo_v2(&available, &total));
+        expect(available == total);
+    });
+    holds("an idle card reads back zeros", [] {
+        setenv("EMULATED_GPU_IDLE", "1", true);
+        Gpu gpu;
+        float *out = gpu.allocate(1);
+        gpu.launch("fill", {}, out, 1, 1.f);
+        expect(gpu.download(out, 1)[0] == 0);
+    });
     holds("the last release frees the context's memory", [] {
         Gpu().allocate(1 << 20);
         ok(cuDevicePrimaryCtxRelease_v2(0));

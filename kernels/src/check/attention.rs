@@ -91,28 +91,44 @@ impl Case for Batch {
 pub struct Rotation {
     heads: Heads,
     normed: bool,
+    mask: Mask,
+    sizes: &'static [(usize, usize)],
 }
 
-pub fn rotations() -> Vec<Rotation> {
-    HEADS.into_iter().flat_map(|heads| [false, true].map(|normed| Rotation { heads, normed })).collect()
+/// Spans within one page take a kernel of their own.
+pub fn rotations(within_a_page: bool) -> Vec<Rotation> {
+    let layouts: &[(Mask, &[_])] = match within_a_page {
+        false => &[(Mask::Causal, &[(19, 19), (2, 700), (1, 33)])],
+        true => &[
+            (Mask::Causal, &[(2, 2), (0, 3), (1, 16), (16, 16), (1, 1)]),
+            (Mask::Window(3), &[(1, 9), (5, 6)]),
+        ],
+    };
+    let cases = |heads| {
+        layouts.iter().flat_map(move |&(mask, sizes)| {
+            [false, true].map(|normed| Rotation { heads, normed, mask, sizes })
+        })
+    };
+    HEADS.into_iter().flat_map(cases).collect()
 }
 
 impl Case for Rotation {
     fn run<B: Backend>(&self, data: &mut Data<B>) -> Result<Outcome> {
-        let (Self { heads, normed }, b) = (*self, data.backend);
-        let (paging, width) = (Paging::new([(19, 19), (2, 700), (1, 33)]), heads.queries * heads.size);
+        let (Self { heads, normed, mask, sizes }, b) = (*self, data.backend);
+        let (paging, width) = (Paging::new(sizes.iter().copied()), heads.queries * heads.size);
         let mut cache = data.cache(paging.shape(1, heads.cached, heads.size), &paging.spans())?;
-        let mut layout = data.layout(Mask::Causal, &paging.spans(), 0)?;
+        let mut layout = data.layout(mask, &paging.spans(), 1)?;
         // With norms, as in Qwen3-Omni, the three axes differ.
         let positions = (0..if normed { 19 } else { 0 }).map(|row| [900, 900 + row / 4, 900 + row % 4]);
         layout.stage_at(b, paging.spans(), positions, eager(paging.rows()))?;
         let rotary = data.rotary(heads.size, normed)?;
         let mut qkv =
             data.matrix(paging.rows(), width + 2 * heads.cached * heads.size, heads.margin(), 2.0)?;
-        b.rotate_and_store(qkv.output(), Some(&rotary), &layout, &mut cache, 0);
+        let [mut out, mut again] =
+            [data.matrix(paging.rows(), width, 0, 1.0)?, data.matrix(paging.rows(), width, 0, 1.0)?];
+        b.rotate_and_attend(qkv.output(), Some(&rotary), &layout, &mut cache, 0, out.output());
         // Only attention can tell what was stored.
-        let mut out = data.matrix(paging.rows(), width, 0, 1.0)?;
-        b.attend(qkv.input().columns(0..width), &layout, &cache, 0, out.output());
-        Ok([qkv.read(b)?, out.read(b)?].concat().into())
+        b.attend(qkv.input().columns(0..width), &layout, &cache, 0, again.output());
+        Ok([qkv.read(b)?, out.read(b)?, again.read(b)?].concat().into())
     }
 }

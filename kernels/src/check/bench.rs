@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use super::data::{Data, Framed, Paging, eager};
-use crate::cuda::Cuda;
+use crate::cuda::{Cuda, Form};
 use crate::{
     Activation, Backend, Conv, ExpertShape, Fusion, Gate, Mask, NormKind, Past, Result, Routing, Sampler,
     SamplingParams, Segment, Segments, Snake, Storage, Stream, Streams, Write,
@@ -52,6 +52,7 @@ pub fn bench(cuda: &Cuda, report: impl FnMut(Timing)) -> Result<()> {
     };
     bench.rows()?;
     bench.products()?;
+    bench.decoding()?;
     bench.experts()?;
     bench.attention()?;
     bench.sampling()
@@ -72,6 +73,12 @@ struct Bench<'a, R> {
 impl<R: FnMut(Timing)> Bench<'_, R> {
     fn bytes(&self, values: usize) -> Work {
         Work::Bytes(values * self.value_bytes)
+    }
+
+    /// Of this many weights that may be quantised.
+    fn weight_bytes(&self, weights: usize) -> Work {
+        let precision = self.data.backend.precision();
+        Work::Bytes(Form::new(precision, weights / WIDTH, WIDTH, Storage::Quantizable).bytes())
     }
 
     fn matrix(&mut self, rows: usize, width: usize) -> Result<Framed<Cuda>> {
@@ -125,17 +132,13 @@ impl<R: FnMut(Timing)> Bench<'_, R> {
 
     fn products(&mut self) -> Result<()> {
         let side = self.side;
-        let (cube, outputs) = (Work::Operations(2 * side.pow(3)), self.streamed / WIDTH);
-        for (name, work, [rows, inputs, outputs], activation) in [
-            ("cuBLAS's large product", cube, [side; 3], Activation::None),
-            ("linear with bias and GELU", cube, [side; 3], Activation::Gelu),
-            ("linear, 1 row", self.bytes(self.streamed), [1, WIDTH, outputs], Activation::None),
-            ("linear, 32 rows", self.bytes(self.streamed), [32, WIDTH, outputs], Activation::None),
-        ] {
-            let layer =
-                self.data.linear(outputs, inputs, activation != Activation::None, Storage::Compact)?;
-            let (x, mut out) = (self.matrix(rows, inputs)?, self.matrix(rows, outputs)?);
-            self.time(name, work, |b| b.linear(x.input(), &layer, activation, Write::Replace, out.output()))?;
+        let cube = Work::Operations(2 * side.pow(3));
+        for (name, activation) in
+            [("cuBLAS's large product", Activation::None), ("linear with bias and GELU", Activation::Gelu)]
+        {
+            let layer = self.data.linear(side, side, activation != Activation::None, Storage::Compact)?;
+            let (x, mut out) = (self.matrix(side, side)?, self.matrix(side, side)?);
+            self.time(name, cube, |b| b.linear(x.input(), &layer, activation, Write::Replace, out.output()))?;
         }
         for channels in [256, 32] {
             let (rows, taps) = (side * side / channels, 7);
@@ -153,6 +156,50 @@ impl<R: FnMut(Timing)> Bench<'_, R> {
         Ok(())
     }
 
+    /// The products of a decoding step, as the backend does them and then with `prefer_cublas`. The first layer is
+    /// large enough to stream. The rest are a code predictor's size, where the time goes into starting each launch.
+    fn decoding(&mut self) -> Result<()> {
+        let (b, width, inner) = (self.data.backend, WIDTH / 2, self.side.min(3072));
+        let (cublas, outputs) = (b.preferring_cublas()?, self.streamed / WIDTH);
+        let (large, norm) = (
+            self.data.linear(outputs, WIDTH, false, Storage::Quantizable)?,
+            self.data.norm(NormKind::Rms, width)?,
+        );
+        let mut layer = |_| {
+            let up = self.data.linear(2 * inner, width, false, Storage::Compact)?;
+            Ok([up, self.data.linear(width, inner, false, Storage::Compact)?])
+        };
+        let layers =
+            (0..self.streamed.div_ceil(3 * width * inner)).map(&mut layer).collect::<Result<Vec<_>>>()?;
+        for rows in [1, 32] {
+            let (x, mut out) = (self.matrix(rows, WIDTH)?, self.matrix(rows, outputs)?);
+            let (mut hidden, mut gated) = (self.matrix(rows, width)?, self.matrix(rows, inner)?);
+            let (mut normed, mut wide) = (b.buffer(rows * width)?, b.buffer(2 * rows * inner)?);
+            for (b, by) in [(b, ""), (&cublas, ", cuBLAS")] {
+                self.time(format!("linear, {rows} rows{by}"), self.weight_bytes(self.streamed), |_| {
+                    b.linear(x.input(), &large, Activation::None, Write::Replace, out.output())
+                })?;
+                self.time(
+                    format!("small layers, {rows} rows{by}"),
+                    self.bytes(layers.len() * 3 * width * inner),
+                    |_| {
+                        for [up, down] in &layers {
+                            b.normed_swiglu(
+                                hidden.input(),
+                                &norm,
+                                up,
+                                [&mut normed, &mut wide],
+                                gated.output(),
+                            );
+                            b.linear(gated.input(), down, Activation::None, Write::Add, hidden.output());
+                        }
+                    },
+                )?;
+            }
+        }
+        Ok(())
+    }
+
     /// Qwen3-Omni's experts, all of which are chosen so that the bytes are known.
     fn experts(&mut self) -> Result<()> {
         let (b, inner) = (self.data.backend, 768);
@@ -161,12 +208,13 @@ impl<R: FnMut(Timing)> Bench<'_, R> {
         let experts = self.data.experts(shape)?;
         for rows in [1, 32] {
             let layout = self.data.layout(Mask::Causal, &Paging::new([(rows, rows)]).spans(), 0)?;
-            let (x, scores, mut out) =
-                (self.matrix(rows, WIDTH)?, self.matrix(rows, routed)?, self.matrix(rows, WIDTH)?);
+            let (x, mut out) = (self.matrix(rows, WIDTH)?, self.matrix(rows, WIDTH)?);
             let mut routing = Routing::new(b, shape, rows)?;
-            self.time(format!("experts, {rows} visits each"), self.bytes(routed * 3 * WIDTH * inner), |b| {
-                b.experts(x.input(), scores.input(), &experts, &layout, &mut routing, out.output())
-            })?;
+            self.time(
+                format!("experts, {rows} visits each"),
+                self.weight_bytes(routed * 3 * WIDTH * inner),
+                |b| b.experts(x.input(), &experts, &layout, &mut routing, out.output()),
+            )?;
         }
         Ok(())
     }

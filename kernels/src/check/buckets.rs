@@ -60,8 +60,14 @@ impl<B: Backend> Layer<B> {
     fn forward(&mut self, b: &B) {
         let [hidden, mixed, wide, logits] = &mut self.buffers;
         b.embed(&self.embedding.weight, &self.tokens, Write::Replace, hidden.output());
-        b.norm(hidden.input(), &self.norm, mixed.output());
-        b.linear(mixed.input(), &self.up, Activation::None, Write::Replace, wide.output());
+        b.normed_linear(
+            hidden.input(),
+            &self.norm,
+            &self.up,
+            Activation::None,
+            &mut mixed.buffer,
+            wide.output(),
+        );
         b.rotate_and_store(wide.output(), Some(&self.rotary), &self.layout, &mut self.cache, 0);
         b.attend(wide.input().columns(0..WIDTH), &self.layout, &self.cache, 0, mixed.output());
         b.linear(mixed.input(), &self.down, Activation::None, Write::Add, hidden.output());
@@ -93,8 +99,8 @@ impl Case for BucketCase {
         let mut layer = Layer {
             embedding: data.linear(VOCABULARY, WIDTH, false, Storage::Compact)?,
             norm: data.norm(NormKind::Rms, WIDTH)?,
-            up: data.linear(2 * WIDTH, WIDTH, true, Storage::Compact)?,
-            down: data.linear(WIDTH, WIDTH, false, Storage::Compact)?,
+            up: data.linear(2 * WIDTH, WIDTH, true, Storage::Quantizable)?,
+            down: data.linear(WIDTH, WIDTH, false, Storage::Quantizable)?,
             rotary: data.rotary(HEAD_SIZE, true)?,
             cache: data.cache(paging.shape(1, 1, HEAD_SIZE), &paging.spans())?,
             layout: Layout::new(b, Mask::Causal, limits)?,

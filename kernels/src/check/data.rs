@@ -6,7 +6,7 @@ use rand::{Rng, SeedableRng};
 
 use crate::{
     Backend, BucketRows, CacheShape, In, Layout, LayoutLimits, Linear, Mask, Norm, NormKind, Out,
-    PAGE_TOKENS, RealRows, Result, Rotary, RowIndex, Span, Storage, View,
+    PAGE_TOKENS, RealRows, Result, Rotary, RowIndex, Span, Storage, StoredMatrix, View,
 };
 
 pub struct Data<'a, B> {
@@ -84,7 +84,7 @@ impl<'a, B: Backend> Data<'a, B> {
         let mut weight = self.backend.weight(outputs, inputs, storage)?;
         for first in (0..outputs).step_by(37) {
             let rows = self.values(37.min(outputs - first) * inputs, (3.0 / inputs as f32).sqrt());
-            self.backend.load_rows(&mut weight, first, &rows);
+            self.backend.load(&mut weight, first, &StoredMatrix::of_f32(&rows, inputs))?;
         }
         Ok(Linear { weight, bias: biased.then(|| self.vector(outputs, 0.0)).transpose()? })
     }

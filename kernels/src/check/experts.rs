@@ -2,7 +2,9 @@
 
 use super::data::{Data, Paging, eager};
 use super::{Case, Outcome};
-use crate::{Backend, ExpertShape, Experts, Layout, LayoutLimits, Mask, Result, Routing};
+use crate::{
+    Backend, ExpertShape, Experts, Layout, LayoutLimits, Mask, Result, Routing, Storage, StoredMatrix,
+};
 
 #[derive(Debug)]
 pub struct Mixture {
@@ -15,6 +17,7 @@ pub fn mixtures() -> Vec<Mixture> {
         ExpertShape { routed: 1, chosen: 1, rescaled: false, shared: 0, width: 5, inner: 3 },
         ExpertShape { routed: 70, chosen: 8, rescaled: true, shared: 0, width: 72, inner: 16 },
         ExpertShape { routed: 4, chosen: 2, rescaled: false, shared: 2, width: 320, inner: 40 },
+        ExpertShape { routed: 9, chosen: 3, rescaled: true, shared: 7, width: 96, inner: 160 },
     ];
     shapes.into_iter().flat_map(|shape| [1, 17, 70].map(|rows| Mixture { shape, rows })).collect()
 }
@@ -27,11 +30,20 @@ pub fn large_mixtures() -> Vec<Mixture> {
 
 impl<B: Backend> Data<'_, B> {
     pub fn experts(&mut self, shape: ExpertShape) -> Result<Experts<B>> {
-        let (mut experts, ExpertShape { width, inner, .. }) = (Experts::new(self.backend, shape)?, shape);
+        let (b, ExpertShape { width, inner, .. }) = (self.backend, shape);
+        let mut experts = Experts::new(b, shape, [Storage::Quantizable; 2])?;
+        // The second and third experts always tie.
+        let mut router = self.values(shape.scores() * width, 4.0 / (width as f32).sqrt());
+        router.copy_within(width..2 * width, 2 * width);
+        experts.load_router(b, 0, &StoredMatrix::of_f32(&router, width))?;
         for expert in 0..shape.count() {
-            let matrices =
-                [width, width, inner].map(|inputs| self.values(width * inner, 3.0 / (inputs as f32).sqrt()));
-            experts.load(self.backend, expert, matrices.each_ref().map(Vec::as_slice));
+            let matrices = [width, width, inner]
+                .map(|inputs| (self.values(width * inner, 3.0 / (inputs as f32).sqrt()), inputs));
+            experts.load(
+                b,
+                expert,
+                &matrices.each_ref().map(|(values, inputs)| StoredMatrix::of_f32(values, *inputs)),
+            )?;
         }
         Ok(experts)
     }
@@ -45,13 +57,10 @@ impl Case for Mixture {
         layout.stage(b, Paging::new([(self.rows, self.rows)]).spans(), bucket)?;
         let (experts, mut routing) = (data.experts(shape)?, Routing::new(b, shape, bucket.get() + 1)?);
         let mut out = data.matrix(bucket.get(), shape.width, 8, 0.1)?;
-        // The second run finds whatever the first left behind. In bf16 some scores are tied.
+        // The second run finds whatever the first left behind. Scores in bf16 would choose other experts.
         for _ in 0..2 {
-            let (x, scores) = (
-                data.matrix(bucket.get(), shape.width, 0, 1.0)?,
-                data.matrix(bucket.get(), shape.scores(), 3, 2.0)?,
-            );
-            b.experts(x.input(), scores.input(), &experts, &layout, &mut routing, out.output());
+            let x = data.matrix(bucket.get(), shape.width, 0, 1.0)?;
+            b.experts(x.input(), &experts, &layout, &mut routing, out.output());
         }
         out.read(b).map(Outcome::from)
     }

@@ -1,6 +1,7 @@
 //! Proves a device: every operation against plain f32 on the CPU, and every bucket's replay against running it.
 //!
-//! Inputs come from a seed and are exact in bf16, so both sides start from the same numbers.
+//! Inputs come from a seed and are exact in bf16, so both sides start from the same numbers. Weights that the device
+//! quantises are rounded to the same levels for the reference.
 
 mod attention;
 mod bench;
@@ -12,6 +13,7 @@ mod rows;
 mod sampling;
 #[cfg(test)]
 mod tests;
+mod weights;
 
 use std::fmt::Debug;
 
@@ -52,28 +54,37 @@ trait Case: Debug {
 /// Reports each operation as it is done. `large` adds cases at the sizes of a large model.
 pub fn check<B: Backend>(
     device: &B,
-    precision: Precision,
     [sequences, tokens]: [Ladder; 2],
     large: bool,
     mut report: impl FnMut(Finding),
 ) -> Result<()> {
-    let plain = Options { isa: Isa::portable(), ..Options::new(Precision::F32) };
+    let precision = device.precision();
+    let rounding = match precision {
+        Precision::F32 | Precision::Int8 => Precision::F32,
+        Precision::Bf16 | Precision::Int4 | Precision::Fp8 => precision,
+    };
+    let plain = Options { isa: Isa::portable(), ..Options::new(rounding) };
     let sides = Sides { device, reference: &Cpu::new(plain)? };
     let tolerance = match precision {
         Precision::F32 => 1e-4,
-        Precision::Bf16 => 2e-2,
+        Precision::Bf16 | Precision::Int4 | Precision::Fp8 => 2e-2,
         Precision::Int8 => 5e-2,
     };
+    report(sides.compare("load", weights::loadings(), tolerance));
     report(sides.compare("embed", rows::selections(false), tolerance));
+    report(sides.compare("embed_sum", rows::sums(), tolerance));
     report(sides.compare("gather", rows::selections(true), tolerance));
     report(sides.compare("norm", rows::norms(), tolerance));
     report(sides.compare("gate", rows::gates(), tolerance));
     report(sides.compare("linear", products::linears(), tolerance));
-    // A gate multiplies two rounded products, and a third follows.
+    report(sides.compare("normed_linear", products::normed(false), tolerance));
+    // A gate multiplies two rounded products, and in an expert a third follows.
+    report(sides.compare("normed_swiglu", products::normed(true), 2.0 * tolerance));
     report(sides.compare("experts", experts::mixtures(), 4.0 * tolerance));
     report(sides.compare("carry", rows::carries(), tolerance));
     report(sides.compare("convolve", products::convolutions(), tolerance));
-    report(sides.compare("rotate_and_store", attention::rotations(), 2.0 * tolerance));
+    report(sides.compare("rotate_and_store", attention::rotations(false), 2.0 * tolerance));
+    report(sides.compare("rotate_and_attend", attention::rotations(true), 2.0 * tolerance));
     report(sides.compare("attend", attention::batches(false), tolerance));
     report(sides.compare("attention_weights", attention::batches(true), tolerance));
     report(sides.compare("sample", sampling::cases(sides.reference, false)?, 1e-4));
@@ -81,6 +92,7 @@ pub fn check<B: Backend>(
     report(sides.compare("decode buckets", buckets::bucket_cases(&sequences, true), 4.0 * tolerance));
     report(sides.compare("prefill buckets", buckets::bucket_cases(&tokens, false), 4.0 * tolerance));
     if large {
+        report(sides.compare("large load", weights::large_loadings(), tolerance));
         report(sides.compare("large linear", products::large_linears(), tolerance));
         report(sides.compare("large experts", experts::large_mixtures(), 4.0 * tolerance));
         report(sides.compare("large attend", attention::large_batches(), tolerance));

@@ -2,7 +2,7 @@
 
 use super::data::Data;
 use super::{Case, Outcome};
-use crate::{Activation, Backend, Conv, Fusion, Result, Segment, Segments, Storage, Write};
+use crate::{Activation, Backend, Conv, Fusion, NormKind, Result, Segment, Segments, Storage, Write};
 
 const ACTIVATIONS: [Activation; 5] =
     [Activation::None, Activation::Gelu, Activation::Tanh, Activation::GeluTanh, Activation::Silu];
@@ -20,7 +20,8 @@ pub struct Product {
 
 pub fn linears() -> Vec<Product> {
     let mut cases = Vec::new();
-    for (rows, inputs, outputs, margin) in [(1, 1, 1, 0), (3, 13, 37, 3), (1, 960, 200, 0), (67, 192, 136, 8)]
+    for (rows, inputs, outputs, margin) in
+        [(1, 1, 1, 0), (3, 13, 37, 3), (1, 960, 200, 0), (2, 64, 9, 3), (35, 96, 41, 8), (67, 192, 136, 8)]
     {
         for (activation, write) in
             ACTIVATIONS.into_iter().flat_map(|a| [(a, Write::Replace), (a, Write::Add)])
@@ -35,7 +36,7 @@ pub fn linears() -> Vec<Product> {
 /// Deep enough for cuBLAS to split.
 pub fn large_linears() -> Vec<Product> {
     let (margin, biased, activation, write) = (0, false, Activation::None, Write::Add);
-    [1, 32, 300]
+    [1, 8, 32, 300]
         .map(|rows| Product { rows, inputs: 4096, outputs: 2048, margin, biased, activation, write })
         .into()
 }
@@ -45,9 +46,52 @@ impl Case for Product {
         let Self { rows, inputs, outputs, margin, biased, activation, write } = *self;
         let (x, mut out) =
             (data.matrix(rows, inputs, margin, 1.0)?, data.matrix(rows, outputs, margin, 1.0)?);
-        let layer = data.linear(outputs, inputs, biased, Storage::Compact)?;
+        let layer = data.linear(outputs, inputs, biased, Storage::Quantizable)?;
         data.backend.linear(x.input(), &layer, activation, write, out.output());
         out.read(data.backend).map(Outcome::from)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Normed {
+    rows: usize,
+    inputs: usize,
+    outputs: usize,
+    kind: NormKind,
+    biased: bool,
+    gated: bool,
+}
+
+/// Rows around each kernel's tile, and inputs that are less than a warp's turn and more than a block's.
+pub fn normed(gated: bool) -> Vec<Normed> {
+    let shapes =
+        [(1, 2208, 24), (8, 32, 37), (9, 72, 5), (33, 1056, 40), (64, 96, 16), (65, 64, 24), (2, 13, 8)];
+    let variants = [(NormKind::Rms, false), (NormKind::Rms, true), (NormKind::Layer, false)];
+    let cases = |(rows, inputs, outputs)| {
+        variants.map(|(kind, biased)| Normed { rows, inputs, outputs, kind, biased, gated })
+    };
+    shapes.into_iter().flat_map(cases).collect()
+}
+
+impl Case for Normed {
+    fn run<B: Backend>(&self, data: &mut Data<B>) -> Result<Outcome> {
+        let (Self { rows, inputs, outputs, kind, biased, gated }, b) = (*self, data.backend);
+        // Rows of different sizes, so that one with another's norm shows.
+        let mut values = data.values(rows * (inputs + 16), 1.0);
+        for (row, values) in values.chunks_mut(inputs + 16).enumerate() {
+            values.iter_mut().for_each(|value| *value *= (1 << (row % 5)) as f32);
+        }
+        let (x, mut out) = (data.holding(&values, inputs, 8)?, data.matrix(rows, outputs, 8, 1.0)?);
+        let norm = data.norm(kind, inputs)?;
+        let layer = data.linear(outputs << usize::from(gated), inputs, biased, Storage::Quantizable)?;
+        let (mut normed, mut wide) = (b.buffer(rows * inputs)?, b.buffer(2 * rows * outputs)?);
+        if gated {
+            b.normed_swiglu(x.input(), &norm, &layer, [&mut normed, &mut wide], out.output());
+        } else {
+            let activation = if biased { Activation::Gelu } else { Activation::None };
+            b.normed_linear(x.input(), &norm, &layer, activation, &mut normed, out.output());
+        }
+        out.read(b).map(Outcome::from)
     }
 }
 

@@ -55,6 +55,39 @@ impl Case for Selection {
 }
 
 #[derive(Debug)]
+pub struct Sum {
+    shape: Shape,
+    tables: usize,
+    write: Write,
+}
+
+pub fn sums() -> Vec<Sum> {
+    let variants = [(1, Write::Add), (16, Write::Add), (19, Write::Replace)];
+    shapes().take(6).flat_map(|shape| variants.map(|(tables, write)| Sum { shape, tables, write })).collect()
+}
+
+impl Case for Sum {
+    fn run<B: Backend>(&self, data: &mut Data<B>) -> Result<Outcome> {
+        let (Shape { rows, width, margin }, b) = (self.shape, data.backend);
+        let lookup = |table: usize| {
+            let (weight, mut index) =
+                (data.linear(5, width, false, Storage::Exact)?.weight, RowIndex::new(b, eager(rows))?);
+            let chosen =
+                (table..table + rows).map(|turn| if turn % 6 == 5 { BLANK } else { turn as u32 % 6 });
+            index.stage(b, chosen, eager(rows)).map(|()| (weight, index))
+        };
+        let lookups = (0..self.tables).map(lookup).collect::<Result<Vec<_>>>()?;
+        let mut out = data.matrix(rows, width, margin, 0.1)?;
+        b.embed_sum(
+            &lookups.iter().map(|(weight, index)| (weight, index)).collect::<Vec<_>>(),
+            self.write,
+            out.output(),
+        );
+        out.read(b).map(Outcome::from)
+    }
+}
+
+#[derive(Debug)]
 pub struct Normalization(Shape, NormKind);
 
 pub fn norms() -> Vec<Normalization> {

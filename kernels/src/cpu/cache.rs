@@ -54,8 +54,10 @@ impl Cache {
         let geometry = Geometry { shape, channels: shape.channels() };
         let len = geometry.layer(shape.layers).start;
         let pages = match precision {
-            Precision::F32 => Pages::F32(Aligned::zeros(len)),
-            _ => Pages::F16(Aligned::zeros(len)),
+            Precision::F32 | Precision::Bf16 | Precision::Int4 | Precision::Fp8 => {
+                Pages::F32(Aligned::zeros(len))
+            }
+            Precision::Int8 => Pages::F16(Aligned::zeros(len)),
         };
         Self { geometry, pages }
     }

@@ -1,7 +1,7 @@
 //! Routed experts. Visits are sorted by expert, so each expert's weights are read once, by one product over all.
 
 use super::Cpu;
-use super::linear::{Band, banded};
+use super::linear::{Band, banded, linear};
 use super::memory::{Aligned, Rows, RowsMut};
 use super::rowwise;
 use super::tile::Epilogue;
@@ -11,7 +11,6 @@ use crate::{Activation, ExpertShape, Experts, Gate, Layout, PAGE_TOKENS, Routing
 pub fn experts(
     cpu: &Cpu,
     x: Rows,
-    scores: Rows,
     experts: &Experts<Cpu>,
     layout: &Layout<Cpu>,
     routing: &mut Routing<Cpu>,
@@ -19,9 +18,11 @@ pub fn experts(
 ) {
     let shape @ ExpertShape { width, inner, .. } = experts.shape;
     assert!(routing.shape == shape && x.rows <= routing.rows && x.rows == out.rows);
-    assert_eq!((x.width, scores.width, out.width), (width, shape.scores(), width));
+    assert_eq!((x.width, out.width), (width, width));
     let Routing { counts, visits, weights, wide, gated, results, rows: capacity, .. } = routing;
     let per_row = shape.per_row();
+    linear(cpu, x, &experts.router, plain(View::new(wide, x.rows, shape.scores())));
+    let scores = Rows::of(View::new(wide, x.rows, shape.scores()));
     for row in (0..x.rows).filter(|row| layout.rows[4 * row + 3] / PAGE_TOKENS as u32 != SPARE_PAGE) {
         for ((expert, weight), visit) in route(scores.row(row), shape).zip(row * per_row..) {
             visits[expert * *capacity + counts[expert] as usize] = visit as u32;
@@ -42,14 +43,7 @@ pub fn experts(
             end += count as usize;
             Band { rows: end - count as usize..end, first_output: ExpertShape::first_row(expert, outputs) }
         });
-        let (activation, write, out) = (Activation::None, Write::Replace, RowsMut::of(out));
-        banded(
-            cpu,
-            Rows::of(x),
-            weight,
-            bands,
-            Epilogue { bias: None, activation, residual: None, write, out },
-        );
+        banded(cpu, Rows::of(x), weight, bands, plain(out));
     };
     multiply(View::new(results, total, width), &experts.up, View::new(wide, total, 2 * inner));
     let halves = Rows::of(View::new(wide, total, 2 * inner));
@@ -64,6 +58,11 @@ pub fn experts(
         out.iter_mut().zip(result).for_each(|(out, result)| *out += weight * result);
     }
     counts.fill(0);
+}
+
+fn plain(out: View<&mut Aligned<f32>>) -> Epilogue<'_> {
+    let (activation, write) = (Activation::None, Write::Replace);
+    Epilogue { bias: None, activation, residual: None, write, out: RowsMut::of(out) }
 }
 
 /// One row's experts and their weights. Of equal scores the first wins.

@@ -36,7 +36,7 @@ use self::weight::{Group, Weight};
 use crate::{
     Activation, BLANK, Backend, CacheShape, Conv, DeviceKind, DeviceStats, Error, Experts, Fusion, Gate, In,
     Layout, Linear, MemoryInfo, Norm, Out, PADDING, Past, Precision, Result, Rotary, Routing, RowIndex,
-    Sampler, Segments, Snake, Storage, Streams, View, Write,
+    Sampler, Segments, Snake, Storage, StoredMatrix, Streams, View, Write,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -71,9 +71,6 @@ pub struct Cpu {
 
 impl Cpu {
     pub fn new(options: Options) -> Result<Self> {
-        if options.precision == Precision::Bf16 {
-            return Err(Error::Unavailable("bf16 is not available on the CPU: use int8 or f32".into()));
-        }
         let pool = Pool::new(options.threads).map_err(|error| Error::Device(error.to_string()))?;
         Ok(Self {
             options,
@@ -159,6 +156,10 @@ impl Backend for Cpu {
         DeviceKind::Cpu { threads: self.options.threads }
     }
 
+    fn precision(&self) -> Precision {
+        self.options.precision
+    }
+
     fn stats(&self) -> &Arc<DeviceStats> {
         &self.stats
     }
@@ -193,13 +194,15 @@ impl Backend for Cpu {
 
     fn weight(&self, outputs: usize, inputs: usize, storage: Storage) -> Result<Weight> {
         self.record_host_access();
-        let storage = if self.options.precision == Precision::Int8 { storage } else { Storage::Exact };
-        Ok(Weight::zeros(outputs, inputs, self.options.isa.tile_width(), storage))
+        let Options { precision, isa, .. } = self.options;
+        let held = if precision == Precision::Int8 { storage } else { Storage::Exact };
+        let rounding = precision.quantization(storage, inputs);
+        Ok(Weight { rounding, ..Weight::zeros(outputs, inputs, isa.tile_width(), held) })
     }
 
-    fn load_rows(&self, weight: &mut Weight, first_output: usize, values: &[f32]) {
+    fn load(&self, weight: &mut Weight, first_output: usize, rows: &StoredMatrix) -> Result<()> {
         self.record_host_access();
-        weight.load_rows(self, first_output, values);
+        weight.load(self, first_output, rows)
     }
 
     fn write(&self, buffer: &mut Self::Buffer, values: &[f32]) {
@@ -283,14 +286,13 @@ impl Backend for Cpu {
     fn experts(
         &self,
         x: In<Self>,
-        scores: In<Self>,
         experts: &Experts<Self>,
         layout: &Layout<Self>,
         routing: &mut Routing<Self>,
         out: Out<Self>,
     ) {
         self.record(("experts", experts.up.address(), layout.rows.as_ptr(), routing.counts.as_ptr()));
-        experts::experts(self, self.input(x), self.input(scores), experts, layout, routing, self.output(out));
+        experts::experts(self, self.input(x), experts, layout, routing, self.output(out));
     }
 
     fn carry(

@@ -6,17 +6,22 @@ use super::math::Math;
 use super::memory::{Aligned, Blocks, Disjoint};
 use super::pool::Scratch;
 use super::simd::{Kernel, LANES, Simd};
-use crate::Storage;
+use crate::{Quantization, Result, Storage, StoredMatrix};
 
 /// The inputs that share one int8 scale, in weights and activations alike. Small groups keep a language
 /// model's few huge activations from flattening the rest of their row.
 pub const GROUP: usize = 64;
+
+/// Values decoded at a time: few enough to stay in cache on their way in.
+const LOADED_VALUES: usize = 1 << 17;
 
 pub struct Weight {
     pub(super) outputs: usize,
     pub(super) inputs: usize,
     pub(super) tile_width: usize,
     pub(super) packed: Packed,
+    /// The format that values are rounded to as they are loaded.
+    pub(super) rounding: Option<Quantization>,
 }
 
 pub enum Packed {
@@ -32,7 +37,7 @@ impl Weight {
     pub(super) fn zeros(outputs: usize, inputs: usize, tile_width: usize, storage: Storage) -> Self {
         let columns = outputs.next_multiple_of(tile_width);
         let packed = match storage {
-            Storage::Compact => {
+            Storage::Quantizable | Storage::Quantized(_) | Storage::Compact => {
                 let groups = columns * inputs.div_ceil(GROUP);
                 Packed::Int8 {
                     values: Aligned::zeros_in_huge_pages(groups * GROUP),
@@ -49,7 +54,7 @@ impl Weight {
                 Packed::F32(Aligned::zeros_in_huge_pages(columns * inputs))
             }
         };
-        Self { outputs, inputs, tile_width, packed }
+        Self { outputs, inputs, tile_width, packed, rounding: None }
     }
 
     /// Where the values lie, which stays the same when the weight is moved.
@@ -61,9 +66,22 @@ impl Weight {
         }
     }
 
-    pub(super) fn load_rows(&mut self, cpu: &Cpu, first_output: usize, rows: &[f32]) {
+    pub(super) fn load(&mut self, cpu: &Cpu, first_output: usize, rows: &StoredMatrix) -> Result<()> {
+        let [outputs, inputs] = rows.shape();
+        assert!(inputs == self.inputs && first_output + outputs <= self.outputs);
+        let rounding = self.rounding.filter(|&format| !rows.is_in(format));
+        for (first, part) in rows.parts((LOADED_VALUES / inputs).next_multiple_of(64).max(64)) {
+            let mut values = part.to_f32()?;
+            if let Some(format) = rounding {
+                format.round(&mut values);
+            }
+            self.pack(cpu, first_output + first, &values);
+        }
+        Ok(())
+    }
+
+    fn pack(&mut self, cpu: &Cpu, first_output: usize, rows: &[f32]) {
         let (inputs, tile_width) = (self.inputs, self.tile_width);
-        assert!(rows.len().is_multiple_of(inputs) && first_output + rows.len() / inputs <= self.outputs);
         match &mut self.packed {
             Packed::F32(values) => {
                 for (row, output) in rows.chunks(inputs).zip(first_output..) {

@@ -1,11 +1,11 @@
 //! Twins of the structs that several kernels take by value. Each proves its bounds as it is made.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 
 use cudarc::driver::sys::CUdeviceptr;
 
 use super::Cuda;
-use super::memory::{Buffer, Real, Weight, Words};
+use super::memory::{Buffer, Real, Words};
 use crate::{Activation, NormKind, View, Write};
 
 /// The values that a thread moves at a time.
@@ -39,9 +39,15 @@ impl Matrix {
         Self { data, rows: int(view.rows), width: int(view.width), stride: int(view.stride) }
     }
 
-    pub fn of_weight(weight: &Weight, real: Real) -> Self {
-        let whole = Self::new(&View::new(&weight.values, weight.outputs, weight.stride), real);
-        Self { width: int(weight.inputs), ..whole }
+    pub fn columns(self, columns: Range<usize>, real: Real) -> Self {
+        assert!(columns.end <= self.width as usize, "columns outside the matrix");
+        Self { data: self.data + (columns.start * real.bytes()) as u64, width: int(columns.len()), ..self }
+    }
+
+    /// Whether its rows are whole chunks that each start on 16 bytes.
+    pub fn is_aligned(&self) -> bool {
+        self.data.is_multiple_of(16)
+            && [self.width, self.stride].iter().all(|&size| (size as usize).is_multiple_of(CHUNK))
     }
 
     /// For a launch with a thread for each.
@@ -96,5 +102,25 @@ impl Epilogue {
             activation: activation as i32,
             add: (write == Write::Add).into(),
         }
+    }
+
+    /// The same for some of its columns. It must have no residual.
+    pub fn columns(self, columns: Range<usize>, real: Real) -> Self {
+        assert_eq!(self.residual.data, 0);
+        let bias = if self.bias == 0 { 0 } else { self.bias + 4 * columns.start as u64 };
+        Self { bias, out: self.out.columns(columns, real), ..self }
+    }
+
+    pub fn write(&self) -> Write {
+        if self.add == 0 { Write::Replace } else { Write::Add }
+    }
+
+    pub fn has_activation(&self) -> bool {
+        self.activation != Activation::None as i32
+    }
+
+    /// What is left to do once cuBLAS has written or added its product.
+    pub fn after_product(self) -> Option<Self> {
+        (self.bias != 0 || self.has_activation()).then_some(Self { add: 0, ..self })
     }
 }

@@ -5,12 +5,12 @@ use std::rc::Rc;
 use cudarc::driver::sys::CUdeviceptr;
 
 use super::Cuda;
-use super::arguments::{self, Matrix, int, optional};
-use super::compiler::{ATTENTION, ROTATE};
+use super::arguments::{self, CHUNK, Matrix, int, optional};
+use super::compiler::Unit;
 use super::device::Device;
-use super::kernel::{Grid, Kernel};
+use super::kernel::{ByAlignment, Grid, Kernel};
 use super::memory::{Memory, Real};
-use crate::{CacheShape, Error, Layout, Mask, Result, Rotary};
+use crate::{CacheShape, Error, Layout, Mask, PAGE_TOKENS, Result, Rotary};
 
 /// A wider head's sums would not fit the registers.
 const WIDEST_HEAD: usize = 128;
@@ -23,7 +23,7 @@ const WIDE_QUERIES: usize = 64;
 
 /// The kernels for one precision and width of head.
 pub struct HeadKernels {
-    rotate_and_store: Kernel,
+    rotation: ByAlignment<RotationKernels>,
     narrow: Kernel,
     wide: Kernel,
     weights: Kernel,
@@ -31,15 +31,29 @@ pub struct HeadKernels {
     stride: usize,
 }
 
+struct RotationKernels {
+    and_store: Kernel,
+    and_attend: Kernel,
+}
+
+/// Whether rotation and attention are one launch for spans of up to this many keys.
+pub fn is_fused(keys_per_span: usize) -> bool {
+    keys_per_span <= PAGE_TOKENS
+}
+
 impl HeadKernels {
     fn load(device: &Device, real: Real, channels: usize) -> Result<Self> {
-        let attention = device.module(ATTENTION, real, Some(channels))?;
+        let unit = |file| Unit::new(file, real).with("CHANNELS", channels);
+        let attention = device.module(unit("attention.cu"))?;
         let (stride, keys) = (channels + 16 / real.bytes(), 128 / real.bytes());
         let tiled = |name, queries: usize| {
             attention.kernel(name)?.with_shared_memory((queries + 2 * keys) * stride * real.bytes())
         };
         Ok(Self {
-            rotate_and_store: device.module(ROTATE, real, Some(channels))?.kernel(c"rotate_and_store")?,
+            rotation: device.by_alignment(unit("rotate.cu"), |module| {
+                let and_store = module.kernel(c"rotate_and_store")?;
+                Ok(RotationKernels { and_store, and_attend: module.kernel(c"rotate_and_attend")? })
+            })?,
             narrow: tiled(c"attend_narrow", NARROW_QUERIES)?,
             wide: tiled(c"attend_wide", WIDE_QUERIES)?,
             weights: attention.kernel(c"attention_weights")?,
@@ -125,6 +139,28 @@ impl Cache {
         queries.width as usize / cached
     }
 
+    fn rotation(&self, qkv: Matrix, rotary: Option<&Rotary<Cuda>>) -> Rotation {
+        let (width, size) = (qkv.width as usize, self.shape.head_size);
+        assert!(width >= 2 * self.shape.heads * size && width.is_multiple_of(size));
+        let norms = rotary.and_then(|rotary| rotary.head_norms.as_ref());
+        // All the lanes of a warp must take the same way through the norm.
+        assert!(norms.is_none_or(|[query, key]| query.kind == key.kind));
+        let axes = rotary.map_or(0, |rotary| if rotary.frequencies.len() > size { 3 } else { 1 });
+        Rotation {
+            axes: int(axes),
+            frequencies: optional(rotary.map(|rotary| &rotary.frequencies), axes * size / 2),
+            norms: norms
+                .map(|norms| norms.each_ref().map(|norm| arguments::Norm::new(norm, size)))
+                .unwrap_or_default(),
+        }
+    }
+
+    fn rotation_kernels(&self, matrices: &[Matrix]) -> &RotationKernels {
+        // Each half of a head is read in chunks.
+        let has_whole_halves = self.shape.head_size.is_multiple_of(2 * CHUNK);
+        if has_whole_halves { self.kernels.rotation.pick(matrices) } else { &self.kernels.rotation.any }
+    }
+
     pub(super) fn rotate_and_store(
         &self,
         cuda: &Cuda,
@@ -133,25 +169,33 @@ impl Cache {
         layout: &Layout<Cuda>,
         layer: usize,
     ) {
-        let (rows, width, size) = (qkv.rows as usize, qkv.width as usize, self.shape.head_size);
-        assert!(width >= 2 * self.shape.heads * size && width.is_multiple_of(size));
-        let norms = rotary.and_then(|rotary| rotary.head_norms.as_ref());
-        // All the lanes of a warp must take the same way through the norm.
-        assert!(norms.is_none_or(|[query, key]| query.kind == key.kind));
-        let axes = if rotary.is_some_and(|rotary| rotary.frequencies.len() > size) { 3 } else { 1 };
-        let rotation = Rotation {
-            axes: int(axes),
-            frequencies: optional(rotary.map(|rotary| &rotary.frequencies), axes * size / 2),
-            norms: norms
-                .map(|norms| norms.each_ref().map(|norm| arguments::Norm::new(norm, size)))
-                .unwrap_or_default(),
-        };
-        let (grid, places) =
-            (Grid::covering(rows * width / size * HEAD_LANES), layout.rows.address(4 * rows));
+        let (rows, heads) = (qkv.rows as usize, qkv.width as usize / self.shape.head_size);
+        let (grid, places) = (Grid::covering(rows * heads * HEAD_LANES), layout.rows.address(4 * rows));
+        let (rotation, cache) = (self.rotation(qkv, rotary), self.layer(cuda, layer));
         // SAFETY: the arguments are bounded, and the kernel keeps slots within the cache.
-        unsafe {
-            self.kernels.rotate_and_store.launch(grid, &[&qkv, &rotation, &places, &self.layer(cuda, layer)])
-        };
+        unsafe { self.rotation_kernels(&[qkv]).and_store.launch(grid, &[&qkv, &rotation, &places, &cache]) };
+    }
+
+    /// Only for a layout that [`is_fused`].
+    pub(super) fn rotate_and_attend(
+        &self,
+        cuda: &Cuda,
+        qkv: Matrix,
+        rotary: Option<&Rotary<Cuda>>,
+        layout: &Layout<Cuda>,
+        layer: usize,
+        out: Matrix,
+    ) {
+        let (rows, CacheShape { heads, head_size, .. }) = (qkv.rows as usize, self.shape);
+        assert_eq!((qkv.rows, qkv.width as usize), (out.rows, (self.group(out) + 2) * heads * head_size));
+        let (grid, places) =
+            (Grid::new([layout.limits.spans.min(rows), heads, 1], THREADS), layout.rows.address(4 * rows));
+        let (rotation, spans, cache) =
+            (self.rotation(qkv, rotary), Spans::new(layout), self.layer(cuda, layer));
+        let kernel = &self.rotation_kernels(&[qkv, out]).and_attend;
+        // SAFETY: the arguments are bounded. The kernel keeps rows within the matrices, and slots and pages within the
+        // cache.
+        unsafe { kernel.launch(grid, &[&qkv, &rotation, &places, &spans, &cache, &out]) };
     }
 
     pub(super) fn attend(

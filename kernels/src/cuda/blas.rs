@@ -58,11 +58,18 @@ impl Blas {
         Ok(blas)
     }
 
-    /// `out = x * weight^T`, or that added to `out`.
+    /// `out = x * weight^T`, or that added to `out`. The types are those of the factors and of `out`.
     ///
     /// cuBLAS is column-major, so it sees each of these matrices transposed, with the stride as its leading
     /// dimension. In its terms the product is `out^T = (weight^T)^T * x^T`.
-    pub fn multiply(&self, real: Real, x: Matrix, weight: Matrix, write: Write, out: Matrix) {
+    pub fn multiply(
+        &self,
+        [real, out_real]: [Real; 2],
+        x: Matrix,
+        weight: Matrix,
+        write: Write,
+        out: Matrix,
+    ) {
         assert_eq!((x.rows, x.width, weight.rows), (out.rows, weight.width, out.width));
         if out.rows == 0 {
             return;
@@ -70,10 +77,11 @@ impl Blas {
         // A capture must keep the workspace too.
         self.workspace.address(0, 0);
         let (alpha, beta): (f32, f32) = (1.0, if write == Write::Add { 1.0 } else { 0.0 });
-        let kind = match real {
+        let [kind, out_kind] = [real, out_real].map(|real| match real {
             Real::F32 => cudaDataType::CUDA_R_32F,
             Real::Bf16 => cudaDataType::CUDA_R_16BF,
-        };
+        });
+        self.context.stats.launches.add(1);
         // SAFETY: each matrix was bounded when it was made, and their shapes agree. `alpha` and `beta` are of
         // the compute type, and are read before the call returns.
         let status = unsafe {
@@ -93,7 +101,7 @@ impl Blas {
                 x.stride,
                 from_ref(&beta).cast(),
                 out.data as *mut _,
-                kind,
+                out_kind,
                 out.stride,
                 cublasComputeType_t::CUBLAS_COMPUTE_32F,
                 cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,

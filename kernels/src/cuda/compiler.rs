@@ -9,58 +9,52 @@ use std::ptr::null_mut;
 
 use cudarc::nvrtc::sys::{self as nvrtc, nvrtcProgram, nvrtcResult};
 
+use super::Options;
 use super::libraries::{Card, OLDEST_TOOLKIT, Version, unusable};
 use super::memory::Real;
+use super::sources::Sources;
 use crate::{DeviceStats, Error, Result};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct File {
-    name: &'static str,
-    pub text: &'static str,
-}
-
-macro_rules! source {
-    ($name:literal) => {
-        File { name: $name, text: include_str!(concat!("../../cu/", $name)) }
-    };
-}
-
-pub const STAGING: File = source!("staging.cu");
-pub const ROWS: File = source!("rows.cu");
-pub const CONVOLVE: File = source!("convolve.cu");
-pub const EXPERTS: File = source!("experts.cu");
-pub const SAMPLE: File = source!("sample.cu");
-pub const ROTATE: File = source!("rotate.cu");
-pub const ATTENTION: File = source!("attention.cu");
-
-const HEADERS: [File; 7] = [
-    source!("ptx.cuh"),
-    source!("values.cuh"),
-    source!("together.cuh"),
-    source!("layers.cuh"),
-    source!("tile.cuh"),
-    source!("product.cuh"),
-    source!("pages.cuh"),
-];
 
 /// One compilation of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Unit {
-    pub file: File,
+    pub file: &'static str,
     pub real: Real,
-    /// A cached head's width, for the files that depend on it.
-    pub channels: Option<usize>,
+    /// Whether it may take every chunk to be whole, and to start on 16 bytes.
+    pub aligned: bool,
+    /// The macro that it depends on, if any: a cached head's `CHANNELS`, or a weight's `BITS`.
+    pub size: Option<(&'static str, usize)>,
+}
+
+impl Unit {
+    pub fn new(file: &'static str, real: Real) -> Self {
+        Self { file, real, aligned: false, size: None }
+    }
+
+    pub fn with(self, name: &'static str, size: usize) -> Self {
+        Self { size: Some((name, size)), ..self }
+    }
+
+    pub(super) fn options(self, Version(major, minor): Version) -> Vec<String> {
+        let switches = [("BF16", usize::from(self.real == Real::Bf16)), ("ALIGNED", self.aligned.into())];
+        let macros = switches.into_iter().chain(self.size).map(|(name, value)| format!("-D{name}={value}"));
+        [format!("--gpu-architecture=sm_{major}{minor}"), "--std=c++17".into()]
+            .into_iter()
+            .chain(macros)
+            .collect()
+    }
 }
 
 pub struct Compiler {
     pub version: Version,
     capability: Version,
+    sources: Sources,
     folder: Option<PathBuf>,
 }
 
 impl Compiler {
     /// NVRTC must be present, as it is for any card that was found.
-    pub fn new(card: &Card, folder: Option<PathBuf>) -> Result<Self> {
+    pub fn new(card: &Card, options: &Options) -> Result<Self> {
         let mut version = Version(0, 0);
         // SAFETY: both pointers are to fields of a local.
         check(unsafe { nvrtc::nvrtcVersion(&mut version.0, &mut version.1) })?;
@@ -71,35 +65,33 @@ impl Compiler {
         } else if !architectures()?.contains(&(10 * card.capability.0 + card.capability.1)) {
             format!("is version {version}, which does not know compute capability {}", card.capability)
         } else {
-            return Ok(Self { version, capability: card.capability, folder });
+            let (sources, folder) =
+                (Sources::read(options.kernel_sources.as_deref())?, options.kernel_cache.clone());
+            return Ok(Self { version, capability: card.capability, sources, folder });
         };
         Err(unusable("NVRTC", problem, card.driver))
     }
 
+    pub fn source(&self, file: &str) -> &str {
+        self.sources.text(file)
+    }
+
     /// A folder that cannot be read or written only costs the time to compile.
     pub fn machine_code(&self, unit: Unit, stats: &DeviceStats) -> Result<Vec<u8>> {
-        let options = options(unit, self.capability);
-        let key = hash((unit.file, HEADERS, &options, self.version.to_string()));
-        let path = self.folder.as_ref().map(|folder| folder.join(format!("{}-{key:016x}", unit.file.name)));
+        let options = unit.options(self.capability);
+        let headers: Vec<_> = self.sources.headers().collect();
+        let key = hash((self.source(unit.file), headers, &options, self.version.to_string()));
+        let path = self.folder.as_ref().map(|folder| folder.join(format!("{}-{key:016x}", unit.file)));
         if let Some(code) = path.as_deref().and_then(read_whole) {
             return Ok(code);
         }
         stats.compilations.add(1);
-        let code = Program::compile(unit.file, &options)?.machine_code()?;
+        let code = Program::compile(&self.sources, unit.file, &options)?.machine_code()?;
         if let Some(path) = path {
             write_whole(&path, &code).ok();
         }
         Ok(code)
     }
-}
-
-fn options(unit: Unit, Version(major, minor): Version) -> Vec<String> {
-    let fixed = [
-        format!("--gpu-architecture=sm_{major}{minor}"),
-        "--std=c++17".into(),
-        format!("-DBF16={}", u8::from(unit.real == Real::Bf16)),
-    ];
-    fixed.into_iter().chain(unit.channels.map(|channels| format!("-DCHANNELS={channels}"))).collect()
 }
 
 fn hash(value: impl Hash) -> u64 {
@@ -134,19 +126,20 @@ fn architectures() -> Result<Vec<i32>> {
     }
 }
 
-struct Program(nvrtcProgram);
+pub(super) struct Program(nvrtcProgram);
 
 impl Program {
-    fn compile(file: File, options: &[String]) -> Result<Self> {
+    pub fn compile(sources: &Sources, file: &str, options: &[String]) -> Result<Self> {
         let c = |text: &str| CString::new(text).expect("sources and options hold no NUL");
         let pointers = |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).collect::<Vec<_>>();
-        let (source, name) = (c(file.text), c(file.name));
-        let (headers, names) = (HEADERS.map(|header| c(header.text)), HEADERS.map(|header| c(header.name)));
+        let (source, name) = (c(sources.text(file)), c(file));
+        let (names, headers): (Vec<_>, Vec<_>) =
+            sources.headers().map(|(name, text)| (c(name), c(text))).unzip();
         let options: Vec<_> = options.iter().map(|option| c(option)).collect();
         let mut handle = null_mut();
         // SAFETY: every string outlives the call, and both lists have the length given.
         check(unsafe {
-            let (headers, names, count) = (pointers(&headers), pointers(&names), HEADERS.len() as i32);
+            let (headers, names, count) = (pointers(&headers), pointers(&names), names.len() as i32);
             nvrtc::nvrtcCreateProgram(
                 &mut handle,
                 source.as_ptr(),
@@ -161,18 +154,16 @@ impl Program {
         match unsafe { nvrtc::nvrtcCompileProgram(handle, options.len() as i32, pointers(&options).as_ptr()) }
         {
             nvrtcResult::NVRTC_SUCCESS => Ok(program),
-            status => {
-                Err(Error::Device(format!("{} does not compile ({status:?}): {}", file.name, program.log()?)))
-            }
+            status => Err(Error::Device(format!("{file} does not compile ({status:?}): {}", program.log()?))),
         }
     }
 
-    fn log(&self) -> Result<String> {
+    pub fn log(&self) -> Result<String> {
         let bytes = self.output(nvrtc::nvrtcGetProgramLogSize, nvrtc::nvrtcGetProgramLog)?;
         Ok(CStr::from_bytes_until_nul(&bytes).unwrap_or_default().to_string_lossy().into_owned())
     }
 
-    fn machine_code(&self) -> Result<Vec<u8>> {
+    pub fn machine_code(&self) -> Result<Vec<u8>> {
         self.output(nvrtc::nvrtcGetCUBINSize, nvrtc::nvrtcGetCUBIN)
     }
 
@@ -212,39 +203,6 @@ mod tests {
         for damaged in [&whole[..0], &whole[..whole.len() - 1], &whole[1..]] {
             std::fs::write(&path, damaged).unwrap();
             assert_eq!(read_whole(&path), None);
-        }
-    }
-
-    #[test]
-    #[ignore = "needs NVIDIA's NVRTC on the library path"]
-    fn nvrtc_compiles_every_kernel_without_spills() {
-        let plain = [STAGING, ROWS, CONVOLVE, EXPERTS, SAMPLE].map(|file| (file, None));
-        let paged = [64, 80, 128].map(|channels| [ROTATE, ATTENTION].map(|file| (file, Some(channels))));
-        let files: Vec<_> = plain.into_iter().chain(paged.into_iter().flatten()).collect();
-        for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/cu")).unwrap() {
-            let name = entry.unwrap().file_name();
-            let mut known = files.iter().map(|(file, _)| file).chain(&HEADERS);
-            assert!(known.any(|file| name == file.name), "{name:?} is not compiled here");
-        }
-        for capability in [Version(8, 0), Version(9, 0)] {
-            for unit in files.iter().flat_map(|&(file, channels)| {
-                [Real::F32, Real::Bf16].map(|real| Unit { file, real, channels })
-            }) {
-                let mut options = options(unit, capability);
-                options.push("--ptxas-options=--verbose".into());
-                let program = Program::compile(unit.file, &options).unwrap_or_else(|error| panic!("{error}"));
-                let log = program.log().unwrap();
-                // A stack frame is an array that left the registers, which is as slow as a spill.
-                let clean =
-                    log.matches(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads").count();
-                let kernels = unit.file.text.matches("__global__").count();
-                assert!(
-                    clean == kernels && !log.contains("warning"),
-                    "{} {options:?}:\n{log}",
-                    unit.file.name
-                );
-                assert!(program.machine_code().unwrap().starts_with(b"\x7fELF"));
-            }
         }
     }
 }

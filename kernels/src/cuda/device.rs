@@ -1,16 +1,17 @@
 //! What the backends of one card share, whatever their precision.
 
 use std::cell::RefCell;
-use std::path::PathBuf;
 use std::rc::Rc;
 
+use super::Options;
 use super::blas::Blas;
-use super::compiler::{self, Compiler, File, Unit};
+use super::compiler::{Compiler, Unit};
 use super::context::Context;
-use super::kernel::Module;
+use super::kernel::{ByAlignment, Module};
 use super::libraries::Card;
 use super::memory::{Memory, Real};
 use super::staging::Staging;
+use super::upload::Uploader;
 use crate::Result;
 
 /// Sampling from 152,000 tokens takes 1.8 MB for each row, so this is a row for every second multiprocessor.
@@ -24,21 +25,22 @@ pub struct Device {
     pub compiler: Compiler,
     pub blas: Blas,
     pub staging: RefCell<Staging>,
-    /// For use within one kernel. All run down one stream, so they can share it.
+    pub uploader: RefCell<Uploader>,
+    /// For use within one operation. All run down one stream, so they can share it.
     pub scratch: Memory,
     /// Counters of finished blocks, which each kernel leaves at zero.
     pub arrivals: Memory,
 }
 
 impl Device {
-    pub fn open(card: Card, kernel_cache: Option<PathBuf>) -> Result<Self> {
-        let compiler = Compiler::new(&card, kernel_cache)?;
+    pub fn open(card: Card, options: &Options) -> Result<Self> {
+        let compiler = Compiler::new(&card, options)?;
         let context = Rc::new(Context::open(&card)?);
         let blas = Blas::new(&context, &card)?;
-        let unit = Unit { file: compiler::STAGING, real: Real::F32, channels: None };
-        let scatter = Module::load(&context, &compiler, unit)?.kernel(c"scatter")?;
+        let module = |file| Module::load(&context, &compiler, Unit::new(file, Real::F32));
         Ok(Self {
-            staging: RefCell::new(Staging::new(&context, scatter)?),
+            staging: RefCell::new(Staging::new(&context, module("staging.cu")?.kernel(c"scatter")?)?),
+            uploader: RefCell::new(Uploader::new(&context, &module("convert.cu")?)?),
             scratch: Memory::new(&context, SCRATCH_BYTES_PER_MULTIPROCESSOR * card.multiprocessors.max(32))?,
             arrivals: Memory::zeroed(&context, 4 * ARRIVAL_COUNTERS)?,
             card,
@@ -48,8 +50,17 @@ impl Device {
         })
     }
 
-    pub fn module(&self, file: File, real: Real, channels: Option<usize>) -> Result<Module<'_>> {
-        Module::load(&self.context, &self.compiler, Unit { file, real, channels })
+    pub fn module(&self, unit: Unit) -> Result<Module<'_>> {
+        Module::load(&self.context, &self.compiler, unit)
+    }
+
+    pub fn by_alignment<K>(
+        &self,
+        unit: Unit,
+        kernels: impl Fn(Module) -> Result<K>,
+    ) -> Result<ByAlignment<K>> {
+        let load = |aligned| kernels(self.module(Unit { aligned, ..unit })?);
+        Ok(ByAlignment { any: load(false)?, aligned: load(true)? })
     }
 
     /// Sends what the host has written, ahead of the work that is queued next.

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use cudarc::driver::sys::{self, CUfunction, CUfunction_attribute, CUmodule};
 
+use super::arguments::Matrix;
 use super::compiler::{Compiler, Unit};
 use super::context::{Context, call, check};
 use crate::Result;
@@ -15,16 +16,16 @@ const MOST_ARGUMENTS: usize = 8;
 pub struct Module<'a> {
     context: &'a Rc<Context>,
     handle: CUmodule,
-    source: &'static str,
+    source: &'a str,
 }
 
 impl<'a> Module<'a> {
-    pub fn load(context: &'a Rc<Context>, compiler: &Compiler, unit: Unit) -> Result<Self> {
+    pub fn load(context: &'a Rc<Context>, compiler: &'a Compiler, unit: Unit) -> Result<Self> {
         let (code, mut handle) = (compiler.machine_code(unit, &context.stats)?, null_mut());
         // SAFETY: the code is whole, as NVRTC wrote it. The context unloads the module.
         unsafe { call!(cuModuleLoadData(&mut handle, code.as_ptr().cast()))? };
         context.modules.borrow_mut().push(handle);
-        Ok(Self { context, handle, source: unit.file.text })
+        Ok(Self { context, handle, source: compiler.source(unit.file) })
     }
 
     /// The driver cannot be asked how many parameters a kernel has, so they are counted in its source.
@@ -51,6 +52,19 @@ pub struct Kernel {
     name: &'static CStr,
     parameter_sizes: Vec<usize>,
     shared_bytes: usize,
+}
+
+/// A file's kernels, compiled once for any shape and once for the aligned ones that real models have.
+pub struct ByAlignment<K> {
+    pub any: K,
+    pub aligned: K,
+}
+
+impl<K> ByAlignment<K> {
+    /// Those that may be launched on all these matrices.
+    pub fn pick(&self, matrices: &[Matrix]) -> &K {
+        if matrices.iter().all(Matrix::is_aligned) { &self.aligned } else { &self.any }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -94,6 +108,7 @@ impl Kernel {
         if grid.blocks.contains(&0) {
             return;
         }
+        self.context.stats.launches.add(1);
         let mut pointers = [null_mut(); MOST_ARGUMENTS];
         for (pointer, &argument) in pointers.iter_mut().zip(arguments) {
             *pointer = std::ptr::from_ref(argument).cast::<c_void>().cast_mut();

@@ -68,10 +68,14 @@ impl Card {
             }
         }
         if ordinal >= count as usize {
-            return Err(Error::Unavailable(match count {
-                0 => "the NVIDIA driver finds no GPU. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES".into(),
-                _ => format!("there is no GPU {ordinal}: the driver finds {count}, numbered from 0"),
-            }));
+            return Err(match count {
+                0 => Error::NoGpu(
+                    "the NVIDIA driver finds no GPU. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES".into(),
+                ),
+                _ => Error::Unavailable(format!(
+                    "there is no GPU {ordinal}: the driver finds {count}, numbered from 0"
+                )),
+            });
         }
         let card = Self::describe(ordinal as i32, driver)?;
         if card.capability < OLDEST_CARD {
@@ -120,7 +124,7 @@ impl Card {
 fn driver_version() -> Result<Version> {
     // SAFETY: this only tries to open NVIDIA's library, whose initialisers are harmless.
     if !unsafe { driver::is_culib_present() } {
-        return Err(Error::Unavailable(format!("the NVIDIA driver (libcuda) is missing. {INSTALL_DRIVER}")));
+        return Err(Error::NoGpu(format!("the NVIDIA driver (libcuda) is missing. {INSTALL_DRIVER}")));
     }
     let mut number = 0;
     // SAFETY: the library is loaded, every version has this call, and it needs no `cuInit`.

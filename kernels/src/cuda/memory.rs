@@ -6,7 +6,7 @@ use std::rc::Rc;
 use cudarc::driver::sys::{self, CUdeviceptr, CUresult};
 
 use super::context::{Context, call, check};
-use crate::{MemoryInfo, Result};
+use crate::{MemoryInfo, Precision, Result};
 
 /// The type of activations, weights and cached keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,6 +16,10 @@ pub enum Real {
 }
 
 impl Real {
+    pub fn of(precision: Precision) -> Self {
+        if precision == Precision::F32 { Self::F32 } else { Self::Bf16 }
+    }
+
     pub fn bytes(self) -> usize {
         match self {
             Self::F32 => 4,
@@ -84,6 +88,32 @@ impl Drop for Allocation {
     }
 }
 
+/// Host memory that the card copies from and to while the host goes on.
+pub struct Pinned {
+    context: Rc<Context>,
+    pub start: *mut u8,
+}
+
+impl Pinned {
+    pub fn new(context: &Rc<Context>, bytes: usize) -> Result<Self> {
+        let mut start = std::ptr::null_mut();
+        // SAFETY: the pointer is to a local, and then to that many bytes. `Drop` frees them.
+        unsafe {
+            call!(cuMemHostAlloc(&mut start, bytes, 0))?;
+            start.cast::<u8>().write_bytes(0, bytes);
+        }
+        Ok(Self { context: Rc::clone(context), start: start.cast() })
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        self.context.wait();
+        // SAFETY: no queued copy is left that could touch the memory.
+        unsafe { call!(cuMemFreeHost(self.start.cast())).ok() };
+    }
+}
+
 /// Of the context that is current on this thread.
 pub fn memory_info(real: Real) -> Result<MemoryInfo> {
     let mut info = MemoryInfo { free: 0, total: 0, value_bytes: real.bytes() };
@@ -109,12 +139,4 @@ impl Words {
     pub(super) fn address(&self, words: usize) -> CUdeviceptr {
         self.0.address(0, 4 * words)
     }
-}
-
-/// Row-major, with each row filled with zeros to `stride`, a whole number of 16-byte vectors.
-pub struct Weight {
-    pub(super) values: Buffer,
-    pub(super) outputs: usize,
-    pub(super) inputs: usize,
-    pub(super) stride: usize,
 }

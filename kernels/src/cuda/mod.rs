@@ -1,11 +1,11 @@
 //! The CUDA backend, for NVIDIA cards from Ampere on.
 //!
 //! It links nothing: the driver, NVRTC and cuBLAS are found at run time, and the kernels in `cu/` are compiled
-//! then. Sums are f32 in both precisions. A row's result does not depend on what its batch mates hold, but its
-//! last bits may depend on the bucket, by which cuBLAS chooses its kernel and attention its splits.
+//! then. Sums are f32 in every precision. A row's result does not depend on what its batch mates hold, but its
+//! last bits may depend on the bucket, by which a product chooses its kernel and attention its splits.
 
 mod arguments;
-mod attention;
+pub(crate) mod attention;
 mod blas;
 mod compiler;
 mod context;
@@ -14,9 +14,15 @@ mod experts;
 mod graph;
 mod kernel;
 mod libraries;
+pub(crate) mod linear;
+#[cfg(test)]
+mod machine_code_tests;
 mod memory;
-mod operations;
+pub(crate) mod operations;
+mod sources;
 mod staging;
+mod upload;
+mod weight;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -33,37 +39,65 @@ use self::context::call;
 use self::device::Device;
 use self::graph::Graph;
 pub use self::libraries::{Card, Version};
-use self::memory::{Buffer, Memory, Real, Weight, Words};
+use self::memory::{Buffer, Memory, Real, Words};
 use self::operations::Kernels;
+pub use self::weight::Form;
+use self::weight::{ProductKernels, Weight};
 use crate::{
     Activation, Backend, CacheShape, Conv, DeviceKind, DeviceStats, Error, Experts, Fusion, Gate, In, Layout,
-    Linear, MemoryInfo, Norm, Out, Past, Precision, Result, Rotary, Routing, RowIndex, Sampler, Segments,
-    Snake, Storage, Streams, View, Write,
+    Linear, MemoryInfo, Norm, Out, Past, Precision, Quantization, Result, Rotary, Routing, RowIndex, Sampler,
+    Segments, Snake, Storage, StoredMatrix, Streams, View, Write, unfused,
 };
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub precision: Precision,
+    /// Leaves every dense product that is not quantised to cuBLAS, which fuses nothing.
+    pub prefer_cublas: bool,
+    /// Where compiled kernels are kept.
+    pub kernel_cache: Option<PathBuf>,
+    /// A folder whose files take the place of the built-in sources of the same names.
+    pub kernel_sources: Option<PathBuf>,
+}
 
 pub struct Cuda {
     device: Rc<Device>,
+    precision: Precision,
     real: Real,
+    prefer_cublas: bool,
     kernels: Kernels,
     /// By the channels of a head. They are loaded with the first cache that needs them.
     head_kernels: RefCell<HashMap<usize, Rc<HeadKernels>>>,
+    /// Likewise by the format of a weight.
+    product_kernels: RefCell<HashMap<Option<Quantization>, Rc<ProductKernels>>>,
 }
 
 impl Cuda {
-    /// Compiled kernels are kept in `kernel_cache`, if there is one.
-    pub fn open(card: Card, precision: Precision, kernel_cache: Option<PathBuf>) -> Result<Self> {
-        let real = match precision {
-            Precision::F32 => Real::F32,
-            Precision::Bf16 => Real::Bf16,
-            Precision::Int8 => {
-                return Err(Error::Unavailable("int8 is not available on a GPU: use bf16 or f32".into()));
-            }
-        };
-        Self::on(Rc::new(Device::open(card, kernel_cache)?), real)
+    pub fn open(card: Card, options: &Options) -> Result<Self> {
+        if options.precision == Precision::Int8 {
+            return Err(Error::Unavailable(
+                "int8 is not available on a GPU: use bf16, f32, int4 or fp8".into(),
+            ));
+        }
+        Self::on(Rc::new(Device::open(card, options)?), options.precision, options.prefer_cublas)
     }
 
-    fn on(device: Rc<Device>, real: Real) -> Result<Self> {
-        Ok(Self { kernels: Kernels::load(&device, real)?, device, real, head_kernels: RefCell::default() })
+    fn on(device: Rc<Device>, precision: Precision, prefer_cublas: bool) -> Result<Self> {
+        let real = Real::of(precision);
+        Ok(Self {
+            kernels: Kernels::load(&device, real)?,
+            device,
+            precision,
+            real,
+            prefer_cublas,
+            head_kernels: RefCell::default(),
+            product_kernels: RefCell::default(),
+        })
+    }
+
+    /// The same card with [`Options::prefer_cublas`], to compare the two.
+    pub fn preferring_cublas(&self) -> Result<Self> {
+        Self::on(Rc::clone(&self.device), self.precision, true)
     }
 
     pub fn card(&self) -> &Card {
@@ -109,12 +143,16 @@ impl Backend for Cuda {
     fn exact(self: &Rc<Self>) -> Result<Rc<Self>> {
         match self.real {
             Real::F32 => Ok(Rc::clone(self)),
-            Real::Bf16 => Self::on(Rc::clone(&self.device), Real::F32).map(Rc::new),
+            Real::Bf16 => Self::on(Rc::clone(&self.device), Precision::F32, self.prefer_cublas).map(Rc::new),
         }
     }
 
     fn kind(&self) -> DeviceKind {
         DeviceKind::Gpu
+    }
+
+    fn precision(&self) -> Precision {
+        self.precision
     }
 
     fn stats(&self) -> &Arc<DeviceStats> {
@@ -143,19 +181,12 @@ impl Backend for Cuda {
         Cache::new(self, shape)
     }
 
-    fn weight(&self, outputs: usize, inputs: usize, _: Storage) -> Result<Weight> {
-        let (real, stride) = (self.real, inputs.next_multiple_of(16 / self.real.bytes()));
-        let memory = Memory::zeroed(&self.device.context, outputs * stride * real.bytes())?;
-        Ok(Weight { values: Buffer { memory, real }, outputs, inputs, stride })
+    fn weight(&self, outputs: usize, inputs: usize, storage: Storage) -> Result<Weight> {
+        Weight::zeros(self, Form::new(self.precision, outputs, inputs, storage))
     }
 
-    fn load_rows(&self, weight: &mut Weight, first_output: usize, values: &[f32]) {
-        let Weight { values: Buffer { memory, real }, inputs, stride, .. } = weight;
-        assert!(values.len().is_multiple_of(*inputs), "a partial row");
-        let run = if inputs == stride { values.len().max(1) } else { *inputs };
-        for (values, output) in values.chunks(run).zip(first_output..) {
-            self.post(memory, *real, output * *stride, cast_slice(values));
-        }
+    fn load(&self, weight: &mut Weight, first_output: usize, rows: &StoredMatrix) -> Result<()> {
+        self.device.uploader.borrow_mut().load(&self.device.scratch, weight, first_output, rows)
     }
 
     fn write(&self, buffer: &mut Buffer, values: &[f32]) {
@@ -192,7 +223,11 @@ impl Backend for Cuda {
     }
 
     fn embed(&self, weight: &Weight, rows: &RowIndex<Self>, write: Write, out: Out<Self>) {
-        operations::select_rows(self, Matrix::of_weight(weight, self.real), rows, write, self.matrix(&out));
+        operations::select_rows(self, weight.matrix(self.real), rows, write, self.matrix(&out));
+    }
+
+    fn embed_sum(&self, lookups: &[(&Weight, &RowIndex<Self>)], write: Write, out: Out<Self>) {
+        operations::sum_rows(self, lookups, write, self.matrix(&out));
     }
 
     fn gather(&self, x: In<Self>, rows: &RowIndex<Self>, write: Write, out: Out<Self>) {
@@ -211,7 +246,40 @@ impl Backend for Cuda {
         write: Write,
         out: Out<Self>,
     ) {
-        operations::linear(self, self.matrix(&x), layer, activation, write, self.matrix(&out));
+        let epilogue = Epilogue::new(layer.bias.as_ref(), activation, None, write, self.matrix(&out));
+        linear::linear(self, self.matrix(&x), &layer.weight, epilogue);
+    }
+
+    fn normed_linear(
+        &self,
+        x: In<Self>,
+        norm: &Norm<Self>,
+        layer: &Linear<Self>,
+        activation: Activation,
+        spare: &mut Buffer,
+        out: Out<Self>,
+    ) {
+        let epilogue =
+            Epilogue::new(layer.bias.as_ref(), activation, None, Write::Replace, self.matrix(&out));
+        if !linear::try_fused(self, self.matrix(&x), norm, &layer.weight, false, epilogue) {
+            unfused::normed_linear(self, x, norm, layer, activation, spare, out);
+        }
+    }
+
+    fn normed_swiglu(
+        &self,
+        x: In<Self>,
+        norm: &Norm<Self>,
+        layer: &Linear<Self>,
+        spares: [&mut Buffer; 2],
+        out: Out<Self>,
+    ) {
+        let epilogue = Epilogue::new(None, Activation::None, None, Write::Replace, self.matrix(&out));
+        if layer.bias.is_some()
+            || !linear::try_fused(self, self.matrix(&x), norm, &layer.weight, true, epilogue)
+        {
+            unfused::normed_swiglu(self, x, norm, layer, spares, out);
+        }
     }
 
     fn gate(&self, x: In<Self>, gate: Gate, out: Out<Self>) {
@@ -221,21 +289,12 @@ impl Backend for Cuda {
     fn experts(
         &self,
         x: In<Self>,
-        scores: In<Self>,
         experts: &Experts<Self>,
         layout: &Layout<Self>,
         routing: &mut Routing<Self>,
         out: Out<Self>,
     ) {
-        experts::experts(
-            self,
-            self.matrix(&x),
-            self.matrix(&scores),
-            experts,
-            layout,
-            routing,
-            self.matrix(&out),
-        );
+        experts::experts(self, self.matrix(&x), experts, layout, routing, self.matrix(&out));
     }
 
     fn carry(
@@ -275,6 +334,22 @@ impl Backend for Cuda {
 
     fn attend(&self, queries: In<Self>, layout: &Layout<Self>, cache: &Cache, layer: usize, out: Out<Self>) {
         cache.attend(self, self.matrix(&queries), layout, layer, self.matrix(&out));
+    }
+
+    fn rotate_and_attend(
+        &self,
+        qkv: Out<Self>,
+        rotary: Option<&Rotary<Self>>,
+        layout: &Layout<Self>,
+        cache: &mut Cache,
+        layer: usize,
+        out: Out<Self>,
+    ) {
+        if attention::is_fused(layout.limits.keys_per_span) {
+            cache.rotate_and_attend(self, self.matrix(&qkv), rotary, layout, layer, self.matrix(&out));
+        } else {
+            unfused::rotate_and_attend(self, qkv, rotary, layout, cache, layer, out);
+        }
     }
 
     fn attention_weights(

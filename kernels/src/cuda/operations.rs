@@ -2,46 +2,59 @@
 
 use cudarc::driver::sys::CUdeviceptr;
 
+use super::Cuda;
 use super::arguments::{self, CHUNK, Epilogue, Matrix, int, optional};
-use super::compiler::{CONVOLVE, ROWS, SAMPLE};
+use super::compiler::Unit;
 use super::device::Device;
-use super::kernel::{Grid, Kernel};
+use super::experts;
+use super::kernel::{ByAlignment, Grid, Kernel};
 use super::memory::Real;
-use super::{Cuda, experts};
+use super::weight::Weight;
 use crate::sampling::{RESULT_WORDS, row_words};
 use crate::{
-    Activation, Conv, Error, Gate, Linear, Norm, Past, Result, RowIndex, Sampler, Segments, Snake, Streams,
-    View, Write,
+    Conv, Error, Gate, Norm, Past, Result, RowIndex, Sampler, Segments, Snake, Streams, View, Write,
 };
 
+/// As in rows.cu.
+pub const MOST_TABLES: usize = 16;
 /// A block's 1,024 threads hold two chunks each.
 const WIDEST_NORM: usize = 1024 * 2 * CHUNK;
 
 pub struct Kernels {
-    select_rows: Kernel,
+    rows: ByAlignment<RowKernels>,
+    convolve_wide: Kernel,
+    convolve_long: Kernel,
+    sample: Kernel,
+    pub experts: ByAlignment<experts::Kernels>,
+}
+
+struct RowKernels {
+    select: Kernel,
+    sum: Kernel,
     gate: Kernel,
     finish_product: Kernel,
     norm: Kernel,
-    convolve_wide: Kernel,
-    convolve_long: Kernel,
     carry: Kernel,
-    sample: Kernel,
-    pub experts: experts::Kernels,
 }
 
 impl Kernels {
     pub fn load(device: &Device, real: Real) -> Result<Self> {
-        let (rows, convolve) = (device.module(ROWS, real, None)?, device.module(CONVOLVE, real, None)?);
+        let convolve = device.module(Unit::new("convolve.cu", real))?;
         Ok(Self {
-            select_rows: rows.kernel(c"select_rows")?,
-            gate: rows.kernel(c"gate")?,
-            finish_product: rows.kernel(c"finish_product")?,
-            norm: rows.kernel(c"norm_rows")?,
+            rows: device.by_alignment(Unit::new("rows.cu", real), |module| {
+                Ok(RowKernels {
+                    select: module.kernel(c"select_rows")?,
+                    sum: module.kernel(c"sum_rows")?,
+                    gate: module.kernel(c"gate")?,
+                    finish_product: module.kernel(c"finish_product")?,
+                    norm: module.kernel(c"norm_rows")?,
+                    carry: module.kernel(c"carry")?,
+                })
+            })?,
             convolve_wide: convolve.kernel(c"convolve_wide")?,
             convolve_long: convolve.kernel(c"convolve_long")?,
-            carry: rows.kernel(c"carry")?,
-            experts: experts::Kernels::load(device, real)?,
-            sample: device.module(SAMPLE, real, None)?.kernel(c"sample")?,
+            experts: device.by_alignment(Unit::new("experts.cu", real), experts::Kernels::of)?,
+            sample: device.module(Unit::new("sample.cu", real))?.kernel(c"sample")?,
         })
     }
 }
@@ -53,30 +66,54 @@ struct Convolution {
     weight: Matrix,
     segments: CUdeviceptr,
     segment_count: i32,
+    taps: i32,
     dilation: i32,
     stride: i32,
     padding: i32,
     leak: f32,
 }
 
-impl Convolution {
-    /// One tap over all the rows: a plain product.
-    fn pointwise(x: Matrix, weight: Matrix) -> Self {
-        Self { x, weight, segments: 0, segment_count: 0, dilation: 1, stride: 1, padding: 0, leak: 1.0 }
-    }
-}
-
 pub fn select_rows(cuda: &Cuda, source: Matrix, rows: &RowIndex<Cuda>, write: Write, out: Matrix) {
     assert_eq!(source.width, out.width);
     let (index, add) = (rows.table.address(out.rows as usize), i32::from(write == Write::Add));
+    let kernel = &cuda.kernels.rows.pick(&[source, out]).select;
     // SAFETY: the arguments are bounded, and the kernel checks each index against the source.
-    unsafe { cuda.kernels.select_rows.launch(Grid::covering(out.chunks()), &[&source, &index, &add, &out]) };
+    unsafe { kernel.launch(Grid::covering(out.chunks()), &[&source, &index, &add, &out]) };
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Lookup {
+    table: Matrix,
+    index: CUdeviceptr,
+}
+
+pub fn sum_rows(cuda: &Cuda, lookups: &[(&Weight, &RowIndex<Cuda>)], write: Write, out: Matrix) {
+    for (part, lookups) in lookups.chunks(MOST_TABLES).enumerate() {
+        let each: [_; MOST_TABLES] = std::array::from_fn(|place| {
+            let (weight, rows) = lookups.get(place).unwrap_or(&lookups[0]);
+            let table = weight.matrix(cuda.real);
+            assert_eq!(table.width, out.width);
+            let table = if place < lookups.len() { table } else { Matrix { rows: 0, ..table } };
+            Lookup { table, index: rows.table.address(out.rows as usize) }
+        });
+        // The tables are as wide as `out`, so they are aligned if it is.
+        let (kernel, add) = (&cuda.kernels.rows.pick(&[out]).sum, i32::from(part > 0 || write == Write::Add));
+        // SAFETY: the arguments are bounded, and the kernel checks each index against its table.
+        unsafe { kernel.launch(Grid::covering(out.chunks()), &[&each, &add, &out]) };
+    }
 }
 
 pub fn gate(cuda: &Cuda, x: Matrix, gate: Gate, out: Matrix) {
     assert_eq!((x.rows, x.width), (out.rows, 2 * out.width));
     // SAFETY: the matrices are bounded, and their shapes agree.
-    unsafe { cuda.kernels.gate.launch(Grid::covering(out.chunks()), &[&x, &(gate as i32), &out]) };
+    unsafe {
+        cuda.kernels
+            .rows
+            .pick(&[x, out])
+            .gate
+            .launch(Grid::covering(out.chunks()), &[&x, &(gate as i32), &out])
+    };
 }
 
 pub fn norm(cuda: &Cuda, x: Matrix, norm: &Norm<Cuda>, out: Matrix) {
@@ -87,30 +124,25 @@ pub fn norm(cuda: &Cuda, x: Matrix, norm: &Norm<Cuda>, out: Matrix) {
     }
     let grid = Grid::new([x.rows as usize, 1, 1], width.div_ceil(2 * CHUNK).next_multiple_of(32));
     // SAFETY: the arguments are bounded, and their shapes agree.
-    unsafe { cuda.kernels.norm.launch(grid, &[&x, &arguments::Norm::new(norm, width), &out]) };
+    unsafe {
+        cuda.kernels.rows.pick(&[x, out]).norm.launch(grid, &[&x, &arguments::Norm::new(norm, width), &out])
+    };
 }
 
-pub fn linear(
-    cuda: &Cuda,
-    x: Matrix,
-    layer: &Linear<Cuda>,
-    activation: Activation,
-    write: Write,
-    out: Matrix,
-) {
-    let (weight, bias) = (Matrix::of_weight(&layer.weight, cuda.real), layer.bias.as_ref());
-    if write == Write::Add && activation != Activation::None {
-        // The activation comes between the product and the sum, which cuBLAS does as one.
-        assert_eq!((x.rows, x.width), (out.rows, weight.width));
-        let epilogue = Epilogue::new(bias, activation, None, write, out);
-        return launch_convolution(cuda, Convolution::pointwise(x, weight), epilogue);
-    }
-    cuda.device.blas.multiply(cuda.real, x, weight, write, out);
-    if bias.is_some() || activation != Activation::None {
-        let epilogue = Epilogue::new(bias, activation, None, Write::Replace, out);
-        // SAFETY: the epilogue is bounded.
-        unsafe { cuda.kernels.finish_product.launch(Grid::covering(out.chunks()), &[&epilogue]) };
-    }
+/// Applies `epilogue` to the product that is in its output.
+pub fn finish_product(cuda: &Cuda, epilogue: Epilogue) {
+    let kernel = &cuda.kernels.rows.pick(&[epilogue.out]).finish_product;
+    // SAFETY: the epilogue is bounded.
+    unsafe { kernel.launch(Grid::covering(epilogue.out.chunks()), &[&epilogue]) };
+}
+
+/// A plain product, as a convolution of one tap over all the rows.
+pub fn pointwise(cuda: &Cuda, x: Matrix, weight: Matrix, epilogue: Epilogue) {
+    assert_eq!((x.rows, x.width), (epilogue.out.rows, weight.width));
+    let [segment_count, taps, dilation, stride, padding] = [0, 1, 1, 1, 0];
+    let convolution =
+        Convolution { x, weight, segments: 0, segment_count, taps, dilation, stride, padding, leak: 1.0 };
+    launch_convolution(cuda, convolution, epilogue);
 }
 
 pub fn convolve(
@@ -121,12 +153,13 @@ pub fn convolve(
     leak: f32,
     epilogue: Epilogue,
 ) {
-    let weight = Matrix::of_weight(&conv.kernel.weight, cuda.real);
+    let weight = conv.kernel.weight.matrix(cuda.real);
     assert_eq!(weight.width, int(conv.taps) * x.width);
-    let [segment_count, dilation, stride, padding] =
-        [segments.table.len() / 4, conv.dilation, conv.stride, conv.padding].map(int);
+    let [segment_count, taps, dilation, stride, padding] =
+        [segments.table.len() / 4, conv.taps, conv.dilation, conv.stride, conv.padding].map(int);
     let segments = segments.table.address(segments.table.len());
-    let convolution = Convolution { x, weight, segments, segment_count, dilation, stride, padding, leak };
+    let convolution =
+        Convolution { x, weight, segments, segment_count, taps, dilation, stride, padding, leak };
     launch_convolution(cuda, convolution, epilogue);
 }
 
@@ -162,6 +195,8 @@ pub fn carry(
     // SAFETY: the arguments are bounded, and the kernel checks each stream's rows and places.
     unsafe {
         cuda.kernels
+            .rows
+            .pick(&[x, kept, out])
             .carry
             .launch(grid, &[&x, &frequency, &gain, &table, &int(count), &kept, &int(past.rows), &out])
     };

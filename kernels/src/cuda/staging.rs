@@ -1,17 +1,16 @@
-//! Everything that goes to the card or comes back, through one piece of pinned memory.
+//! All but weights that goes to the card or comes back, through one piece of pinned memory.
 //!
 //! Writes pile up in a journal. Before the next operation the journal goes over in one copy, and a kernel scatters
 //! its transfers to their targets. Each journal follows the last in the pinned memory, since the card may not
 //! have read that one yet; after a wait they start from the front again.
 
-use std::ptr::null_mut;
 use std::rc::Rc;
 
 use half::bf16;
 
 use super::context::{Context, call};
 use super::kernel::{Grid, Kernel};
-use super::memory::{Memory, Real};
+use super::memory::{Memory, Pinned, Real};
 use crate::{Error, Result};
 
 const CAPACITY_WORDS: usize = 4 << 20;
@@ -27,7 +26,7 @@ type Transfer = [u32; 6];
 pub struct Staging {
     context: Rc<Context>,
     scatter: Kernel,
-    pinned: *mut u32,
+    pinned: Pinned,
     /// The pinned memory's twin on the card.
     copy: Memory,
     /// The words of the open journal.
@@ -39,20 +38,10 @@ pub struct Staging {
 
 impl Staging {
     pub fn new(context: &Rc<Context>, scatter: Kernel) -> Result<Self> {
-        let (copy, mut pinned) = (Memory::new(context, 4 * CAPACITY_WORDS)?, null_mut());
-        // SAFETY: the pointer is to a local. `Drop` frees the memory.
-        unsafe { call!(cuMemHostAlloc(&mut pinned, 4 * CAPACITY_WORDS, 0))? };
+        let (copy, pinned) =
+            (Memory::new(context, 4 * CAPACITY_WORDS)?, Pinned::new(context, 4 * CAPACITY_WORDS)?);
         let (context, transfers, targets) = (Rc::clone(context), Vec::new(), Vec::new());
-        Ok(Self {
-            context,
-            scatter,
-            pinned: pinned.cast(),
-            copy,
-            journal: 0..0,
-            journal_number: 1,
-            transfers,
-            targets,
-        })
+        Ok(Self { context, scatter, pinned, copy, journal: 0..0, journal_number: 1, transfers, targets })
     }
 
     /// Writes `words` to `target` from value `first` on. For a bf16 target they are f32 values, to be rounded.
@@ -94,7 +83,9 @@ impl Staging {
         let start = self.journal.end;
         assert!(start + words.len() <= CAPACITY_WORDS);
         // SAFETY: the range is inside the pinned memory, and past all that the card may still be reading.
-        unsafe { self.pinned.add(start).copy_from_nonoverlapping(words.as_ptr(), words.len()) };
+        unsafe {
+            self.pinned.start.cast::<u32>().add(start).copy_from_nonoverlapping(words.as_ptr(), words.len())
+        };
         self.journal.end = (start + words.len()).next_multiple_of(ALIGNMENT_WORDS);
         start
     }
@@ -112,7 +103,7 @@ impl Staging {
         // SAFETY: both ends of the copy hold the journal, whose pinned words stay as they are until the next
         // wait. Each transfer's target was bounded in `post`, and waits for the stream before it is freed.
         unsafe {
-            let (from, to) = (self.pinned.add(start).cast(), self.copy.address(4 * start, bytes));
+            let (from, to) = (self.pinned.start.add(4 * start).cast(), self.copy.address(4 * start, bytes));
             self.context.note(call!(cuMemcpyHtoDAsync_v2(to, from, bytes, self.context.stream)));
             self.scatter.launch(grid, &[&self.copy.address(0, 0), &self.copy.address(4 * headers, 0)]);
         }
@@ -140,12 +131,12 @@ impl Staging {
             let from = source.address(first * real.bytes(), bytes);
             // SAFETY: the pinned memory is large enough, and the stream reads every journal from it first.
             self.context.note(unsafe {
-                call!(cuMemcpyDtoHAsync_v2(self.pinned.cast(), from, bytes, self.context.stream))
+                call!(cuMemcpyDtoHAsync_v2(self.pinned.start.cast(), from, bytes, self.context.stream))
             });
             self.wait();
             self.context.take_failure()?;
             // SAFETY: the copy has finished, so these bytes are written and at rest.
-            let arrived = unsafe { std::slice::from_raw_parts(self.pinned.cast::<u8>(), bytes) };
+            let arrived = unsafe { std::slice::from_raw_parts(self.pinned.start, bytes) };
             match real {
                 Real::F32 => words.copy_from_slice(bytemuck::cast_slice(arrived)),
                 Real::Bf16 => {
@@ -156,13 +147,5 @@ impl Staging {
             }
         }
         self.context.take_failure()
-    }
-}
-
-impl Drop for Staging {
-    fn drop(&mut self) {
-        self.context.wait();
-        // SAFETY: no queued copy is left that could touch the memory.
-        unsafe { call!(cuMemFreeHost(self.pinned.cast())).ok() };
     }
 }

@@ -3,7 +3,7 @@
 use antiphon_kernels::cpu::{Cpu, Options};
 use antiphon_kernels::{
     Activation, Backend, CacheShape, Conv, Error, Fusion, Gate, Graphs, Ladder, Layout, LayoutLimits, Mask,
-    NormKind, Precision, Rotary, Segments, Storage, View, Write,
+    NormKind, Precision, Rotary, Segments, Storage, StoredMatrix, View, Write,
 };
 
 use crate::harness::{Device, Random, Result, eager};
@@ -103,7 +103,7 @@ fn a_pass_that_reads_back_writes_or_allocates_is_refused() -> Result {
     assert!(!replays(cpu, 0, |_| cpu.read_table(&table, &mut [0]).unwrap()));
     assert!(!replays(cpu, 0, |_| cpu.write(&mut buffer, &[0.0])));
     assert!(!replays(cpu, 0, |_| cpu.write_table(&mut table, 0, &[0])));
-    assert!(!replays(cpu, 0, |_| cpu.load_rows(&mut weight, 0, &[0.0])));
+    assert!(!replays(cpu, 0, |_| cpu.load(&mut weight, 0, &StoredMatrix::of_f32([0.0], 1)).unwrap()));
     assert!(!replays(cpu, 0, |_| _ = cpu.buffer(1)));
     assert!(!replays(cpu, 0, |_| _ = cpu.table(1)));
     assert!(!replays(cpu, 0, |_| _ = cpu.vector(&[0.0])));

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use antiphon_kernels::cpu::{Cpu, Isa, Options};
 use antiphon_kernels::{
     Activation, Backend, BucketRows, In, Linear, Norm, NormKind, Out, Precision, RealRows, RowIndex, Storage,
-    View,
+    StoredMatrix, View,
 };
 use candle_core::{D, Tensor};
 use rand::rngs::StdRng;
@@ -47,7 +47,7 @@ impl Device {
         let mut packed = self.weight(outputs, inputs, storage)?;
         // In pieces that start and end inside a tile, as fused layers do.
         for (rows, first_output) in values(weight).chunks(37 * inputs).zip((0..).step_by(37)) {
-            self.load_rows(&mut packed, first_output, rows);
+            self.load(&mut packed, first_output, &StoredMatrix::of_f32(rows, inputs))?;
         }
         Ok(Linear { weight: packed, bias: bias.map(values) })
     }

@@ -3,5 +3,7 @@
 pub mod checkpoint;
 pub mod onnx;
 pub mod pretrained;
+mod scheme;
 pub mod seeded;
+mod shards;
 pub mod source;

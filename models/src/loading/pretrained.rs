@@ -9,7 +9,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::loading::checkpoint::shard_files;
+use crate::loading::scheme::Scheme;
+use crate::loading::shards::shard_files;
 use crate::loading::source::{Source, read_json};
 
 /// What a model may have beside its config.json and its weights.
@@ -97,8 +98,10 @@ impl Pretrained {
         Ok(files)
     }
 
-    /// Fetches what [`shard_files`] does, or nothing if the weights are random.
+    /// Fetches what [`shard_files`] does, or nothing if the weights are random. Weights that could not be read are
+    /// refused first.
     pub fn weight_files(&self, folder: &str, wanted: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>> {
+        Scheme::of(&self.source, folder)?;
         if self.source.is_random() { Ok(Vec::new()) } else { shard_files(&self.source, folder, wanted) }
     }
 }

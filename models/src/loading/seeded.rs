@@ -1,10 +1,11 @@
 //! Weights made from their own names, for tests and for measuring a model without its checkpoint.
 //!
 //! tests/reference/seeded.py gives the same bits, so a reference and this program can share a model that no
-//! file holds. The server's tests include this file by its path, so it uses only the standard library.
+//! file holds. The server's tests include this file by its path, so it uses nothing else of this crate.
 
-use std::ops::Range;
 use std::sync::LazyLock;
+
+use antiphon_kernels::Periodic;
 
 /// Prime, so that a matrix's rows do not repeat when it wraps around the table.
 const TABLE_LENGTH: usize = 1_048_573;
@@ -15,17 +16,10 @@ static TABLE: LazyLock<Vec<f32>> = LazyLock::new(|| {
     (1..=TABLE_LENGTH as u64).map(uniform).collect()
 });
 
-/// Part of the tensor that has this name and shape on disk, in storage order. Each value is exact in bf16.
-pub fn values(name: &str, shape: &[usize], range: Range<usize>) -> Vec<f32> {
-    let (centre, scale) = centre_and_scale(name, shape);
-    let mut values = Vec::with_capacity(range.len());
-    let mut start = (offset(name) + range.start) % TABLE_LENGTH;
-    while values.len() < range.len() {
-        let entries = TABLE[start..].iter().take(range.len() - values.len());
-        values.extend(entries.map(|entry| nearest_bf16(entry * scale + centre)));
-        start = 0;
-    }
-    values
+/// The values of the tensor that has this name and shape on disk. Each is exact in bf16.
+pub fn tensor(name: &str, shape: &[usize]) -> Periodic {
+    let (centre, spread) = centre_and_scale(name, shape);
+    Periodic { table: &TABLE, start: offset(name), centre, spread }
 }
 
 /// Keeps activations near unit size at any width, and gives each tensor an effect that a test can see.
@@ -78,11 +72,6 @@ fn split_mix(step: u64) -> u64 {
     bits ^ (bits >> 31)
 }
 
-/// Ties go away from zero.
-fn nearest_bf16(value: f32) -> f32 {
-    f32::from_bits((value.to_bits() + 0x8000) & 0xFFFF_0000)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -104,7 +93,7 @@ mod tests {
             ("pixels", &[4, 1536], 200_171_753, 0xBFD3),
         ];
         for (name, shape, sum, last) in tensors {
-            let tensor = values(name, shape, 0..shape.iter().product());
+            let tensor = tensor(name, shape).values(0..shape.iter().product());
             assert!(tensor.iter().all(|value| value.to_bits() & 0xFFFF == 0), "{name} is not bf16");
             let bits: Vec<u32> = tensor.iter().map(|value| value.to_bits() >> 16).collect();
             assert_eq!(bits.iter().copied().map(u64::from).sum::<u64>(), sum, "{name}");
@@ -115,9 +104,9 @@ mod tests {
     #[test]
     fn a_tensor_read_in_parts_equals_the_whole() {
         let (name, shape) = ("lm_head.weight", [2500, 1000]);
-        let whole = values(name, &shape, 0..2_500_000);
+        let whole = tensor(name, &shape).values(0..2_500_000);
         for part in [0..0, 7..1000, 900_000..2_100_000, 2_499_999..2_500_000] {
-            assert!(values(name, &shape, part.clone()) == whole[part]);
+            assert!(tensor(name, &shape).values(part.clone()) == whole[part]);
         }
     }
 }

@@ -7,8 +7,9 @@ use antiphon_hub::{Absent, Repository};
 use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 
-use crate::loading::checkpoint::{ENTRY_FILES, WeightGenerator};
+use crate::loading::checkpoint::WeightGenerator;
 use crate::loading::seeded;
+use crate::loading::shards::ENTRY_FILES;
 
 pub enum Source {
     Folder(PathBuf),
@@ -41,9 +42,9 @@ impl Source {
     /// For `--random-weights`. The final norm, whatever its name, gets gains of both signs. Otherwise a tied
     /// head would repeat the prompt's closing line break, and leave nothing to read or to say.
     pub fn with_random_weights(self) -> Self {
-        Self::Random(Box::new(self), |name, shape, range| {
+        Self::Random(Box::new(self), |name, shape| {
             let is_last_norm = name.ends_with("model.norm.weight");
-            seeded::values(if is_last_norm { "language_model.norm.weight" } else { name }, shape, range)
+            seeded::tensor(if is_last_norm { "language_model.norm.weight" } else { name }, shape)
         })
     }
 

@@ -1,8 +1,8 @@
 //! The pre-norm transformer block that every encoder and decoder is a stack of.
 
 use antiphon_kernels::{
-    Activation, Backend, BucketRows, CacheShape, ExpertShape, Experts, Gate, Layout, LayoutLimits, Linear,
-    Mask, Norm, Out, Rotary, Routing, Storage, View, Write,
+    Activation, Backend, BucketRows, CacheShape, DeviceKind, ExpertShape, Experts, Ladder, Layout,
+    LayoutLimits, Linear, Mask, Norm, Out, Rotary, Routing, Storage, View, Write,
 };
 use anyhow::{Result, ensure};
 
@@ -72,10 +72,7 @@ pub enum Network<B: Backend> {
         up: Linear<B>,
         down: Linear<B>,
     },
-    Routed {
-        router: Linear<B>,
-        experts: Experts<B>,
-    },
+    Routed(Experts<B>),
 }
 
 /// Two layers with an activation between, outside any block.
@@ -167,7 +164,6 @@ pub struct Workspace<B: Backend> {
 impl<B: Backend> Workspace<B> {
     pub fn new(backend: &B, dimensions: Dimensions, rows: usize) -> Result<Self> {
         let Dimensions { width, feed_forward, experts, .. } = dimensions;
-        let scores = experts.map_or(0, |shape| shape.scores());
         Ok(Self {
             routing: experts.map(|shape| Routing::new(backend, shape, rows)).transpose()?,
             dimensions,
@@ -175,10 +171,7 @@ impl<B: Backend> Workspace<B> {
             hidden: backend.buffer(rows * width)?,
             normed: backend.buffer(rows * width)?,
             wide: backend.buffer(
-                rows * (2 * feed_forward)
-                    .max(dimensions.queries() + 2 * dimensions.keys())
-                    .max(width)
-                    .max(scores),
+                rows * (2 * feed_forward).max(dimensions.queries() + 2 * dimensions.keys()).max(width),
             )?,
             mixed: backend.buffer(rows * feed_forward.max(dimensions.queries()))?,
         })
@@ -194,25 +187,14 @@ impl<B: Backend> Workspace<B> {
         outputs: usize,
         activation: Activation,
     ) {
-        let width = self.dimensions.width;
-        b.norm(View::new(&self.hidden, rows, width), norm, View::new(&mut self.normed, rows, width));
-        let (x, out) = (View::new(&self.normed, rows, width), View::new(&mut self.wide, rows, outputs));
-        b.linear(x, layer, activation, Write::Replace, out);
+        let (x, out) =
+            (View::new(&self.hidden, rows, self.dimensions.width), View::new(&mut self.wide, rows, outputs));
+        b.normed_linear(x, norm, layer, activation, &mut self.normed, out);
     }
 
-    /// `hidden += output(attention(queries))`, where the queries open each row of `wide`.
-    fn attend(
-        &mut self,
-        b: &B,
-        rows: usize,
-        stride: usize,
-        pages: &KvCache<B>,
-        layer: usize,
-        output: &Linear<B>,
-    ) {
+    /// `hidden += output(mixed)`, where `mixed` is what attention gave.
+    fn add_attended(&mut self, b: &B, rows: usize, output: &Linear<B>) {
         let (width, queries) = (self.dimensions.width, self.dimensions.queries());
-        let x = View::new(&self.wide, rows, stride).columns(0..queries);
-        b.attend(x, &pages.layout, &pages.cache, layer, View::new(&mut self.mixed, rows, queries));
         let (x, out) = (View::new(&self.mixed, rows, queries), View::new(&mut self.hidden, rows, width));
         b.linear(x, output, Activation::None, Write::Add, out);
     }
@@ -243,22 +225,30 @@ impl<B: Backend> Block<B> {
         memory: Option<&KvCache<B>>,
         layer: usize,
     ) {
-        let dimensions = work.dimensions;
-        let qkv = dimensions.queries() + 2 * dimensions.keys();
+        let queries = work.dimensions.queries();
+        let qkv = queries + 2 * work.dimensions.keys();
         work.project(b, rows, &self.attention.norm, &self.attention.input, qkv, Activation::None);
-        b.rotate_and_store(
-            View::new(&mut work.wide, rows, qkv),
-            self.rotary.as_ref(),
-            &kv.layout,
-            &mut kv.cache,
-            layer,
-        );
-        work.attend(b, rows, qkv, kv, layer, &self.attention.output);
+        let (x, out) = (View::new(&mut work.wide, rows, qkv), View::new(&mut work.mixed, rows, queries));
+        b.rotate_and_attend(x, self.rotary.as_ref(), &kv.layout, &mut kv.cache, layer, out);
+        work.add_attended(b, rows, &self.attention.output);
 
         if let Some((cross, memory)) = self.cross_attention.as_ref().zip(memory) {
-            work.project(b, rows, &cross.norm, &cross.input, dimensions.queries(), Activation::None);
-            work.attend(b, rows, dimensions.queries(), memory, layer, &cross.output);
+            work.project(b, rows, &cross.norm, &cross.input, queries, Activation::None);
+            let (x, out) = (View::new(&work.wide, rows, queries), View::new(&mut work.mixed, rows, queries));
+            b.attend(x, &memory.layout, &memory.cache, layer, out);
+            work.add_attended(b, rows, &cross.output);
         }
+    }
+
+    /// For a stack that runs without graphs. cuBLAS chooses a kernel by the number of rows and loads it on first use,
+    /// which takes far longer than a step. So on a GPU this runs the block on sizes from a few rows up to all of `work`.
+    pub fn warm_up(&self, b: &B, work: &mut Workspace<B>, kv: &mut KvCache<B>) -> Result<()> {
+        let ladder = Ladder::doubling(16, work.rows);
+        for &rows in ladder.buckets().iter().filter(|_| b.kind() == DeviceKind::Gpu) {
+            kv.layout.stage(b, [], rows)?;
+            self.forward(b, work, rows.get(), kv, None, 0);
+        }
+        Ok(())
     }
 
     pub fn feed_forward(&self, b: &B, work: &mut Workspace<B>, rows: usize, layout: &Layout<B>) {
@@ -269,25 +259,17 @@ impl<B: Backend> Block<B> {
                 (&work.wide, down)
             }
             Network::Gated { up, down } => {
-                work.project(b, rows, norm, up, 2 * feed_forward, Activation::None);
-                let out = View::new(&mut work.mixed, rows, feed_forward);
-                b.gate(View::new(&work.wide, rows, 2 * feed_forward), Gate::SwiGlu, out);
+                let (x, out) =
+                    (View::new(&work.hidden, rows, width), View::new(&mut work.mixed, rows, feed_forward));
+                b.normed_swiglu(x, norm, up, [&mut work.normed, &mut work.wide], out);
                 (&work.mixed, down)
             }
-            Network::Routed { router, experts } => {
-                let scores = experts.shape().scores();
-                work.project(b, rows, norm, router, scores, Activation::None);
-                let (x, scores) = (View::new(&work.normed, rows, width), View::new(&work.wide, rows, scores));
+            Network::Routed(experts) => {
+                b.norm(View::new(&work.hidden, rows, width), norm, View::new(&mut work.normed, rows, width));
+                let x = View::new(&work.normed, rows, width);
                 let routing =
                     work.routing.as_mut().expect("the dimensions of a stack with experts name them");
-                return b.experts(
-                    x,
-                    scores,
-                    experts,
-                    layout,
-                    routing,
-                    View::new(&mut work.hidden, rows, width),
-                );
+                return b.experts(x, experts, layout, routing, View::new(&mut work.hidden, rows, width));
             }
         };
         let (x, out) = (View::new(activated, rows, feed_forward), View::new(&mut work.hidden, rows, width));

@@ -1,6 +1,6 @@
 //! PyTorch's convolution weights, rearranged for signals that have one row per time step.
 
-use antiphon_kernels::{Backend, Conv, Linear, Storage};
+use antiphon_kernels::{Backend, Conv, Linear, Storage, StoredMatrix};
 use anyhow::Result;
 use candle_core::Tensor;
 
@@ -11,7 +11,7 @@ pub fn matrix<B: Backend>(backend: &B, values: &Tensor, bias: Option<&Tensor>) -
 
 fn load<B: Backend>(backend: &B, values: &Tensor, bias: Option<&Tensor>, taps: usize) -> Result<Linear<B>> {
     let mut weight = backend.weight(values.dim(0)?, values.dim(1)?, Storage::Fine { taps })?;
-    backend.load_rows(&mut weight, 0, &values.flatten_all()?.to_vec1()?);
+    backend.load(&mut weight, 0, &StoredMatrix::of_f32(values.flatten_all()?.to_vec1()?, values.dim(1)?))?;
     let bias = bias.map(Tensor::to_vec1).transpose()?;
     Ok(Linear { weight, bias: bias.map(|bias| backend.vector(&bias)).transpose()? })
 }

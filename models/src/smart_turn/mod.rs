@@ -11,8 +11,9 @@ mod weights;
 
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use antiphon_actors::end_of_turn::{EndOfTurnLimits, EndOfTurnModel};
+use antiphon_actors::end_of_turn::{EndOfTurnLimits, EndOfTurnModel, EndOfTurnProcessor};
 use antiphon_actors::{Budget, Failure};
 use antiphon_kernels::{
     Activation, Backend, BucketRows, Conv, DeviceKind, Fusion, Linear, Mask, Norm, PAGE_TOKENS, RealRows,
@@ -39,10 +40,26 @@ const LAYERS: usize = 4;
 const MULTIPLY_ADDS: usize = 3_600_000_000;
 const GPU_BATCH: usize = 16;
 
-pub struct SmartTurn<B: Backend> {
-    backend: Rc<B>,
+pub struct Processor {
     limits: EndOfTurnLimits,
     mel: Mel,
+}
+
+impl EndOfTurnProcessor for Processor {
+    fn limits(&self) -> EndOfTurnLimits {
+        self.limits
+    }
+
+    fn preprocess(&self, samples: &[f32]) -> Result<Vec<f32>, Failure> {
+        let mut features = Vec::with_capacity(2 * FRAMES * BANDS);
+        self.mel.append(&standardised(samples), 2 * FRAMES, &mut features).map_err(internal)?;
+        Ok(features)
+    }
+}
+
+pub struct SmartTurn<B: Backend> {
+    backend: Rc<B>,
+    pub processor: Arc<Processor>,
     convs: [Conv<B>; 2],
     positions: B::Weight,
     blocks: Vec<Block<B>>,
@@ -71,10 +88,9 @@ impl<B: Backend> SmartTurn<B> {
         let block =
             |layer| block(&checkpoint, &format!("inner.encoder.layers.{layer}"), dimensions, Bias::IfStored);
         let rows = BucketRows::eager(RealRows(max_batch * FRAMES));
-        Ok(Self {
+        let mut model = Self {
             backend: Rc::clone(backend),
-            limits: EndOfTurnLimits { max_batch },
-            mel: Mel::new(BANDS),
+            processor: Arc::new(Processor { limits: EndOfTurnLimits { max_batch }, mel: Mel::new(BANDS) }),
             convs: convs(&checkpoint, "inner.encoder", BANDS, WIDTH)?,
             positions: checkpoint
                 .linear("inner.encoder.embed_positions", FRAMES, WIDTH, Storage::Exact)?
@@ -95,21 +111,15 @@ impl<B: Backend> SmartTurn<B> {
                 max_batch,
                 FRAMES,
             )?,
-        })
+        };
+        model.blocks[0].warm_up(b, &mut model.work, &mut model.kv)?;
+        Ok(model)
     }
 
-    pub fn limits(&self) -> EndOfTurnLimits {
-        self.limits
-    }
-
-    /// The spectrogram, the convolutions and the positions.
+    /// The convolutions and the positions.
     fn embed(&mut self, clips: &[&[f32]]) -> Result<()> {
         let (b, rows) = (&*self.backend, clips.len() * FRAMES);
-        let mut features = Vec::with_capacity(2 * rows * BANDS);
-        for clip in clips {
-            self.mel.append(&standardised(clip), 2 * FRAMES, &mut features)?;
-        }
-        b.write(&mut self.features, &features);
+        b.write(&mut self.features, &clips.concat());
 
         let Workspace { wide, hidden, .. } = &mut self.work;
         let of_clip = |clip: usize, frames: usize| clip * frames..(clip + 1) * frames;

@@ -17,13 +17,18 @@ fn clips(lengths: &[usize]) -> Vec<Vec<f32>> {
     lengths.iter().map(|&length| [&question[..length], &[0.0; 3200]].concat()).collect()
 }
 
+fn score(model: &mut SmartTurn<impl Backend>, clips: &[&[f32]]) -> Vec<f32> {
+    let features: Vec<_> = clips.iter().map(|clip| model.processor.preprocess(clip).unwrap()).collect();
+    model.score(&features.iter().map(Vec::as_slice).collect::<Vec<_>>()).unwrap()
+}
+
 #[test]
 fn scores_match_onnxruntime() {
     let Reference { samples, scores } = reference("smart_turn.json");
     for (precision, tolerance) in [(Precision::F32, 0.01), (Precision::Int8, 0.08)] {
         let mut model = SmartTurn::load(&cpu(precision), None, 1, &two_cores()).unwrap();
         for (clip, expected) in clips(&samples).iter().zip(&scores) {
-            let score = model.score(&[clip]).unwrap()[0];
+            let score = score(&mut model, &[clip])[0];
             assert!((score - expected).abs() < tolerance, "{score} against {expected} in {precision}");
         }
     }
@@ -33,8 +38,8 @@ fn scores_match_onnxruntime() {
 fn invariant_a_clips_score_does_not_depend_on_its_batch_mates() {
     let mut model = SmartTurn::load(&padded_cpu(Precision::Int8), None, 2, &two_cores()).unwrap();
     let (short, long) = (clips(&[9000]).concat(), clips(&[20_000; 7]).concat());
-    let alone = [&short, &long].map(|clip| model.score(&[clip]).unwrap()[0]);
-    assert_eq!(model.score(&[&short, &long]).unwrap(), alone);
+    let alone = [&short, &long].map(|clip| score(&mut model, &[clip])[0]);
+    assert_eq!(score(&mut model, &[&short, &long]), alone);
 }
 
 #[test]
@@ -53,7 +58,7 @@ fn smart_turn_scores() {
         let clip =
             antiphon_audio::decode(std::fs::read(&path).unwrap(), antiphon_actors::SPEECH_RATE, 60).unwrap();
         let began = std::time::Instant::now();
-        let score = model.score(&[&clip]).unwrap()[0];
+        let score = score(&mut model, &[&clip])[0];
         println!("{}\t{score:.4}\t{:.1} ms", path.display(), began.elapsed().as_secs_f64() * 1e3);
         assert!((0.0..=1.0).contains(&score));
     }

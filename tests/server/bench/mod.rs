@@ -51,6 +51,22 @@ async fn callers_converse_beside_a_long_upload() {
 }
 
 #[tokio::test]
+async fn distinct_questions_are_asked_once_in_all_runs_or_the_report_says_so() {
+    let (server, other) = (Server::usual().await, crate::omni::checkpoint::reference("short.wav"));
+    let questions = ["--questions", QUESTION_FILE, utf8(&other)];
+    let (_, results) =
+        bench(&server.address, "--distinct --rest transcriptions --concurrency 1,2 --requests 1", &questions);
+    let seconds = [0, 1].map(|run| &results["runs"][run]["requests"]["answers"][0]["work"]);
+    assert!(seconds[0] != seconds[1] && results["failures"].as_array().unwrap().is_empty(), "{results}");
+    let (finished, results) =
+        bench(&server.address, "--distinct --rest transcriptions --requests 3", &questions);
+    assert!(
+        !finished.succeeded
+            && text(&results["failures"][0]).contains("3 questions were asked, and there are only 2")
+    );
+}
+
+#[tokio::test]
 async fn every_stage_and_route_is_timed() {
     let server = Server::usual().await;
     let flags =

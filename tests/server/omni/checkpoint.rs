@@ -45,7 +45,7 @@ pub fn write_weights(folder: &Path, edit: impl Fn(&str, Vec<usize>) -> Option<(S
     let tensors = listed.lines().skip(1).filter_map(|line| {
         let [name, shape, _] = line.split('\t').collect::<Vec<_>>()[..] else { panic!("{line}") };
         let (stored, shape) = edit(name, shape.split(',').map(|size| size.parse().unwrap()).collect())?;
-        let values = seeded::values(name, &shape, 0..shape.iter().product());
+        let values = seeded::tensor(name, &shape).values(0..shape.iter().product());
         let bytes: Vec<_> =
             values.iter().flat_map(|value| ((value.to_bits() >> 16) as u16).to_le_bytes()).collect();
         Some((stored, shape, bytes))

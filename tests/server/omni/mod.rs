@@ -1,5 +1,7 @@
 //! Qwen3-Omni on a small checkpoint, and models with random weights.
 
+#[cfg(target_os = "linux")]
+mod cards;
 pub mod checkpoint;
 mod disaggregated;
 mod parity;

@@ -52,7 +52,12 @@ pub trait TextFilter: Send {
 pub trait CodecModel {
     /// A slot keeps its rows for later streams. Those before `rows` are there already.
     fn prefill(&mut self, prefills: &[PrefillChunk]) -> Result<(), Failure>;
-    fn decode(&mut self, chunks: &[DecodeChunk]) -> Result<Vec<DecodedAudio>, Failure>;
+    /// Asks `should_yield` after each frame, and if so gives the audio of the frames so far.
+    fn decode(
+        &mut self,
+        chunks: &[DecodeChunk],
+        should_yield: &dyn Fn() -> bool,
+    ) -> Result<Vec<DecodedAudio>, Failure>;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -117,7 +122,7 @@ pub enum TextInput {
 pub struct DecodedAudio {
     /// A first chunk may have fewer than its frames' worth.
     pub samples: Vec<f32>,
-    /// As many as were wanted, unless it `ended`.
+    /// As many as were wanted, unless it `ended` or the step yielded.
     pub frames: usize,
     /// Whether the codec came to its own end.
     pub ended: bool,

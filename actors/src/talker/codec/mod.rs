@@ -22,7 +22,7 @@ use super::{
     CodecLimits, CodecProcessor, DecodeChunk, DecodedAudio, OutputSpec, Playback, PrefillChunk, Strategy,
     Stream, Streams, Talker, TalkerPrefill, VoiceId, VoiceSettings,
 };
-use crate::device::Batch;
+use crate::device::{Batch, YieldRequest};
 use crate::schedule::Urgency;
 use crate::turn::one_per_row;
 use crate::{Failure, Models, Priority, TalkerModel, TurnId};
@@ -38,6 +38,7 @@ pub struct Codec {
     processor: Arc<dyn CodecProcessor>,
     limits: CodecLimits,
     slots: Slots,
+    yield_request: YieldRequest,
 }
 
 pub struct Plan {
@@ -53,7 +54,7 @@ impl Batch for Plan {
 
 enum Work {
     Prefill(Vec<PrefillChunk>),
-    Decode(Vec<DecodeChunk>),
+    Decode(Vec<DecodeChunk>, YieldRequest),
 }
 
 /// A stream that could have a step now, with the slot that it has or would get.
@@ -78,9 +79,9 @@ fn is_upload(stream: &CodecStream) -> bool {
 }
 
 impl Codec {
-    pub fn new(processor: Arc<dyn CodecProcessor>) -> Self {
+    pub fn new(processor: Arc<dyn CodecProcessor>, yield_request: YieldRequest) -> Self {
         let limits = processor.limits();
-        Self { processor, limits, slots: Slots::new(limits.slots) }
+        Self { processor, limits, slots: Slots::new(limits.slots), yield_request }
     }
 
     /// The streams that have or can get a slot, and those that must wait for one. Half of the slots are kept
@@ -148,7 +149,7 @@ impl Codec {
             turns.push(stream.playback.sink.turn);
             chunks.push(stream.chunk(assignment.slot, prefill, max_frames));
         }
-        Plan { turns, work: Work::Decode(chunks) }
+        Plan { turns, work: Work::Decode(chunks, self.yield_request.clone()) }
     }
 }
 
@@ -208,15 +209,28 @@ impl Strategy for Codec {
         Some((urgency, if is_prefill { self.prefills(&candidates, now) } else { self.chunks(&candidates) }))
     }
 
+    fn while_stepping(&self, streams: &Streams<Self>) {
+        let is_new = |stream: &CodecStream| {
+            stream.assignment.is_none()
+                && stream.playback.sent.is_zero()
+                && !is_upload(stream)
+                && stream.frames_ready() > 0
+        };
+        let holders = streams.values().filter(|stream| stream.assignment.is_some());
+        if streams.values().any(is_new) && holders.count() < self.limits.slots {
+            self.yield_request.set(true);
+        }
+    }
+
     fn step(models: &mut Models, plan: &Plan) -> Result<Vec<DecodedAudio>, Failure> {
         let Some(TalkerModel::Codec(model)) = &mut models.talker else {
             return Err(Failure::NoStage("voice"));
         };
-        let chunks = match &plan.work {
+        let (chunks, yield_request) = match &plan.work {
             Work::Prefill(prefills) => return model.prefill(prefills).map(|()| Vec::new()),
-            Work::Decode(chunks) => chunks,
+            Work::Decode(chunks, yield_request) => (chunks, yield_request),
         };
-        let decoded = one_per_row(model.decode(chunks)?, chunks.len())?;
+        let decoded = one_per_row(model.decode(chunks, &|| yield_request.is_set())?, chunks.len())?;
         // A stream that got nowhere would ask for the same step for ever.
         if decoded.iter().any(|decoded| decoded.frames == 0 && !decoded.ended) {
             return Err(Failure::Internal("the talker made no frame".into()));
@@ -235,7 +249,7 @@ impl Strategy for Codec {
                 Work::Prefill(prefills) => {
                     (prefills[index].slot, &prefills[index].prefill.keys[..prefills[index].rows.end])
                 }
-                Work::Decode(chunks) => (chunks[index].slot, &chunks[index].prefill.keys[..]),
+                Work::Decode(chunks, _) => (chunks[index].slot, &chunks[index].prefill.keys[..]),
             };
             let decoded =
                 result.as_ref().map_err(Failure::clone).and_then(|decoded| match decoded.get(index) {

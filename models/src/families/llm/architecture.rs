@@ -1,11 +1,13 @@
 //! Llama, Qwen2, Qwen3 and Qwen3-MoE checkpoints, and the stacks like them inside larger models.
 
 use std::f32::consts::TAU;
+use std::rc::Rc;
 
-use antiphon_kernels::{Backend, ExpertShape, Experts, Norm, NormKind, Rotary, Storage};
+use antiphon_kernels::{Backend, ExpertShape, Linear, Norm, NormKind, Rotary, Storage};
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
+use super::experts;
 use crate::loading::checkpoint::{Bias, Checkpoint};
 use crate::nn::block::{Attention, Block, Dimensions, FeedForward, Network};
 use crate::nn::conv::matrix;
@@ -190,20 +192,38 @@ impl Architecture {
         }
     }
 
-    /// A language model whose tensors' names start with `prefix`.
+    fn table<B: Backend>(&self, checkpoint: &Checkpoint<B>, name: &str) -> Result<Linear<B>> {
+        checkpoint.linear(name, self.vocab_size, self.hidden_size, Storage::Compact)
+    }
+
+    pub fn embedding<B: Backend>(&self, checkpoint: &Checkpoint<B>, prefix: &str) -> Result<Rc<Linear<B>>> {
+        self.table(checkpoint, &format!("{prefix}model.embed_tokens")).map(Rc::new)
+    }
+
+    /// A language model whose tensors' names start with `prefix`. `storage` is that of its blocks' matrices.
     pub fn load<B: Backend>(
         &self,
         checkpoint: &Checkpoint<B>,
         prefix: &str,
         block_variant: BlockVariant,
+        storage: Storage,
+    ) -> Result<Weights<B>> {
+        self.load_around(self.embedding(checkpoint, prefix)?, checkpoint, prefix, block_variant, storage)
+    }
+
+    /// The same, with an embedding that is loaded already.
+    pub fn load_around<B: Backend>(
+        &self,
+        embedding: Rc<Linear<B>>,
+        checkpoint: &Checkpoint<B>,
+        prefix: &str,
+        block_variant: BlockVariant,
+        storage: Storage,
     ) -> Result<Weights<B>> {
         let Stack { dimensions, blocks, norm } =
-            self.stack(checkpoint, &format!("{prefix}model"), block_variant)?;
-        let table = |name| {
-            checkpoint.linear(&format!("{prefix}{name}"), self.vocab_size, self.hidden_size, Storage::Compact)
-        };
-        let head = (self.tie_word_embeddings != Some(true)).then(|| table("lm_head")).transpose()?;
-        let embedding = table("model.embed_tokens")?.into();
+            self.stack(checkpoint, &format!("{prefix}model"), block_variant, storage)?;
+        let is_tied = self.tie_word_embeddings == Some(true);
+        let head = (!is_tied).then(|| self.table(checkpoint, &format!("{prefix}lm_head"))).transpose()?;
         Ok(Weights {
             dimensions,
             vocabulary: self.vocab_size,
@@ -221,13 +241,13 @@ impl Architecture {
         checkpoint: &Checkpoint<B>,
         name: &str,
         block_variant: BlockVariant,
+        storage: Storage,
     ) -> Result<Stack<B>> {
         let activation = self.hidden_act.as_deref().unwrap_or("silu");
         ensure!(activation == "silu", "hidden_act {activation:?} is not supported");
         let dimensions @ Dimensions { width, head_size, feed_forward, .. } = self.dimensions()?;
         let frequencies = self.along_axes(self.frequencies(head_size)?);
         let norm = |layer: &str, width| checkpoint.norm(layer, width, NormKind::Rms, self.rms_norm_eps);
-        let storage = if block_variant == BlockVariant::Vocoder { Storage::Exact } else { Storage::Compact };
 
         let block = |layer: usize| -> Result<Block<B>> {
             let name = |part: &str| format!("{name}.layers.{layer}.{part}");
@@ -254,7 +274,7 @@ impl Architecture {
                 None
             };
             let network = match dimensions.experts.filter(|_| self.is_routed(layer)) {
-                Some(shape) => routed(checkpoint, &name("mlp"), shape)?,
+                Some(shape) => Network::Routed(experts::load(checkpoint, &name("mlp"), shape, storage)?),
                 None => {
                     let gate_up = ["mlp.gate_proj", "mlp.up_proj"].map(|part| (name(part), feed_forward));
                     Network::Gated {
@@ -273,33 +293,4 @@ impl Architecture {
         let blocks = (0..self.num_hidden_layers).map(block).collect::<Result<_>>()?;
         Ok(Stack { dimensions, blocks, norm: norm(&format!("{name}.norm"), width)? })
     }
-}
-
-/// One expert at a time goes from the checkpoint to the device.
-fn routed<B: Backend>(checkpoint: &Checkpoint<B>, name: &str, shape: ExpertShape) -> Result<Network<B>> {
-    let (b, ExpertShape { routed, shared, width, inner, .. }) = (checkpoint.backend, shape);
-    let scores = [("gate", routed), ("shared_expert_gate", 1)]
-        .map(|(part, outputs)| (format!("{name}.{part}"), outputs));
-    // Rounding a score would change which experts are chosen.
-    let router = checkpoint.fused(&scores[..1 + shared.min(1)], width, Storage::Exact, Bias::IfStored)?;
-    checkpoint.expect(&format!("{name}.experts.0.gate_proj.weight"), &[inner, width])?;
-    let parts = |expert: &str, inner| {
-        [("gate", [inner, width]), ("up", [inner, width]), ("down", [width, inner])]
-            .map(|(part, shape)| (format!("{name}.{expert}.{part}_proj.weight"), shape))
-    };
-    let mut experts = Experts::new(b, shape)?;
-    for expert in 0..routed {
-        let [gate, up, down] =
-            parts(&format!("experts.{expert}"), inner).map(|(name, shape)| checkpoint.values(&name, &shape));
-        experts.load(b, expert, [&gate?, &up?, &down?]);
-    }
-    for share in 0..shared {
-        let cut = |(name, shape): &(String, [usize; 2]), axis| -> Result<Vec<f32>> {
-            let whole = checkpoint.tensor(name, shape)?;
-            Ok(whole.narrow(axis, share * inner, inner)?.flatten_all()?.to_vec1()?)
-        };
-        let [gate, up, down] = &parts("shared_expert", shared * inner);
-        experts.load(b, routed + share, [&cut(gate, 0)?, &cut(up, 0)?, &cut(down, 1)?]);
-    }
-    Ok(Network::Routed { router, experts })
 }

@@ -3,12 +3,15 @@
 //! The multimodal families build their thinkers from these parts.
 
 mod architecture;
+mod experts;
 mod family;
 mod grounding;
 mod guided;
 mod messages;
 mod processor;
 mod python_json;
+#[cfg(test)]
+mod quantized_tests;
 mod stand_in;
 mod template;
 #[cfg(test)]
@@ -26,7 +29,7 @@ use antiphon_actors::thinker::{
     ThinkerModel,
 };
 use antiphon_config::Config;
-use antiphon_kernels::{Backend, MAX_ADJUSTMENTS, PAGE_TOKENS, SamplingParams, TokenMask};
+use antiphon_kernels::{Backend, MAX_ADJUSTMENTS, PAGE_TOKENS, SamplingParams, Storage, TokenMask};
 use anyhow::{Context, Result};
 
 pub use self::architecture::{Architecture, BlockVariant};
@@ -62,6 +65,7 @@ pub fn load<B: Backend>(
         &Checkpoint::open(&**backend, &pretrained.source)?,
         "",
         architecture.block_variant(),
+        Storage::Quantizable,
     )?;
     Ok((LlmModel::new(backend, weights, &mut processor.limits, settings)?, processor))
 }

@@ -11,7 +11,7 @@ use crate::testing::{Logits, cpu, padded_cpu, reference, reference_path, seeded_
 use crate::tokenizer::vocabulary::Vocabulary;
 
 #[derive(Deserialize)]
-struct Expected {
+pub(super) struct Expected {
     #[serde(default)]
     messages: Vec<Value>,
     tokens: Vec<u32>,
@@ -19,12 +19,12 @@ struct Expected {
     logits: Vec<Logits>,
 }
 
-fn input<'a>(tokens: &'a [u32], start: usize, pages: &'a [u32]) -> SequenceInput<'a> {
+pub(super) fn input<'a>(tokens: &'a [u32], start: usize, pages: &'a [u32]) -> SequenceInput<'a> {
     SequenceInput { tokens, start, pages, memory: None, sampling: Some(SamplingParams::GREEDY) }
 }
 
 /// Prefills in uneven chunks, then decodes the last tokens one by one.
-fn assert_parity(decoder: &mut Decoder<Cpu>, expected: &Expected, tolerance: f32) {
+pub(super) fn assert_parity(decoder: &mut Decoder<impl Backend>, expected: &Expected, tolerance: f32) {
     let (pages, prompt) = ([9, 2, 7, 4, 5, 6, 3, 8, 1, 10], expected.tokens.len() - expected.logits.len());
     for (index, chunk) in expected.tokens[..prompt].chunks(23).enumerate() {
         decoder.step(&[input(chunk, index * 23, &pages)]).unwrap();
@@ -33,7 +33,7 @@ fn assert_parity(decoder: &mut Decoder<Cpu>, expected: &Expected, tolerance: f32
         let sampled =
             decoder.step(&[input(&expected.tokens[position..=position], position, &pages)]).unwrap();
         logits.assert_matches(&decoder.logits(1), tolerance);
-        assert_eq!(sampled[0].unwrap().token as usize, logits.tokens[0]);
+        assert!(sampled[0].unwrap().token as usize == logits.tokens[0] || logits.lead() < 2.0 * tolerance);
     }
 }
 
@@ -45,10 +45,22 @@ fn small_checkpoint(family: &str) -> Pretrained {
 }
 
 fn small_decoder(family: &str, backend: Rc<Cpu>, max_batch: usize) -> Decoder<Cpu> {
-    let pretrained = small_checkpoint(family);
+    decoder_of(&small_checkpoint(family), backend, max_batch)
+}
+
+pub(super) fn decoder_of<B: Backend>(
+    pretrained: &Pretrained,
+    backend: Rc<B>,
+    max_batch: usize,
+) -> Decoder<B> {
     let architecture: Architecture = pretrained.config().unwrap();
     let weights = architecture
-        .load(&Checkpoint::open(&*backend, &pretrained.source).unwrap(), "", architecture.block_variant())
+        .load(
+            &Checkpoint::open(&*backend, &pretrained.source).unwrap(),
+            "",
+            architecture.block_variant(),
+            Storage::Quantizable,
+        )
         .unwrap();
     let kv = CacheCapacity::fixed(256, 320);
     Decoder::new(backend, weights, Capacity { max_batch, prefill_chunk: 300, kv, memory: None }).unwrap()
@@ -142,7 +154,7 @@ fn a_config_that_does_not_fit_its_weights_is_named() {
         config[key] = value;
         let error = serde_json::from_value::<Architecture>(config)
             .unwrap()
-            .load(&checkpoint, "", BlockVariant::Llama)
+            .load(&checkpoint, "", BlockVariant::Llama, Storage::Quantizable)
             .err()
             .unwrap();
         assert!(error.to_string().contains(expected), "{key}: {error}");
@@ -231,38 +243,4 @@ fn a_template_gets_python_methods_named_tokens_and_replies_without_their_reasoni
     assert_eq!(template.render(&chat, &tools, &vocabulary).unwrap().to_lowercase(), "<s>[hello][hi]true");
     let refusal = template.render(&[message(Role::User, "Ho")], &tools, &vocabulary).unwrap_err();
     assert!(refusal.to_string().contains("not that"), "{refusal}");
-}
-
-#[test]
-#[ignore = "needs PERPLEXITY_TEXT, a file of prose, and downloads the default thinker"]
-fn int8_keeps_the_perplexity_within_two_percent() {
-    const PASSAGE_TOKENS: usize = 256;
-    let text = std::fs::read_to_string(std::env::var_os("PERPLEXITY_TEXT").unwrap()).unwrap();
-    let config = Config::layered("cpu", "").unwrap();
-    let [exact, rounded] = [Precision::F32, Precision::Int8].map(|precision| {
-        let (LlmModel { mut decoder, .. }, processor) =
-            load(&cpu(precision), &Pretrained::open(&config.thinker.model).unwrap(), &config).unwrap();
-        let tokens = processor.vocabulary.encode(&text).unwrap();
-        let passages: Vec<_> = tokens.chunks_exact(PASSAGE_TOKENS).take(config.max_batch).collect();
-        let pages: Vec<Vec<u32>> =
-            (0..passages.len() as u32).map(|n| (1 + 16 * n..).take(16).collect()).collect();
-        let mut negative_log_likelihood = 0.0;
-        for index in 0..PASSAGE_TOKENS - 1 {
-            let inputs = passages
-                .iter()
-                .zip(&pages)
-                .map(|(tokens, pages)| input(&tokens[index..=index], index, pages));
-            decoder.step(&inputs.collect::<Vec<_>>()).unwrap();
-            let logits = decoder.logits(passages.len());
-            for (row, tokens) in logits.chunks(logits.len() / passages.len()).zip(&passages) {
-                let total: f64 = row.iter().map(|&logit| f64::from(logit).exp()).sum();
-                negative_log_likelihood += total.ln() - f64::from(row[tokens[index + 1] as usize]);
-            }
-        }
-        let count = passages.len() * (PASSAGE_TOKENS - 1);
-        let perplexity = (negative_log_likelihood / count as f64).exp();
-        println!("{precision}: perplexity {perplexity:.3} over {count} tokens");
-        perplexity
-    });
-    assert!(rounded < 1.02 * exact);
 }

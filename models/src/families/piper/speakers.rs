@@ -4,7 +4,7 @@
 //! bias for each speaker, so it is computed once at load, and looked up by row. Speakers can then share a
 //! batch.
 
-use antiphon_kernels::{Backend, BucketRows, Out, RealRows, RowIndex, Storage, Write};
+use antiphon_kernels::{Backend, BucketRows, Out, RealRows, RowIndex, Storage, StoredMatrix, Write};
 use anyhow::Result;
 use candle_core::Tensor;
 
@@ -16,7 +16,7 @@ impl<B: Backend> SpeakerBias<B> {
     pub fn load(b: &B, table: Option<Tensor>) -> Result<Self> {
         let Some(table) = table else { return Ok(Self(None)) };
         let mut weight = b.weight(table.dim(0)?, table.dim(1)?, Storage::Exact)?;
-        b.load_rows(&mut weight, 0, &table.flatten_all()?.to_vec1()?);
+        b.load(&mut weight, 0, &StoredMatrix::of_f32(table.flatten_all()?.to_vec1()?, table.dim(1)?))?;
         Ok(Self(Some(weight)))
     }
 

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use antiphon_config::Config;
 use antiphon_kernels::planner::Planner;
-use antiphon_kernels::{Backend, Bytes};
+use antiphon_kernels::{Backend, Bytes, Precision};
 use tempfile::TempDir;
 
 use super::{Qwen3Asr, Qwen3Tts};
@@ -35,10 +35,14 @@ fn is_unneeded(name: &str) -> bool {
 /// Loads a folder's configs under the `qwen3` profile, on a backend that only counts. Checks the tensors that were
 /// requested against the folder's lists, and returns the memory that the model would take.
 pub fn plan<F: Family>(folder: &Path) -> Bytes {
-    let (backend, model) = (&Rc::new(Planner::new(80 << 30, 0)), &recording_tensors(folder));
+    let (backend, model) = (&Rc::new(Planner::new(Precision::Bf16, 80 << 30, 0)), &recording_tensors(folder));
     let (config, stage) = (&Config::layered("qwen3", "").unwrap(), F::SPEC.stages[0].0);
-    let budget = &budget(&**backend, config);
-    F::load(&LoadRequest { backend, stage, model, config, budget }, &mut LoadedStages::default()).unwrap();
+    let (budget, text_embedding) = (&budget(&**backend, config), &Default::default());
+    F::load(
+        &LoadRequest { backend, stage, model, config, budget, text_embedding },
+        &mut LoadedStages::default(),
+    )
+    .unwrap();
     let vocoder = Some(folder.join("speech_tokenizer")).filter(|vocoder| vocoder.exists());
     let lists: Vec<_> = [folder.to_owned()].into_iter().chain(vocoder).collect();
     assert!(assert_requested_exactly(&lists, is_unneeded) > 50);

@@ -10,21 +10,19 @@ use antiphon_kernels::{
 use anyhow::Result;
 
 use super::architecture::EncoderWeights;
-use super::window::{FULL_WINDOW, SILENCE_PAGES, WINDOW_PAGES, match_stored_level, silence_pages};
+use super::window::{FULL_WINDOW, SILENCE_PAGES, WINDOW_PAGES, silence_pages};
 use crate::nn::block::{KvCache, Workspace};
-use crate::nn::mel::Mel;
 use crate::nn::packing::packed_ranges;
 
 pub struct Clip<'a> {
-    pub samples: &'a [f32],
-    /// Where its frames go in the cross-attention cache. The clip is padded with silence to `memory.rows`
-    /// frames.
+    /// Padded with silence to two rows for each of `memory.rows` frames.
+    pub spectrogram: &'a [f32],
+    /// Where its frames go in the cross-attention cache.
     pub memory: Span<'a>,
 }
 
 pub struct Encoder<B: Backend> {
     weights: EncoderWeights<B>,
-    mel: Mel,
     features: B::Buffer,
     work: Workspace<B>,
     segments: Segments<B>,
@@ -48,8 +46,7 @@ impl<B: Backend> Encoder<B> {
         let limits =
             LayoutLimits { rows, spans: max_batch, keys_per_span: FULL_WINDOW.next_multiple_of(PAGE_TOKENS) };
         let pages = weights.blocks.len() * SILENCE_PAGES + WINDOW_PAGES + max_batch;
-        Ok(Self {
-            mel: Mel::new(weights.bands),
+        let mut encoder = Self {
             features: b.buffer(2 * FULL_WINDOW * weights.bands)?,
             work: Workspace::new(b, weights.dimensions, FULL_WINDOW)?,
             segments: Segments::new(b, max_batch)?,
@@ -64,14 +61,18 @@ impl<B: Backend> Encoder<B> {
             is_storing: false,
             next_block: 0,
             weights,
-        })
+        };
+        if let Some(block) = encoder.weights.blocks.first() {
+            block.warm_up(b, &mut encoder.work, &mut encoder.kv)?;
+        }
+        Ok(encoder)
     }
 
     /// Starts to encode the silence, backwards. `pages` are the cross-attention pages for it.
-    pub fn begin_silence(&mut self, b: &B, pages: &[u32]) -> Result<()> {
+    pub fn begin_silence(&mut self, b: &B, spectrogram: &[f32], pages: &[u32]) -> Result<()> {
         let memory = Span { rows: FULL_WINDOW, keys: FULL_WINDOW, pages };
         self.is_storing = true;
-        self.embed(b, &[Clip { samples: &[], memory }])?;
+        self.embed(b, &[Clip { spectrogram, memory }])?;
         let (rows, width) = (FULL_WINDOW, self.weights.dimensions.width);
         let Workspace { hidden, normed, .. } = &mut self.work;
         self.positions.stage(b, (0..rows as u32).rev(), BucketRows::eager(RealRows(rows)))?;
@@ -87,7 +88,7 @@ impl<B: Backend> Encoder<B> {
         self.embed(b, clips)
     }
 
-    /// The spectrogram, the convolutions and the positions.
+    /// The convolutions and the positions.
     fn embed(&mut self, b: &B, clips: &[Clip]) -> Result<()> {
         let frames = || clips.iter().map(|clip| clip.memory.rows);
         (self.clips, self.next_block) = (frames().collect(), 0);
@@ -96,15 +97,7 @@ impl<B: Backend> Encoder<B> {
         self.positions.stage(b, frames().flat_map(|frames| 0..frames as u32), bucket)?;
         self.memory_layout.stage(b, clips.iter().map(|clip| clip.memory), bucket)?;
 
-        let mut features = Vec::with_capacity(2 * rows * self.weights.bands);
-        for clip in clips {
-            let start = features.len();
-            self.mel.append(clip.samples, 2 * clip.memory.rows, &mut features)?;
-            if self.is_storing || clip.memory.rows < FULL_WINDOW {
-                match_stored_level(&mut features[start..]);
-            }
-        }
-        b.write(&mut self.features, &features);
+        b.write(&mut self.features, &clips.iter().map(|clip| clip.spectrogram).collect::<Vec<_>>().concat());
 
         // The spectrogram has two rows a frame until the second convolution halves it.
         let doubled = || packed_ranges(frames().map(|frames| 2 * frames));

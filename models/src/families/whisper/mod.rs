@@ -26,8 +26,9 @@ use std::sync::Arc;
 
 use antiphon_actors::asr::{
     Admission, AsrLimits, AsrModel, AsrParams, AsrProcessor, Attempt, Decoded, Detail, PackedAudio,
+    Preprocessed,
 };
-use antiphon_actors::{Budget, Failure, SPEECH_RATE};
+use antiphon_actors::{Budget, Failure, Payload, SPEECH_RATE};
 use antiphon_config::AsrConfig;
 use antiphon_kernels::{Backend, PAGE_TOKENS, Span};
 use anyhow::{Context, Result};
@@ -37,11 +38,12 @@ use self::encoder::{Clip, Encoder};
 pub use self::family::Whisper;
 use self::slot::{Pages, Passes, Slot};
 use self::tokens::SpecialTokens;
-use self::window::{FULL_WINDOW, SILENCE_PAGES, WINDOW_PAGES};
+use self::window::{FULL_WINDOW, SILENCE_PAGES, WINDOW_PAGES, match_stored_level};
 use crate::error::internal;
 use crate::loading::checkpoint::Checkpoint;
 use crate::loading::pretrained::Pretrained;
 use crate::nn::decoder::{CacheCapacity, Capacity, Decoder};
+use crate::nn::mel::Mel;
 use crate::rumble::without_rumble;
 use crate::transcription::{LIVE_SLOTS, prompt_tail};
 
@@ -51,6 +53,7 @@ const FRAME_SAMPLES: usize = SPEECH_RATE as usize / FRAMES_PER_SECOND;
 const LONGEST_CLIP_SECONDS: usize = 28;
 
 pub struct Processor {
+    mel: Mel,
     tokens: SpecialTokens,
     limits: AsrLimits,
     context: usize,
@@ -94,6 +97,7 @@ pub fn load<B: Backend>(
         default_language: tokens
             .language(config.language.as_deref().unwrap_or_default())
             .context("asr.language")?,
+        mel: Mel::new(architecture.num_mel_bins),
         tokens,
         limits,
         context,
@@ -110,8 +114,13 @@ pub fn load<B: Backend>(
         memory: Some(CacheCapacity::fixed(SILENCE_PAGES + slots * WINDOW_PAGES, FULL_WINDOW)),
     };
     let pages = |first: usize, count: usize| (first as u32 + 1..).take(count);
-    let placeholder =
-        Admission { slot: 0, params: Arc::default(), attempt: Attempt::First, pauses: Vec::new() };
+    let placeholder = Admission {
+        slot: 0,
+        features: Payload::new(()),
+        params: Arc::default(),
+        attempt: Attempt::First,
+        pauses: Vec::new(),
+    };
     let slot = |index: usize| {
         let own = pages(SILENCE_PAGES + index * WINDOW_PAGES, WINDOW_PAGES);
         let pages = Pages::new(pages(index * text_pages, text_pages).collect(), own.collect());
@@ -136,7 +145,10 @@ impl<B: Backend> WhisperModel<B> {
     /// The few frames that no window takes land in the first slot's pages.
     fn store_silence(&mut self) -> Result<()> {
         let pages: Vec<_> = (1..=WINDOW_PAGES as u32).collect();
-        self.encoder.begin_silence(&self.backend, &pages)?;
+        let mut spectrogram = Vec::new();
+        self.processor.mel.append(&[], 2 * FULL_WINDOW, &mut spectrogram)?;
+        match_stored_level(&mut spectrogram);
+        self.encoder.begin_silence(&self.backend, &spectrogram, &pages)?;
         while !self.encode()? {}
         Ok(())
     }
@@ -210,6 +222,16 @@ impl AsrProcessor for Processor {
         }
     }
 
+    fn preprocess(&self, samples: &[f32], attempt: Attempt) -> Result<Preprocessed, Failure> {
+        let (frames, samples, mut spectrogram) =
+            (self.encoder_rows(samples.len(), attempt), without_rumble(samples).into_owned(), Vec::new());
+        self.mel.append(&samples, 2 * frames, &mut spectrogram).map_err(internal)?;
+        if frames < FULL_WINDOW {
+            match_stored_level(&mut spectrogram);
+        }
+        Ok(Preprocessed { samples, features: Payload::new(spectrogram) })
+    }
+
     fn params(&self, language: Option<&str>, prompt: &str) -> Result<AsrParams, Failure> {
         let language = self.tokens.language(language.unwrap_or_default())?.or(self.default_language);
         let vocabulary = &self.tokens.vocabulary;
@@ -225,18 +247,22 @@ impl AsrProcessor for Processor {
 impl<B: Backend> AsrModel for WhisperModel<B> {
     fn admit(&mut self, audio: &PackedAudio, admissions: &[Admission]) -> Result<(), Failure> {
         let processor = &self.processor;
-        let clips: Vec<_> = audio.clips().map(without_rumble).collect();
-        for (samples, admission) in clips.iter().zip(admissions) {
+        for (samples, admission) in audio.clips().zip(admissions) {
             let slot = &mut self.slots[admission.slot];
             slot.pages.set_frames(processor.encoder_rows(samples.len(), admission.attempt));
             slot.passes = Passes::new(processor, samples, admission, &slot.pages);
         }
-        let clips = clips.iter().zip(admissions).map(|(samples, admission)| {
+        let clips = admissions.iter().map(|admission| {
             let slot = &self.slots[admission.slot].pages;
             let (keys, pages) = slot.memory();
-            Clip { samples, memory: Span { rows: slot.frames(), keys, pages } }
+            let spectrogram =
+                admission.features.get::<Vec<f32>>().context("a clip for another recogniser")?;
+            Ok(Clip { spectrogram, memory: Span { rows: slot.frames(), keys, pages } })
         });
-        self.encoder.begin(&self.backend, &clips.collect::<Vec<_>>()).map_err(internal)
+        clips
+            .collect::<Result<Vec<_>>>()
+            .and_then(|clips| self.encoder.begin(&self.backend, &clips))
+            .map_err(internal)
     }
 
     fn encode(&mut self) -> Result<bool, Failure> {

@@ -14,10 +14,17 @@ use crate::nn::decoder::SequenceInput;
 use crate::testing::{Logits, cpu, padded_cpu, question, reference, tiny, two_cores};
 
 fn encode(whisper: &mut WhisperModel<Cpu>, clips: &[&[f32]], params: &AsrParams, attempt: Attempt) {
-    let admissions: Vec<_> = (0..clips.len())
-        .map(|slot| Admission { slot, params: Arc::new(params.clone()), attempt, pauses: Vec::new() })
-        .collect();
-    whisper.admit(&clips.iter().copied().collect(), &admissions).unwrap();
+    let inputs: Vec<_> =
+        clips.iter().map(|clip| whisper.processor.preprocess(clip, attempt).unwrap()).collect();
+    let admission = |(slot, input): (_, &Preprocessed)| Admission {
+        slot,
+        features: input.features.clone(),
+        params: Arc::new(params.clone()),
+        attempt,
+        pauses: Vec::new(),
+    };
+    let admissions: Vec<_> = inputs.iter().enumerate().map(admission).collect();
+    whisper.admit(&inputs.iter().map(|input| &input.samples[..]).collect(), &admissions).unwrap();
     while !whisper.encode().unwrap() {}
 }
 

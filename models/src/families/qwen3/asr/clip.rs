@@ -22,7 +22,7 @@ const DRAFT_MATCH: usize = 2;
 pub struct Clip {
     pub params: Arc<AsrParams>,
     samples: usize,
-    pub windows: Vec<MultimodalItem>,
+    pub windows: Vec<Arc<MultimodalItem>>,
     /// How many windows are in the cache or have their embedding.
     pub encoded: usize,
     /// The prompt, with a placeholder for each row of audio, and then the generated tokens.
@@ -36,17 +36,22 @@ pub struct Clip {
 }
 
 impl Clip {
-    pub fn new(processor: &Processor, params: &Arc<AsrParams>, samples: &[f32]) -> Result<Self> {
-        let (windows, [before, after]) = (processor.windows.preprocess(samples)?, processor.prompt(params));
+    pub fn new(
+        processor: &Processor,
+        params: &Arc<AsrParams>,
+        samples: usize,
+        windows: Vec<Arc<MultimodalItem>>,
+    ) -> Self {
+        let [before, after] = processor.prompt(params);
         let audio = vec![0; windows.iter().map(|window| window.rows).sum()];
-        Ok(Self {
+        Self {
             params: Arc::clone(params),
-            samples: samples.len(),
+            samples,
             windows,
             audio_start: before.len(),
             tokens: [before, audio, after].concat(),
             ..Self::default()
-        })
+        }
     }
 
     /// How many of its first windows `earlier` has in the cache. Absent if that was another caller's.
@@ -72,7 +77,7 @@ impl Clip {
     fn window_ends(&self) -> impl Iterator<Item = (&MultimodalItem, usize)> {
         self.windows.iter().scan(self.audio_start, |end, window| {
             *end += window.rows;
-            Some((window, *end))
+            Some((&**window, *end))
         })
     }
 

@@ -20,7 +20,7 @@ use antiphon_actors::asr::{
 };
 use antiphon_actors::{Failure, SPEECH_RATE};
 use antiphon_config::Config;
-use antiphon_kernels::{Backend, PAGE_TOKENS, SamplingParams};
+use antiphon_kernels::{Backend, PAGE_TOKENS, SamplingParams, Storage};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
@@ -36,7 +36,6 @@ use crate::nn::decoder::{CacheCapacity, Capacity, Decoder, MultimodalInput, Sequ
 use crate::nn::injection::InjectionShape;
 use crate::registry::families::llm::{Architecture, BlockVariant};
 use crate::registry::families::qwen3::multimodal::{AudioConfig, AudioEncoder, AudioProcessor, STEP_ROWS};
-use crate::rumble::without_rumble;
 use crate::transcription::LIVE_SLOTS;
 
 const LONGEST_CLIP_SAMPLES: usize = 30 * SPEECH_RATE as usize;
@@ -114,8 +113,12 @@ pub fn load<B: Backend>(
 
     let checkpoint = Checkpoint::open(&**backend, &pretrained.source)?.renamed(renames);
     let encoder = AudioEncoder::load(&checkpoint, "thinker.audio_tower", &audio_config, max_batch)?;
-    let mut weights =
-        text_config.tied(tie_word_embeddings).load(&checkpoint, "thinker.", BlockVariant::Qwen3)?;
+    let mut weights = text_config.tied(tie_word_embeddings).load(
+        &checkpoint,
+        "thinker.",
+        BlockVariant::Qwen3,
+        Storage::Compact,
+    )?;
     weights.injection = Some(InjectionShape { deepstack_layers: 0, hidden_states_after: None });
     let prefill_chunk = budget(&**backend, settings).prefill_chunk;
     let kv = CacheCapacity::fixed(limits.slots * ENTRY_PAGES, CONTEXT);
@@ -125,7 +128,7 @@ pub fn load<B: Backend>(
         slot: None,
         admitted: 0,
     };
-    let mut model = Qwen3AsrModel {
+    let model = Qwen3AsrModel {
         backend: Rc::clone(backend),
         processor: Arc::new(processor),
         encoder,
@@ -139,9 +142,6 @@ pub fn load<B: Backend>(
         admissions: 0,
         encoding: Vec::new(),
     };
-    // The encoder runs eagerly, so warm it up: this is where a device first sees its shapes.
-    model.assign(Clip::new(&model.processor, &Arc::default(), &[])?, 0)?;
-    model.encode_some()?;
     let processor = Arc::clone(&model.processor);
     Ok((model, processor))
 }
@@ -235,13 +235,14 @@ impl<B: Backend> AsrModel for Qwen3AsrModel<B> {
         for entry in &mut self.entries {
             entry.slot.take_if(|slot| admissions.iter().any(|admission| admission.slot == *slot));
         }
-        for (samples, Admission { slot, params, attempt, .. }) in audio.clips().zip(admissions) {
+        for (samples, Admission { slot, features, params, attempt, .. }) in audio.clips().zip(admissions) {
             let params = match attempt {
                 Attempt::First => Arc::clone(params),
                 Attempt::Retry => Arc::new(AsrParams { prompt: Vec::new(), ..AsrParams::clone(params) }),
             };
-            Clip::new(&self.processor, &params, &without_rumble(samples))
-                .and_then(|clip| self.assign(clip, *slot))
+            let windows: &Vec<_> =
+                features.get().context("a clip for another recogniser").map_err(internal)?;
+            self.assign(Clip::new(&self.processor, &params, samples.len(), windows.clone()), *slot)
                 .map_err(internal)?;
         }
         Ok(())

@@ -1,7 +1,9 @@
 //! Qwen3-ASR's processor: it builds the prompt, and parses the language and the transcript from the output.
 
-use antiphon_actors::Failure;
-use antiphon_actors::asr::{AsrLimits, AsrParams, AsrProcessor, Attempt, Detail, Transcript};
+use std::sync::Arc;
+
+use antiphon_actors::asr::{AsrLimits, AsrParams, AsrProcessor, Attempt, Detail, Preprocessed, Transcript};
+use antiphon_actors::{Failure, Payload};
 use anyhow::{Context, Result};
 
 use crate::error::internal;
@@ -9,6 +11,7 @@ use crate::loading::pretrained::Pretrained;
 use crate::registry::families::llm::chat_ml_stand_in;
 use crate::registry::families::qwen3::language::Language;
 use crate::registry::families::qwen3::multimodal::AudioProcessor;
+use crate::rumble::without_rumble;
 use crate::tokenizer::vocabulary::Vocabulary;
 use crate::transcription::{clip_segment, confidence, prompt_tail};
 
@@ -130,6 +133,13 @@ impl AsrProcessor for Processor {
 
     fn encoder_rows(&self, samples: usize, _: Attempt) -> usize {
         self.windows.rows(samples)
+    }
+
+    fn preprocess(&self, samples: &[f32], _: Attempt) -> Result<Preprocessed, Failure> {
+        let samples = without_rumble(samples).into_owned();
+        let windows: Vec<_> =
+            self.windows.preprocess(&samples).map_err(internal)?.into_iter().map(Arc::new).collect();
+        Ok(Preprocessed { samples, features: Payload::new(windows) })
     }
 
     fn params(&self, language: Option<&str>, prompt: &str) -> Result<AsrParams, Failure> {

@@ -43,9 +43,15 @@ fn transcribe(
     params: &Arc<AsrParams>,
     samples: &[f32],
 ) -> (Transcript, [usize; 2]) {
-    let admission =
-        Admission { slot: 0, params: Arc::clone(params), attempt: Attempt::First, pauses: Vec::new() };
-    model.admit(&[samples].into_iter().collect(), &[admission]).unwrap();
+    let input = model.processor.preprocess(samples, Attempt::First).unwrap();
+    let admission = Admission {
+        slot: 0,
+        features: input.features,
+        params: Arc::clone(params),
+        attempt: Attempt::First,
+        pauses: Vec::new(),
+    };
+    model.admit(&[&input.samples[..]].into_iter().collect(), &[admission]).unwrap();
     let encodings = (1..).find(|_| model.encode().unwrap()).unwrap();
     let finished = (1..).find_map(|decodings| match model.decode(&[0]).unwrap().remove(0) {
         Decoded::Finished(transcript) => Some((transcript, [encodings, decodings])),
@@ -119,7 +125,7 @@ fn a_transcript_that_is_only_the_prompt_is_tried_again() {
     ];
     for (prompt, text, is_retried) in cases {
         let params = Arc::new(processor.params(Some("en"), prompt).unwrap());
-        let mut clip = Clip::new(&processor, &params, &speech(7)).unwrap();
+        let mut clip = Clip::new(&processor, &params, 7 * SECOND, Vec::new());
         let tokens = vocabulary.encode(text).unwrap().into_iter().chain([processor.end_tokens[0]]);
         let accept = |token| {
             let sampled = Sampled { token, log_probability: 0.0, probe_probability: 0.0 };

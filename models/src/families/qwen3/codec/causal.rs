@@ -54,7 +54,7 @@ pub struct Convolutions<B: Backend> {
     inputs: usize,
     /// Whether a stream loses those steps of an overlapping transposed convolution that have only one input.
     trims_start: bool,
-    /// Holds the input before a run, and the samples after it.
+    /// Holds the input before a run. Layers take turns at writing to this and the next.
     pub signal: B::Buffer,
     other: B::Buffer,
     carried: B::Buffer,
@@ -255,9 +255,17 @@ impl<B: Backend> Convolutions<B> {
         Ok(())
     }
 
+    /// Where a run leaves its samples.
+    pub fn output(&self) -> &B::Buffer {
+        let is_moved =
+            |layer: &&Layer<B>| matches!(layer.operation, Operation::Upsample(_) | Operation::Convolve(_));
+        if self.layers.iter().filter(is_moved).count() % 2 == 0 { &self.signal } else { &self.other }
+    }
+
+    /// For up to this many frames and streams.
     pub fn run(&mut self, b: &B, frames: usize, streams: usize) {
         let Self { layers, inputs, signal, other, carried, .. } = self;
-        let (mut rows, mut inputs) = (frames, *inputs);
+        let (mut rows, mut inputs, mut signal, mut other) = (frames, *inputs, signal, other);
         for Layer { operation, factor, channels } in layers {
             let outputs = *factor * *channels;
             let mut convolve = |causal: &mut Causal<B>, x: &B::Buffer, write, out: &mut B::Buffer| {
@@ -288,7 +296,7 @@ impl<B: Backend> Convolutions<B> {
                         Write::Replace,
                         View::new(other, rows, outputs),
                     );
-                    std::mem::swap(signal, other);
+                    std::mem::swap(&mut signal, &mut other);
                 }
                 Operation::ConvNext { mixing, norm, mlp } => {
                     convolve(mixing, signal, Write::Replace, other);
@@ -297,7 +305,7 @@ impl<B: Backend> Convolutions<B> {
                 }
                 Operation::Convolve(causal) => {
                     convolve(causal, signal, Write::Replace, other);
-                    std::mem::swap(signal, other);
+                    std::mem::swap(&mut signal, &mut other);
                 }
                 Operation::Residual([first, second]) => {
                     convolve(first, signal, Write::Replace, other);

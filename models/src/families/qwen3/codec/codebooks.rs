@@ -1,6 +1,6 @@
 //! A vocoder's codebooks, as one table in which a frame is the sum of a row for each group.
 
-use antiphon_kernels::{Backend, Storage};
+use antiphon_kernels::{Backend, Storage, StoredMatrix};
 use anyhow::Result;
 
 use super::VocoderConfig;
@@ -46,6 +46,6 @@ pub fn projected<B: Backend>(
     };
     let codebooks = (0..config.num_quantizers).map(codebook).collect::<Result<Vec<_>>>()?;
     let mut table = b.weight(codebooks.len() * size, width, Storage::Exact)?;
-    b.load_rows(&mut table, 0, &codebooks.concat());
+    b.load(&mut table, 0, &StoredMatrix::of_f32(codebooks.concat(), width))?;
     Ok(table)
 }

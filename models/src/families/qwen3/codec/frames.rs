@@ -112,7 +112,15 @@ impl<B: Backend> FrameDecoder<B> {
             weights,
         };
         let prefill = Graphs::capture(b, tokens, |bucket| passes.prefill(b, bucket.get()))?;
-        let frame = Graphs::capture(b, sequences, |bucket| passes.frame(b, bucket.get()))?;
+        let mut launches = 0;
+        let frame = Graphs::capture(b, sequences, |bucket| {
+            let before = b.stats().launches.get();
+            passes.frame(b, bucket.get());
+            launches = launches.max(b.stats().launches.get() - before);
+        })?;
+        if launches > 0 {
+            tracing::info!("a talker frame is one graph of at most {launches} launches");
+        }
         Ok(Self { slots: limits.slots, slot_rows, passes, prefill, frame })
     }
 
@@ -193,10 +201,15 @@ impl<B: Backend> Passes<B> {
         weights.text_projection.forward(b, &self.embedded, rows, &mut self.inner, Write::Replace, out);
     }
 
-    /// Adds the first code's embedding to `work.hidden`, and runs the blocks.
-    fn backbone(&mut self, b: &B, rows: usize) {
-        let hidden = View::new(&mut self.work.hidden, rows, self.weights.dimensions.width);
-        b.embed(&self.weights.embedding, &self.codes[0], Write::Add, hidden);
+    /// Adds the embeddings of a row's first `groups` codes to `work.hidden`, and runs the blocks.
+    fn backbone(&mut self, b: &B, rows: usize, groups: usize) {
+        let others = self.predictor.weights.embeddings.iter().zip(&self.codes[1..groups]);
+        let lookups: Vec<_> = others.chain([(&self.weights.embedding, &self.codes[0])]).collect();
+        b.embed_sum(
+            &lookups,
+            Write::Add,
+            View::new(&mut self.work.hidden, rows, self.weights.dimensions.width),
+        );
         for (layer, block) in self.weights.blocks.iter().enumerate() {
             block.forward(b, &mut self.work, rows, &mut self.kv, None, layer);
         }
@@ -221,16 +234,13 @@ impl<B: Backend> Passes<B> {
                 View::new(hidden, rows, width),
             );
         }
-        self.backbone(b, rows);
+        self.backbone(b, rows, 1);
     }
 
     fn frame(&mut self, b: &B, rows: usize) {
         let width = self.weights.dimensions.width;
         self.project_tokens(b, rows, true);
-        for (embedding, codes) in self.predictor.weights.embeddings.iter().zip(&self.codes[1..]) {
-            b.embed(embedding, codes, Write::Add, View::new(&mut self.work.hidden, rows, width));
-        }
-        self.backbone(b, rows);
+        self.backbone(b, rows, self.codes.len());
 
         // The predictor starts from two rows a stream: the talker's state, and the first code.
         let (weights, pairs) = (&self.weights, self.predictor.input());

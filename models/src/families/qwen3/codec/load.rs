@@ -85,14 +85,17 @@ pub fn load<B: Backend>(
     let processor =
         Processor::new(limits, spec, vocabulary, (special_tokens, codes), settings.random_weights)?;
     let frames = FrameDecoder::new(&**backend, weights, predictor, limits, processor.slot_rows())?;
-    let vocoder = Vocoder::load(vocoder_checkpoint, vocoder_name, vocoder, limits)?;
-    Ok((CodecTalker::new(Rc::clone(backend), frames, vocoder, rules), processor))
+    let exact = backend.exact()?;
+    let vocoder = Vocoder::load(&vocoder_checkpoint.on(&exact), vocoder_name, vocoder, limits)?;
+    Ok((CodecTalker::new([Rc::clone(backend), exact], frames, vocoder, rules), processor))
 }
 
 fn talker_weights<B: Backend>(checkpoint: &Checkpoint<B>, parts: &Parts<B>) -> Result<TalkerWeights<B>> {
     let (config, [text_width, inner]) = (parts.talker, parts.text_widths);
-    let (stack, vocabulary) =
-        (config.stack(checkpoint, "talker.model", BlockVariant::Qwen3)?, config.vocab_size);
+    let (stack, vocabulary) = (
+        config.stack(checkpoint, "talker.model", BlockVariant::Qwen3, Storage::Quantizable)?,
+        config.vocab_size,
+    );
     let table = |layer| checkpoint.linear(layer, vocabulary, config.hidden_size, Storage::Compact);
     let projection = |name: &str| {
         let layers = [1, 2].map(|number| format!("talker.{name}_projection.linear_fc{number}"));
@@ -117,7 +120,8 @@ fn predictor_weights<B: Backend>(
 ) -> Result<PredictorWeights<B>> {
     let (config, inputs) = (&parts.codes.code_predictor_config, parts.talker.hidden_size);
     let (name, width) = (|part: &str| format!("talker.code_predictor.{part}"), config.hidden_size);
-    let stack = config.stack(checkpoint, &name("model"), BlockVariant::Qwen3)?;
+    // Quantising it would save little memory, and its codes are the detail of the voice.
+    let stack = config.stack(checkpoint, &name("model"), BlockVariant::Qwen3, Storage::Compact)?;
     let tables = |part: &str, width| -> Result<Vec<Linear<B>>> {
         let names = (0..parts.codes.num_code_groups - 1).map(|index| name(&format!("{part}.{index}")));
         names.map(|name| checkpoint.linear(&name, config.vocab_size, width, Storage::Compact)).collect()

@@ -2,7 +2,7 @@
 //! audio.
 //!
 //! A step decodes its frames one after the other, each as one graph replay for all the streams that still need
-//! one, and then runs the vocoder once. Each slot has KV pages of its own, for its talker prefill and all its
+//! one, and then runs the vocoder as one more. Each slot has KV pages of its own, for its talker prefill and all its
 //! frames.
 
 mod causal;
@@ -75,11 +75,15 @@ struct Slot {
     last_frame: Vec<u32>,
     /// The distinct first codes so far, latest last, for the repetition penalty.
     penalised: Vec<(u32, f32)>,
+    /// Both are of the last frame that was tried.
+    ended: bool,
     failed: bool,
 }
 
 pub struct CodecTalker<B: Backend> {
     backend: Rc<B>,
+    /// The vocoder's, in f32: a sample in bf16 has only eight bits.
+    exact: Rc<B>,
     frames: FrameDecoder<B>,
     pub vocoder: Vocoder<B>,
     rules: SamplingRules,
@@ -87,18 +91,27 @@ pub struct CodecTalker<B: Backend> {
 }
 
 impl<B: Backend> CodecTalker<B> {
-    fn new(backend: Rc<B>, frames: FrameDecoder<B>, vocoder: Vocoder<B>, rules: SamplingRules) -> Self {
+    fn new(
+        [backend, exact]: [Rc<B>; 2],
+        frames: FrameDecoder<B>,
+        vocoder: Vocoder<B>,
+        rules: SamplingRules,
+    ) -> Self {
         let pages = frames.slot_rows.div_ceil(PAGE_TOKENS);
         let slot = |index: usize| Slot {
             pages: (1 + (index * pages) as u32..).take(pages).collect(),
             ..Slot::default()
         };
-        Self { slots: (0..frames.slots).map(slot).collect(), backend, frames, vocoder, rules }
+        Self { slots: (0..frames.slots).map(slot).collect(), backend, exact, frames, vocoder, rules }
     }
 
-    /// Samples each stream's codes, frame after frame. A stream that reaches its end gets fewer frames than it
-    /// asked for.
-    pub fn sample_codes(&mut self, chunks: &[DecodeChunk]) -> Result<Vec<Vec<u32>>> {
+    /// Samples each stream's codes, frame after frame. A stream gets fewer frames than it asked for if it
+    /// reaches its end, or if the step yields.
+    pub fn sample_codes(
+        &mut self,
+        chunks: &[DecodeChunk],
+        should_yield: &dyn Fn() -> bool,
+    ) -> Result<Vec<Vec<u32>>> {
         let (groups, rules) = (self.frames.groups(), &self.rules);
         for chunk in chunks.iter().filter(|chunk| chunk.first_frame == 0) {
             let slot = &mut self.slots[chunk.slot];
@@ -110,7 +123,7 @@ impl<B: Backend> CodecTalker<B> {
             let wants =
                 |&index: &usize| step < chunks[index].text.len() && codes[index].len() == step * groups;
             let active: Vec<_> = (0..chunks.len()).filter(wants).collect();
-            if active.is_empty() {
+            if active.is_empty() || (step > 0 && should_yield()) {
                 break;
             }
             let frame = |&index: &usize| rules.frame(&chunks[index], step, &self.slots[chunks[index].slot]);
@@ -119,7 +132,9 @@ impl<B: Backend> CodecTalker<B> {
             for (&index, frame) in active.iter().zip(sampled) {
                 let slot = &mut self.slots[chunks[index].slot];
                 slot.failed = frame.is_none();
-                let Some(frame) = frame.filter(|frame| frame[0] != rules.end_code) else { continue };
+                let frame = frame.filter(|frame| frame[0] != rules.end_code);
+                slot.ended = frame.is_none();
+                let Some(frame) = frame else { continue };
                 slot.last_frame.copy_from_slice(&frame);
                 slot.penalised.retain(|&(code, _)| code != frame[0]);
                 slot.penalised.push((frame[0], 0.0));
@@ -136,13 +151,13 @@ impl<B: Backend> CodecTalker<B> {
             first_frame: chunk.first_frame,
             codes,
         });
-        let waveforms = self.vocoder.render(&self.backend, &inputs.collect::<Vec<_>>())?;
+        let waveforms = self.vocoder.render(&self.exact, &inputs.collect::<Vec<_>>())?;
         let decoded = |((chunk, codes), samples): ((&DecodeChunk, &Vec<u32>), _)| {
             let frames = codes.len() / self.frames.groups();
             DecodedAudio {
                 samples,
                 frames,
-                ended: frames < chunk.text.len(),
+                ended: self.slots[chunk.slot].ended,
                 failed: self.slots[chunk.slot].failed,
             }
         };
@@ -190,7 +205,13 @@ impl<B: Backend> CodecModel for CodecTalker<B> {
         self.frames.prefill(&self.backend, &inputs).map_err(internal)
     }
 
-    fn decode(&mut self, chunks: &[DecodeChunk]) -> Result<Vec<DecodedAudio>, Failure> {
-        self.sample_codes(chunks).and_then(|codes| self.vocode(chunks, &codes)).map_err(internal)
+    fn decode(
+        &mut self,
+        chunks: &[DecodeChunk],
+        should_yield: &dyn Fn() -> bool,
+    ) -> Result<Vec<DecodedAudio>, Failure> {
+        self.sample_codes(chunks, should_yield)
+            .and_then(|codes| self.vocode(chunks, &codes))
+            .map_err(internal)
     }
 }

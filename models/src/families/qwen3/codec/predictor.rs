@@ -89,10 +89,8 @@ impl<B: Backend> Predictor<B> {
 
             let stride = rows_in(pass) * width;
             let last_rows = View::new(&work.hidden, streams, stride).columns(stride - width..stride);
-            b.norm(last_rows, &weights.norm, View::new(&mut work.normed, streams, width));
-            let (x, out) =
-                (View::new(&work.normed, streams, width), View::new(&mut *logits, streams, vocabulary));
-            b.linear(x, head, Activation::None, Write::Replace, out);
+            let out = View::new(&mut *logits, streams, vocabulary);
+            b.normed_linear(last_rows, &weights.norm, head, Activation::None, &mut work.normed, out);
             b.sample(View::new(logits, streams, vocabulary), sampler, pass + 1);
         }
     }

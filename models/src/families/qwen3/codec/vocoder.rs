@@ -5,8 +5,8 @@
 
 use antiphon_actors::talker::CodecLimits;
 use antiphon_kernels::{
-    Activation, Backend, BucketRows, Linear, Mask, Norm, PAGE_TOKENS, RealRows, RowIndex, Span, Storage,
-    Stream, View, Write,
+    Activation, Backend, BucketRows, Graphs, Ladder, Linear, Mask, Norm, PAGE_TOKENS, RealRows, RowIndex,
+    Span, Storage, Stream, View, Write,
 };
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
@@ -80,6 +80,14 @@ impl<B: Backend> Bottleneck<B> {
 }
 
 pub struct Vocoder<B: Backend> {
+    pass: Pass<B>,
+    /// By the frames of a step. The convolutions, which are most of the work, skip a bucket's padding.
+    graphs: Graphs<B>,
+    /// How many chunks each slot's stream has had.
+    chunks: Vec<usize>,
+}
+
+struct Pass<B: Backend> {
     /// Every group's codebook.
     embedding: B::Weight,
     codebook_size: usize,
@@ -94,8 +102,7 @@ pub struct Vocoder<B: Backend> {
     /// The pages in each slot's ring buffer.
     ring: usize,
     convolutions: Convolutions<B>,
-    /// How many chunks each slot's stream has had.
-    chunks: Vec<usize>,
+    max_batch: usize,
 }
 
 impl<B: Backend> Vocoder<B> {
@@ -120,8 +127,10 @@ impl<B: Backend> Vocoder<B> {
             checkpoint,
             &format!("{name}.pre_transformer"),
             BlockVariant::Vocoder,
+            Storage::Exact,
         )?;
-        let (width, rows) = (stack.dimensions.width, BucketRows::eager(RealRows(step_frames)));
+        let ladder = Ladder::doubling(1, step_frames);
+        let (width, rows) = (stack.dimensions.width, ladder.largest());
         let (embedding, bottleneck) = match config.latent_dim {
             None => (codebooks::averaged(checkpoint, name, config, width)?, None),
             Some(latent) => {
@@ -132,7 +141,7 @@ impl<B: Backend> Vocoder<B> {
         };
         let ring = (window + chunk_frames).div_ceil(PAGE_TOKENS) + 1;
         let shape = stack.dimensions.cache(stack.blocks.len(), 1 + slots * ring);
-        Ok(Self {
+        let mut pass = Pass {
             embedding,
             bottleneck,
             codebook_size: config.codebook_size,
@@ -148,33 +157,36 @@ impl<B: Backend> Vocoder<B> {
             )?,
             blocks: stack.blocks,
             norm: stack.norm,
-            chunks: vec![0; slots],
+            max_batch,
             window,
             ring,
-        })
+        };
+        let graphs = Graphs::capture(b, ladder, |frames| pass.run(b, frames.get()))?;
+        Ok(Self { pass, graphs, chunks: vec![0; slots] })
     }
 
     /// Returns each chunk's samples.
     pub fn render(&mut self, b: &B, chunks: &[Chunk]) -> Result<Vec<Vec<f32>>> {
         let non_empty: Vec<_> = chunks.iter().filter(|chunk| !chunk.codes.is_empty()).collect();
-        let frames = self.stage_transformer(b, &non_empty)?;
-        let ranges = packed_ranges(non_empty.iter().map(|chunk| chunk.codes.len() / self.codes.len()));
+        let (groups, pass) = (self.pass.codes.len(), &mut self.pass);
+        let frames = non_empty.iter().map(|chunk| chunk.codes.len() / groups);
+        let bucket = self.graphs.ladder().fit(b, RealRows(frames.clone().sum()))?;
+        pass.stage_transformer(b, &non_empty, bucket)?;
+        let ranges = packed_ranges(frames);
         let stream = |(chunk, rows): (&&Chunk, _)| {
             let earlier_chunks = if chunk.first_frame == 0 { 0 } else { self.chunks[chunk.slot] };
             self.chunks[chunk.slot] = earlier_chunks + 1;
             Stream { rows, slot: chunk.slot, earlier_chunks }
         };
         let mut streams: Vec<_> = non_empty.iter().zip(ranges).map(stream).collect();
-        if let Some(bottleneck) = &mut self.bottleneck {
+        if let Some(bottleneck) = &mut pass.bottleneck {
             bottleneck.convolution.stage(b, &mut streams)?;
         }
-        self.convolutions.stage(b, &mut streams)?;
-
-        self.transform(b, frames, streams.len());
-        self.convolutions.run(b, frames, streams.len());
+        pass.convolutions.stage(b, &mut streams)?;
+        self.graphs.run(b, bucket, |frames| pass.run(b, frames.get()))?;
 
         let mut samples = vec![0.0; streams.last().map_or(0, |stream| stream.rows.end)];
-        b.read(&self.convolutions.signal, &mut samples)?;
+        b.read(pass.convolutions.output(), &mut samples)?;
         let mut waveforms = streams
             .into_iter()
             .map(|stream| samples[stream.rows].iter().map(|sample| sample.clamp(-1.0, 1.0)).collect());
@@ -182,6 +194,14 @@ impl<B: Backend> Vocoder<B> {
             .iter()
             .map(|chunk| if chunk.codes.is_empty() { None } else { waveforms.next() }.unwrap_or_default())
             .collect())
+    }
+}
+
+impl<B: Backend> Pass<B> {
+    fn run(&mut self, b: &B, frames: usize) {
+        let streams = frames.min(self.max_batch);
+        self.transform(b, frames, streams);
+        self.convolutions.run(b, frames, streams);
     }
 
     /// From the staged codes to the signal of the convolutions.
@@ -192,14 +212,14 @@ impl<B: Backend> Vocoder<B> {
             Some(bottleneck) => (&mut bottleneck.convolution.signal, bottleneck.widths[0]),
             None => (&mut work.hidden, width),
         };
-        for (group, codes) in self.codes.iter().enumerate() {
-            let write = if group == 0 { Write::Replace } else { Write::Add };
-            b.embed(&self.embedding, codes, write, View::new(&mut *embedded, frames, channels));
-        }
+        let lookups: Vec<_> = self.codes.iter().map(|codes| (&self.embedding, codes)).collect();
+        b.embed_sum(&lookups, Write::Replace, View::new(embedded, frames, channels));
         if let Some(Bottleneck { widths: [_, latent], convolution, narrow, .. }) = bottleneck {
             convolution.run(b, frames, streams);
-            let (x, out) =
-                (View::new(&convolution.signal, frames, *latent), View::new(&mut work.hidden, frames, width));
+            let (x, out) = (
+                View::new(convolution.output(), frames, *latent),
+                View::new(&mut work.hidden, frames, width),
+            );
             b.linear(x, narrow, Activation::None, Write::Replace, out);
         }
         for (layer, block) in self.blocks.iter().enumerate() {
@@ -213,11 +233,9 @@ impl<B: Backend> Vocoder<B> {
         }
     }
 
-    /// Returns how many frames there are.
-    fn stage_transformer(&mut self, b: &B, chunks: &[&Chunk]) -> Result<usize> {
+    fn stage_transformer(&mut self, b: &B, chunks: &[&Chunk], bucket: BucketRows) -> Result<()> {
         let groups = self.codes.len();
         let frames = |chunk: &&Chunk| chunk.first_frame..chunk.first_frame + chunk.codes.len() / groups;
-        let bucket = BucketRows::eager(RealRows(chunks.iter().flat_map(frames).count()));
         for (group, index) in self.codes.iter_mut().enumerate() {
             let codes = chunks.iter().flat_map(|chunk| chunk.codes.iter().skip(group).step_by(groups));
             index.stage(b, codes.map(|code| (group * self.codebook_size) as u32 + code), bucket)?;
@@ -238,6 +256,6 @@ impl<B: Backend> Vocoder<B> {
             chunks.iter().flat_map(frames).map(|frame| [frame as u32; 3]),
             bucket,
         )?;
-        Ok(bucket.get())
+        Ok(())
     }
 }

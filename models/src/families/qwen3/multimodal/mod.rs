@@ -1,6 +1,8 @@
 //! Qwen's audio and vision encoders, whose embeddings go straight into a thinker's prompt.
 
 mod audio;
+mod audio_encoder;
+mod audio_stem;
 mod image_processor;
 mod spec;
 mod tower;
@@ -17,7 +19,8 @@ use antiphon_actors::{EncoderPlacement, Failure};
 use antiphon_kernels::Backend;
 use anyhow::Result;
 
-pub use self::audio::{AudioConfig, AudioEncoder, AudioProcessor};
+pub use self::audio::{AudioConfig, AudioProcessor};
+pub use self::audio_encoder::AudioEncoder;
 pub use self::image_processor::{ImagePatches, ImageProcessor, image_grid};
 pub use self::spec::{EncoderSpec, files};
 pub use self::vision::{VisionConfig, VisionEncoder};

@@ -14,8 +14,6 @@ pub struct Tower<B: Backend> {
     /// One layer's keys and values: each block overwrites the last one's.
     kv: KvCache<B>,
     pages: Vec<u32>,
-    /// The rows of all the staged spans together.
-    pub rows: usize,
 }
 
 impl<B: Backend> Tower<B> {
@@ -30,7 +28,7 @@ impl<B: Backend> Tower<B> {
         let (pages, largest) = (rows.div_ceil(PAGE_TOKENS) + spans, BucketRows::eager(RealRows(rows)));
         let kv = KvCache::new(b, dimensions.cache(1, pages + 1), Mask::Full, largest, spans, rows)?;
         let work = Workspace::new(b, dimensions, rows)?;
-        Ok(Self { blocks, work, kv, pages: (1..=pages as u32).collect(), rows: 0 })
+        Ok(Self { blocks, work, kv, pages: (1..=pages as u32).collect() })
     }
 
     pub fn stage(
@@ -38,20 +36,24 @@ impl<B: Backend> Tower<B> {
         b: &B,
         lengths: &[usize],
         positions: impl IntoIterator<Item = Position>,
+        bucket: BucketRows,
     ) -> Result<()> {
-        self.rows = lengths.iter().sum();
         let pages = packed_ranges(lengths.iter().map(|rows| rows.div_ceil(PAGE_TOKENS)));
         // Too many rows leave a span without pages, which staging refuses.
         let span =
             |(&rows, pages)| Span { rows, keys: rows, pages: self.pages.get(pages).unwrap_or_default() };
-        let bucket = BucketRows::eager(RealRows(self.rows));
         Ok(self.kv.layout.stage_at(b, lengths.iter().zip(pages).map(span), positions, bucket)?)
     }
 
-    /// Updates the staged rows of `work.hidden`.
-    pub fn run(&mut self, b: &B, layers: Range<usize>) {
+    /// For a tower that runs without graphs.
+    pub fn warm_up(&mut self, b: &B) -> Result<()> {
+        self.blocks.first().map_or(Ok(()), |block| block.warm_up(b, &mut self.work, &mut self.kv))
+    }
+
+    /// Updates the first `rows` of `work.hidden`.
+    pub fn run(&mut self, b: &B, rows: usize, layers: Range<usize>) {
         for block in &self.blocks[layers] {
-            block.forward(b, &mut self.work, self.rows, &mut self.kv, None, 0);
+            block.forward(b, &mut self.work, rows, &mut self.kv, None, 0);
         }
     }
 }

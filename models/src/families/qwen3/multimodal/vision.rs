@@ -2,7 +2,9 @@
 //! thinker adds to its first layers.
 
 use antiphon_actors::encoder::Embedding;
-use antiphon_kernels::{Activation, Backend, Linear, Norm, NormKind, Out, Rotary, Storage, View, Write};
+use antiphon_kernels::{
+    Activation, Backend, BucketRows, Linear, Norm, NormKind, Out, RealRows, Rotary, Storage, View, Write,
+};
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
@@ -147,12 +149,14 @@ impl<B: Backend> VisionEncoder<B> {
         let bias = checkpoint.tensor(&format!("{name}.patch_embed.proj.bias"), &[width])?;
         let (patch_values, learned) = (weight.dim(1)?, config.num_position_embeddings.unwrap_or(48 * 48));
         let blocks = (0..config.depth).map(block).collect::<Result<_>>()?;
+        let mut tower = Tower::new(b, dimensions, blocks, rows * square, frames)?;
+        tower.warm_up(b)?;
         Ok(Self {
             patch_values,
             pixels: b.buffer(rows * square * patch_values)?,
             embedding: matrix(b, &weight, Some(&bias))?,
             positions: checkpoint.values(&format!("{name}.pos_embed.weight"), &[learned, width])?,
-            tower: Tower::new(b, dimensions, blocks, rows * square, frames)?,
+            tower,
             out: b.buffer(rows * mergers.len() * outputs)?,
             mergers,
         })
@@ -165,12 +169,13 @@ impl<B: Backend> VisionEncoder<B> {
         }
         let frames = || grids.iter().flat_map(|&grid| std::iter::repeat_n(grid, grid.frames));
         let lengths: Vec<_> = frames().map(|grid| grid.rows * grid.columns).collect();
+        let (patches, width) = (lengths.iter().sum(), self.tower.work.dimensions.width);
         self.tower.stage(
             b,
             &lengths,
             frames().flat_map(Grid::patches).map(|(row, column)| [0, row as u32, column as u32]),
+            BucketRows::eager(RealRows(patches)),
         )?;
-        let (patches, width) = (self.tower.rows, self.tower.work.dimensions.width);
         let mut positions = Vec::with_capacity(patches * width);
         frames().for_each(|grid| self.interpolate_positions(grid, &mut positions));
         b.write(&mut self.tower.work.hidden, &positions);
@@ -185,7 +190,7 @@ impl<B: Backend> VisionEncoder<B> {
             (grids.iter().map(|grid| grid.prompt_rows()).sum(), self.mergers[0].1.projection.outputs());
         let (stride, mut done) = (self.mergers.len() * outputs, 0);
         for (index, (blocks, merger)) in self.mergers.iter().enumerate() {
-            self.tower.run(b, done..*blocks);
+            self.tower.run(b, patches, done..*blocks);
             done = *blocks;
             let out = View::new(&mut self.out, rows, stride).columns(index * outputs..(index + 1) * outputs);
             merger.forward(b, &mut self.tower.work, patches, rows, out);

@@ -1,6 +1,6 @@
 //! The parts of Qwen3-Omni's config.json and generation_config.json that matter here.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use crate::registry::families::llm::Architecture;
@@ -64,6 +64,13 @@ impl Default for Generation {
 }
 
 impl OmniConfig {
+    pub fn speech(&self) -> Result<(&TalkerConfig, &VocoderConfig)> {
+        let parts = self.talker_config.as_ref().zip(self.code2wav_config.as_ref());
+        parts
+            .filter(|_| self.enable_audio_output != Some(false))
+            .context("it has no talker: add --talker none, or a Piper voice")
+    }
+
     /// Checks that the parts' configs agree with each other. The tensors' shapes check the rest.
     pub fn check(&self) -> Result<()> {
         let ThinkerConfig { audio_config, vision_config, text_config } = &self.thinker_config;

@@ -6,7 +6,7 @@ use antiphon_actors::{TalkerModel, TalkerProcessor};
 use antiphon_kernels::Backend;
 use anyhow::Result;
 
-use super::OmniModel;
+use super::{ThinkerParts, talker};
 use crate::family::{Family, FamilySpec, LoadRequest, LoadedStages, Recognition, Stage};
 use crate::registry::families::qwen3::multimodal;
 
@@ -41,20 +41,24 @@ impl Family for Qwen3Omni {
     };
 
     fn load<B: Backend>(request: &LoadRequest<B>, loaded: &mut LoadedStages) -> Result<()> {
-        if request.stage == Stage::Encoder {
-            return super::encoder_spec(request.model, request.config)?.load_disaggregated(request, loaded);
-        }
-        let OmniModel { encoders, thinker: (model, processor), talker } =
-            super::load(request.backend, request.model, request.config)?;
-        multimodal::install(encoders, loaded);
-        match talker {
-            Some((talker, talker_processor)) => {
-                loaded.models.talker = Some(TalkerModel::Codec(Box::new(talker)));
-                loaded.processors.talker = Some(TalkerProcessor::Codec(Arc::new(talker_processor)));
-                processor.install(Box::new(model), loaded);
+        match request.stage {
+            Stage::Encoder => {
+                super::encoder_spec(request.model, request.config)?.load_disaggregated(request, loaded)?
             }
-            // Another family's talker takes only text, so the thinker need not build a talker prefill.
-            None => processor.install(Box::new(model.llm), loaded),
+            Stage::Talker => {
+                let (model, processor) = talker::load(request)?;
+                loaded.models.talker = Some(TalkerModel::Codec(Box::new(model)));
+                loaded.processors.talker = Some(TalkerProcessor::Codec(Arc::new(processor)));
+            }
+            Stage::Asr | Stage::Thinker => {
+                let ThinkerParts { encoders, thinker: (model, processor) } = super::load_thinker(request)?;
+                multimodal::install(encoders, loaded);
+                // Another family's talker takes only text, so the thinker need not build a talker prefill.
+                processor.install(
+                    if request.config.has_own_talker() { Box::new(model) } else { Box::new(model.llm) },
+                    loaded,
+                );
+            }
         }
         Ok(())
     }

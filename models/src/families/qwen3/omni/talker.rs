@@ -1,52 +1,35 @@
 //! What is particular to Qwen3-Omni's talker.
 
-use std::rc::Rc;
-
-use antiphon_config::Config;
-use antiphon_kernels::{Backend, Linear, SamplingParams};
+use antiphon_kernels::{Backend, SamplingParams};
 use anyhow::Result;
 
-use super::config::{Generation, TalkerConfig};
+use super::config::{Generation, OmniConfig};
+use super::text_embedding;
+use crate::family::LoadRequest;
 use crate::loading::checkpoint::Checkpoint;
 use crate::reading::pronunciations;
-use crate::registry::families::qwen3::codec::{
-    self, CodecTalker, Processor, SpecialTokens, TalkerSpec, VocoderConfig,
-};
+use crate::registry::families::llm::chat_ml_stand_in;
+use crate::registry::families::qwen3::codec::{self, CodecTalker, Processor, TalkerSpec};
 use crate::tokenizer::vocabulary::Vocabulary;
 
+pub const TEXT_EMBEDDING: &str = "thinker.model.embed_tokens.weight";
 /// The reference implementation's sampling parameters for the code predictor, which no config holds.
 const OTHER_CODES: SamplingParams =
     SamplingParams { temperature: 1.0, top_k: 50, top_p: 0.8, ..SamplingParams::GREEDY };
 /// What a slot keeps for speech, however long the conversation: 82 s.
 const RESERVED_FRAMES: usize = 1024;
 
-pub struct Parts<'a, B: Backend> {
-    pub talker: &'a TalkerConfig,
-    pub vocoder: &'a VocoderConfig,
-    pub generation: Generation,
-    pub special_tokens: SpecialTokens,
-    pub vocabulary: Vocabulary,
-    pub text_embedding: Rc<Linear<B>>,
-    pub text_width: usize,
-    pub context: usize,
-}
-
-pub fn load<B: Backend>(
-    backend: &Rc<B>,
-    checkpoint: &Checkpoint<B>,
-    parts: Parts<B>,
-    settings: &Config,
-) -> Result<(CodecTalker<B>, Processor)> {
-    let Parts {
-        talker,
-        vocoder,
-        generation,
-        special_tokens,
-        vocabulary,
-        text_embedding,
-        text_width,
-        context,
-    } = parts;
+pub fn load<B: Backend>(request: &LoadRequest<B>) -> Result<(CodecTalker<B>, Processor)> {
+    let LoadRequest { backend, model: pretrained, config: settings, .. } = *request;
+    let config: OmniConfig = pretrained.config()?;
+    config.check()?;
+    let ((talker, vocoder), thinker) = (config.speech()?, &config.thinker_config.text_config);
+    // The thinker's too, since these weights come before its own.
+    pretrained.small_files()?;
+    let generation: Generation =
+        pretrained.source.optional_json("generation_config.json")?.unwrap_or_default();
+    let vocabulary = Vocabulary::load(pretrained, chat_ml_stand_in)?;
+    let context = settings.thinker.context.min(thinker.longest_context());
     let spec = TalkerSpec {
         name: "Qwen3-Omni",
         default_voice: "ethan",
@@ -64,14 +47,16 @@ pub fn load<B: Backend>(
         top_p: generation.talker_top_p,
         ..SamplingParams::GREEDY
     };
+    let wanted = |name: &str| !name.starts_with("thinker.") || name == TEXT_EMBEDDING;
+    let checkpoint = &Checkpoint::open_part(&**backend, &pretrained.source, "", wanted)?;
     let parts = codec::Parts {
         spec,
         vocabulary,
-        special_tokens,
+        special_tokens: config.tokens.special_tokens,
         codes: &talker.codes,
         talker: &talker.text_config,
-        text_embedding,
-        text_widths: [text_width, talker.text_config.intermediate_size],
+        text_embedding: text_embedding(request, &config, checkpoint)?,
+        text_widths: [thinker.hidden_size, talker.text_config.intermediate_size],
         takes_states: true,
         sampling: [first_code, OTHER_CODES],
         min_frames: 0,

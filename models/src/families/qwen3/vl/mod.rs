@@ -7,7 +7,7 @@ mod tests;
 use std::rc::Rc;
 
 use antiphon_config::Config;
-use antiphon_kernels::Backend;
+use antiphon_kernels::{Backend, Storage};
 use anyhow::Result;
 use serde::Deserialize;
 
@@ -57,7 +57,7 @@ pub fn load<B: Backend>(backend: &Rc<B>, pretrained: &Pretrained, settings: &Con
     let checkpoint = Checkpoint::open(&**backend, &pretrained.source)?.renamed(RENAMES);
     let encoders =
         settings.encoder.url.is_none().then(|| encoder_spec.load(backend, &checkpoint)).transpose()?;
-    let mut weights = text_config.load(&checkpoint, "thinker.", BlockVariant::Qwen3)?;
+    let mut weights = text_config.load(&checkpoint, "thinker.", BlockVariant::Qwen3, Storage::Quantizable)?;
     weights.injection = Some(injection);
     let model =
         LlmModel::new(backend, weights, &mut text.limits, settings)?.with_images(multimodal::image_grid);

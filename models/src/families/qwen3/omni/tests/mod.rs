@@ -4,6 +4,7 @@ mod invariants;
 mod parity;
 mod plan;
 
+use std::cell::OnceCell;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
@@ -22,6 +23,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::*;
+use crate::budget::budget;
+use crate::family::Stage;
+use crate::registry::families::qwen3::codec::{self, CodecTalker};
 use crate::testing::{Logits, padded_cpu, reference, reference_path, seeded_model};
 
 /// What f32 may lose. Every choice in the reference leads by more than this.
@@ -59,6 +63,21 @@ struct Waveform {
     first: Vec<f32>,
     last: Vec<f32>,
     every_211th: Vec<f32>,
+}
+
+struct OmniModel<B: Backend> {
+    encoders: (Option<Encoders<B>>, multimodal::Processor),
+    thinker: (Thinker<B>, llm::Processor),
+    talker: Option<(CodecTalker<B>, codec::Processor)>,
+}
+
+/// Both stages on one backend. The talker is loaded only if it is the configured one.
+fn load<B: Backend>(backend: &Rc<B>, model: &Pretrained, config: &Config) -> Result<OmniModel<B>> {
+    let (budget, text_embedding) = (&budget(&**backend, config), &OnceCell::new());
+    let request = |stage| LoadRequest { backend, stage, model, config, budget, text_embedding };
+    let talker = config.has_own_talker().then(|| talker::load(&request(Stage::Talker))).transpose()?;
+    let ThinkerParts { encoders, thinker } = load_thinker(&request(Stage::Thinker))?;
+    Ok(OmniModel { encoders, thinker, talker })
 }
 
 fn case(name: &str) -> &'static Case {
@@ -219,7 +238,7 @@ impl OmniModel<Cpu> {
             if chunks.is_empty() {
                 break;
             }
-            let codes = codec.sample_codes(&chunks).unwrap();
+            let codes = codec.sample_codes(&chunks, &|| false).unwrap();
             for ((chunk, audio), codes) in
                 chunks.iter().zip(codec.vocode(&chunks, &codes).unwrap()).zip(codes)
             {

@@ -51,7 +51,7 @@ fn the_encoders_match_with_audio_and_an_image_in_one_step() {
 fn invariant_vision_attends_within_each_frame() {
     let (mut model, grid) = (usual_model(2), Grid { frames: 2, rows: 4, columns: 6, merge: 2 });
     let (Encoders { backend, vision, .. }, pixels) =
-        (model.encoders.0.as_mut().unwrap(), seeded::values("pixels", &[48, 1536], 0..48 * 1536));
+        (model.encoders.0.as_mut().unwrap(), seeded::tensor("pixels", &[48, 1536]).values(0..48 * 1536));
     assert_seen(&vision.encode(backend, &[grid], &pixels).unwrap()[0], &EXPECTED.two_frames);
 }
 

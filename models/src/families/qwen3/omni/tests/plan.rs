@@ -14,7 +14,8 @@ const GIB: usize = 1 << 30;
 /// Loads the `qwen3-omni` profile from a folder's configs, and checks what it asked for against tensors.tsv.
 /// A card sold as 80 GB has at least 78 GiB. Its context, cuBLAS and the backend's own buffers take under one.
 fn plan(folder: &Path) -> (Rc<Planner>, OmniModel<Planner>, usize) {
-    let (planner, pretrained) = (Rc::new(Planner::new(78 * GIB, GIB)), recording_tensors(folder));
+    let (planner, pretrained) =
+        (Rc::new(Planner::new(Precision::Bf16, 78 * GIB, GIB)), recording_tensors(folder));
     let model = load(&planner, &pretrained, &Config::layered("qwen3-omni", "").unwrap()).unwrap();
     (planner, model, assert_requested_exactly(&[folder.into()], |_| false))
 }
@@ -43,6 +44,7 @@ fn the_published_model_is_asked_for_exactly_and_fits_one_card() {
     let report = |what: &str, callers: usize| {
         let cost = planner.take_cost();
         println!("{what}, {callers} callers: {} launches, {}", cost.launches, Bytes(cost.weight_bytes));
+        cost.launches
     };
     planner.take_cost();
     for callers in [1, 32] {
@@ -59,13 +61,14 @@ fn the_published_model_is_asked_for_exactly_and_fits_one_card() {
         };
         let (replays, codes) = (
             planner.stats().replays.get(),
-            codec.sample_codes(&(0..callers).map(chunk).collect::<Vec<_>>()).unwrap(),
+            codec.sample_codes(&(0..callers).map(chunk).collect::<Vec<_>>(), &|| false).unwrap(),
         );
         assert_eq!(planner.stats().replays.get(), replays + 1);
-        report("a frame", callers);
+        // Unfused, it would take 999.
+        assert!(report("a frame", callers) <= 699);
         let chunks: Vec<_> =
             codes.iter().enumerate().map(|(slot, codes)| Chunk { slot, first_frame: 0, codes }).collect();
-        codec.vocoder.render(&planner, &chunks).unwrap();
+        codec.vocoder.render(&planner.exact().unwrap(), &chunks).unwrap();
         report("the vocoder", callers);
     }
     let prompt = Prompt { tokens: vec![0; 64], media: Arc::new([]), pages: vec![1; 4] };

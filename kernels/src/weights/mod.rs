@@ -1,0 +1,24 @@
+//! How weights are stored in a checkpoint and on a device, and what lies between the two.
+
+mod quantization;
+mod stored;
+
+pub use self::quantization::{GROUP, Quantization};
+pub(crate) use self::stored::Values;
+pub use self::stored::{Dtype, Periodic, Scales, StoredMatrix};
+
+/// How far a weight may be compressed. The CPU makes all these distinctions. A GPU holds whatever it does not quantise
+/// in the type of its activations, so a model that needs f32 there runs on [`exact`](crate::Backend::exact).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    /// A decoder's large matrices: in int4 or fp8 if the precision is, and otherwise as `Compact`.
+    Quantizable,
+    /// The same, where the checkpoint has quantised them. A GPU keeps them so, unless its precision is f32.
+    Quantized(Quantization),
+    /// In int8 on the CPU.
+    Compact,
+    /// In 16 bits at least, for layers whose rounding noise would be heard. A linear layer has one tap.
+    Fine { taps: usize },
+    /// Never quantised.
+    Exact,
+}
