@@ -9,6 +9,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use tracing::Level;
 use tracing_subscriber::EnvFilter;
 
 /// The target of the lines about single requests, calls and turns.
@@ -43,11 +44,11 @@ impl Log {
         Ok(Self(sender))
     }
 
-    /// Sends `tracing`'s events here.
-    pub fn subscribe(&self, is_server: bool) -> Result<()> {
+    /// Sends `tracing`'s events here. `level` is that of Antiphon's own, unless `ANTIPHON_LOG` says otherwise.
+    pub fn subscribe(&self, level: Level, is_server: bool) -> Result<()> {
         // symphonia logs a client's bad upload as an error of ours.
         let usual = format!(
-            "error,antiphon=info,symphonia=off,{TRAFFIC}={}",
+            "error,antiphon={level},symphonia=off,{TRAFFIC}={}",
             if is_server { "info" } else { "warn" }
         );
         let (filter, log) =

@@ -19,6 +19,7 @@ use std::process::ExitCode;
 use antiphon_actors::faults::Fault;
 use anyhow::{Result, ensure};
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use tracing::Level;
 
 use antiphon_bench::{Endpoint, bench, talk};
 use antiphon_config::Config;
@@ -124,7 +125,9 @@ fn main() -> std::io::Result<ExitCode> {
     antiphon_kernels::cpu::keep_host_libraries_single_threaded();
     let (Cli { command }, mut log) = (Cli::parse(), Log::open()?);
     let _flush = FlushOnDrop(log.clone());
-    let logging = log.subscribe(matches!(command, Command::Serve { .. }));
+    // A plan only pretends to load, so the log of loading would mislead.
+    let level = if matches!(command, Command::Plan(_)) { Level::WARN } else { Level::INFO };
+    let logging = log.subscribe(level, matches!(command, Command::Serve { .. }));
     match logging.and_then(|()| actix::System::new().block_on(run(command))) {
         Ok(()) => Ok(ExitCode::SUCCESS),
         Err(error) => log.write_all(format!("error: {error:#}\n").as_bytes()).map(|()| ExitCode::FAILURE),

@@ -3,7 +3,7 @@
 use antiphon_actors::encoder::{EncoderProcessor, Media, Raw};
 use antiphon_actors::talker::{TalkerEvent, VoiceSettings};
 use antiphon_actors::thinker::{Message, Part, Role, Think, ThinkerEvent, Tools};
-use antiphon_actors::{Failure, OutputSink, Priority, SPEECH_RATE};
+use antiphon_actors::{Failure, OutputSink, Priority, SPEECH_RATE, TalkerProcessor};
 use anyhow::{Context, Result};
 
 use crate::engine::Engine;
@@ -67,9 +67,13 @@ async fn talker(engine: &Engine) -> Result<()> {
     let speech_stream = engine.stages.speak(VoiceSettings::default(), Priority::Upload, sink)?;
     speech_stream.say("**Ready** at 7:05.".into());
     speech_stream.finish();
+    // A codec's every pass is captured, so one frame shows all that more would.
+    let is_codec = matches!(engine.stages.processors().talker, Some(TalkerProcessor::Codec(_)));
     while let Some(delivery) = events.recv().await {
-        if let TalkerEvent::Failed(failure) = delivery.event {
-            return Err(failure.into());
+        match delivery.event {
+            TalkerEvent::Failed(failure) => return Err(failure.into()),
+            TalkerEvent::Audio(_) if is_codec => break,
+            _ => {}
         }
     }
     Ok(())

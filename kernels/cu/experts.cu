@@ -74,12 +74,12 @@ DEVICE void multiply(const ExpertProduct &product, const Matrix &weights, const 
               [&](int row, int column, const Chunk &sums) { product.finish(visits, row, column, sums); });
 }
 
-extern "C" __global__ void __launch_bounds__(PRODUCT_THREADS)
+extern "C" __global__ void __launch_bounds__(PRODUCT_THREADS, 4)
     multiply_few(ExpertProduct product, Matrix weights, Routing routing) {
     multiply<16, 4>(product, weights, routing);
 }
 
-extern "C" __global__ void __launch_bounds__(PRODUCT_THREADS)
+extern "C" __global__ void __launch_bounds__(PRODUCT_THREADS, 4)
     multiply_many(ExpertProduct product, Matrix weights, Routing routing) {
     multiply<32, 3>(product, weights, routing);
 }

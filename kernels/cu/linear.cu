@@ -25,7 +25,7 @@ DEVICE void multiply(const Matrix &x, const Norm &norm, const Weight &weight, bo
 }
 
 // Without gains for no norm.
-extern "C" __global__ void __launch_bounds__(256, 2)
+extern "C" __global__ void __launch_bounds__(256, BITS == 4 ? 1 : 2)
     linear_few(Matrix x, Norm norm, Weight weight, int gated, Epilogue epilogue) {
     multiply<1, 1, BITS == 4 ? 2 : 4>(x, norm, weight, gated, epilogue);
 }

@@ -59,6 +59,8 @@ template <int WARPS, int SPLIT, int M, int N, int AHEAD> struct Skinny {
                 const int turn = index / (2 * M), m = index / 2 % M, half = index % 2;
                 codes[turn][m][half] = Lane::load(w.weight, w.row(first_tile + m, half, own), input(turn));
             }
+            // No load is moved past this, so all of them are on their way before the first is waited for.
+            __syncwarp();
 #pragma unroll
             for (int index = 0; index < AHEAD * Lane::VALUES / CHUNK; index++) {
                 const int turn = index / (Lane::VALUES / CHUNK), chunk = index % (Lane::VALUES / CHUNK);

@@ -29,7 +29,7 @@ async fn spoken_turn(server: &Server) -> (String, Vec<i16>) {
     };
     let (when_ready, audio) = (settled().await, json!({"input": {"turn_detection": null}}));
     let mut call =
-        Call::open(server, json!({"temperature": 0, "max_output_tokens": 2, "audio": audio})).await;
+        Call::open(server, json!({"temperature": 0, "max_output_tokens": 1, "audio": audio})).await;
     call.append(&std::fs::read(reference("long.wav")).unwrap()[44..][..4 * 48_000]).await;
     call.send(json!({"type": "input_audio_buffer.commit"})).await;
     let reply = call.respond(json!({})).await;
@@ -120,7 +120,7 @@ async fn assert_planned_as_loaded(
 async fn a_plan_from_the_config_alone_is_what_loading_takes() {
     let folder = only_config(&read_json(&reference("config.json")));
     let flags = ["--precision", "int4", "--max-sessions", "200"];
-    let table = assert_planned_as_loaded(folder.path(), &flags, 4_000_000_000, 2560).await;
+    let table = assert_planned_as_loaded(folder.path(), &flags, 3_000_000_000, 2560).await;
     assert!(
         ["end of turn", "talker", "thinker's KV cache", "The settings fit"]
             .iter()
@@ -133,7 +133,7 @@ async fn a_plan_from_the_config_alone_is_what_loading_takes() {
     for calls in [most, most + 1] {
         let planned = run(&mut plan(
             folder.path(),
-            &["--precision", "int4", "--memory", "4GB", "--max-sessions", &calls.to_string()],
+            &["--precision", "int4", "--memory", "3GB", "--max-sessions", &calls.to_string()],
         ));
         assert_eq!(number_after("which is ", &planned.stdout) >= 4096, calls == most, "{planned:?}");
     }
