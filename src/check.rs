@@ -1,6 +1,7 @@
 //! `antiphon check`: proves this machine's kernels, and needs no model.
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use antiphon_config::Config;
 use antiphon_kernels::check::{self, Finding, Work};
@@ -102,7 +103,7 @@ impl Report {
         Ok(())
     }
 
-    fn bench(&mut self, cuda: &Cuda) -> Result<()> {
+    fn bench(&mut self, cuda: &Rc<Cuda>) -> Result<()> {
         println!("\nTiming it in {}. A share is of the first rate in the same unit.", cuda.precision());
         println!("\n{:<32}{:>12}{:>18}{:>7}", "kernel", "time", "rate", "share");
         Ok(check::bench(cuda, |timing| {

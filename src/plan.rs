@@ -65,6 +65,9 @@ pub fn run(Options { memory, settings }: Options) -> Result<()> {
     }
     if let Some(calls) = calls.into_iter().min() {
         println!("Calls that fit with a whole context each: {calls}.");
+        if let Some(slots) = config.talker.slots.filter(|&slots| slots < calls) {
+            println!("Only {slots} of them can speak at once (talker.slots).");
+        }
     }
     ensure!(
         shortfalls.is_empty(),
@@ -109,9 +112,18 @@ impl CardPlan<'_> {
     /// The highest `max_sessions` at which no call's context need ever leave the cache. Absent if calls take no memory here.
     fn calls_with_whole_contexts(&self) -> Option<usize> {
         let Footprint { bytes_per_call, thinker_cache, .. } = self.footprint;
-        let without_calls = self.fixed() - bytes_per_call * self.config.max_sessions;
-        let each = bytes_per_call + thinker_cache.map_or(0, |cache| cache.context * cache.bytes_per_token);
-        self.total.saturating_sub(without_calls).checked_div(each)
+        let room_beside =
+            |bytes: usize| self.total.saturating_sub(bytes - bytes_per_call * self.config.max_sessions);
+        match thinker_cache {
+            Some(cache) if self.config.thinker.cache_tokens.is_some() => {
+                let (room, contexts) = (room_beside(self.least()), cache.least_tokens / cache.context);
+                Some(contexts.min(room.checked_div(bytes_per_call).unwrap_or(room)))
+            }
+            Some(cache) => {
+                room_beside(self.fixed()).checked_div(bytes_per_call + cache.context * cache.bytes_per_token)
+            }
+            None => room_beside(self.fixed()).checked_div(bytes_per_call),
+        }
     }
 
     fn print(&self) {

@@ -5,7 +5,6 @@
 //! back and form a better batch, so a new caller joins the very next step and a cancelled one leaves it.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ use tokio::time::Instant;
 
 use crate::fair_share::Ledger;
 use crate::metrics::{Metrics, StageMetrics};
-use crate::schedule::{Class, Urgency};
+use crate::schedule::{Class, Rank, Urgency};
 use crate::turn::{Failure, catch_panic};
 use crate::{Models, faults};
 
@@ -40,12 +39,6 @@ enum LaneState {
     Offered(Urgency, Step),
     /// Running, or finished with its result not yet handled.
     Taken,
-}
-
-impl LaneState {
-    fn is_awaited(&self) -> bool {
-        matches!(self, Self::Offered(urgency, _) if urgency.is_awaited() && !urgency.is_background())
-    }
 }
 
 enum Running {
@@ -109,7 +102,7 @@ impl Offers {
             LaneState::Offered(urgency, step) => {
                 self.served_call = (!urgency.is_background()).then_some(now).or(self.served_call);
                 self.hold.note_step(&urgency, now);
-                self.yield_request.set(self.lanes.iter().any(LaneState::is_awaited));
+                *self.yield_request.lock() = Some((urgency.rank(now), false));
                 Some(step)
             }
             _ => None,
@@ -117,18 +110,25 @@ impl Offers {
     }
 }
 
-/// Set while a caller who has heard nothing yet waits for the device. A step that can stop early looks at it.
+/// Asks the running step to stop early, which only some can. It is made for a caller who has heard nothing yet, and whose
+/// step would run next.
 #[derive(Clone, Default)]
-pub(crate) struct YieldRequest(Arc<AtomicBool>);
+pub(crate) struct YieldRequest(Arc<Mutex<Option<(Rank, bool)>>>);
 
 impl YieldRequest {
-    pub fn is_set(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+    /// The rank of the step that last began, and whether it has been asked.
+    fn lock(&self) -> MutexGuard<'_, Option<(Rank, bool)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// It lasts until the next step begins.
-    pub fn set(&self, is_set: bool) {
-        self.0.store(is_set, Ordering::Relaxed);
+    pub fn is_made(&self) -> bool {
+        self.lock().is_some_and(|(_, is_made)| is_made)
+    }
+
+    pub fn make_for(&self, waiting: &Urgency) {
+        if let Some((running, is_made)) = &mut *self.lock() {
+            *is_made |= waiting.is_awaited() && waiting.rank(Instant::now()) < *running;
+        }
     }
 }
 
@@ -367,8 +367,8 @@ impl Lane {
 
     fn set(&self, state: LaneState) {
         let mut offers = self.device.0.lock();
-        if state.is_awaited() {
-            offers.yield_request.set(true);
+        if let LaneState::Offered(urgency, _) = &state {
+            offers.yield_request.make_for(urgency);
         }
         offers.lanes[self.index] = state;
         drop(offers);
@@ -402,6 +402,25 @@ mod tests {
     fn background_work_waits_while_a_turn_goes_from_one_stage_to_the_next() {
         for call in [turn(Live).urgency(), turn(Speculative).urgency()] {
             assert_eq!([20, 130, 270].map(|upload_ms| wait_ms(upload_ms, &call)), [10, 65, 100]);
+        }
+    }
+
+    #[test]
+    fn a_step_is_asked_to_yield_only_to_work_that_outranks_it() {
+        let playing = |left_ms| turn(Live).playback_urgency(Instant::now() + Duration::from_millis(left_ms));
+        let cases = [
+            (playing(2000), turn(Live).urgency(), true),
+            (playing(100), turn(Live).urgency(), false),
+            (playing(2000), turn(Speculative).urgency(), false),
+            (playing(2000), playing(100), false),
+            (turn(Upload).urgency(), turn(Speculative).urgency(), true),
+        ];
+        for (running, waiting, expected) in cases {
+            let mut offers =
+                Offers { lanes: vec![LaneState::Offered(running, Box::new(|_, _| {}))], ..Offers::default() };
+            assert!(offers.take_most_urgent(Instant::now()).is_some());
+            offers.yield_request.make_for(&waiting);
+            assert_eq!(offers.yield_request.is_made(), expected, "{waiting:?}");
         }
     }
 

@@ -177,6 +177,8 @@ pub struct CpuConfig {
 pub struct CudaConfig {
     /// Whether cuBLAS also does the products of a few rows, in place of the kernels that fuse their neighbours.
     pub prefer_cublas: bool,
+    /// Whether a codec's vocoder runs on the tensor cores like its talker, which leaves a sample eight bits.
+    pub bf16_vocoder: bool,
 }
 
 impl Config {

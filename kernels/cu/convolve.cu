@@ -17,7 +17,7 @@ struct Convolution {
 struct Windows {
     const Matrix &x;
     const Convolution &conv;
-    int first_input, inputs, first_row;
+    int first_input, inputs, first_row, outputs;
 
     // The input that a row's first tap reads.
     using Row = int;
@@ -25,6 +25,7 @@ struct Windows {
         int tap, channel;
     };
 
+    DEVICE int rows() const { return outputs; }
     DEVICE Row row(int index) const { return (first_row + index) * conv.stride - conv.padding; }
     DEVICE Column column(int k) const { return {k / x.width, k % x.width}; }
 
@@ -65,7 +66,7 @@ template <int ROWS, int COLUMNS> DEVICE void convolve(const Convolution &conv, c
     const int first_input = segment.x, inputs = min(int(segment.x + segment.y), conv.x.rows) - first_input;
     const int first_output = segment.z + tile * ROWS,
               end = min(int(segment.z + segment.w), epilogue.out.rows);
-    const Windows windows{conv.x, conv, first_input, inputs, tile * ROWS};
+    const Windows windows{conv.x, conv, first_input, inputs, tile * ROWS, end - first_output};
     Tile::run(shared, windows, conv.weight, blockIdx.y, false, [&](int row, int column, const Chunk &sums) {
         if (first_output + row < end) {
             epilogue.finish(first_output + row, column, sums);

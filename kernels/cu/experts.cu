@@ -52,6 +52,7 @@ struct Visitors {
     DEVICE Row row(int index) const {
         return index < visits.count ? x.at(visits.list[index] / sharing, 0) : nullptr;
     }
+    DEVICE int rows() const { return visits.count; }
     DEVICE Column column(int k) const { return k; }
     DEVICE Column after(Column a, Column b) const { return a + b; }
     DEVICE const Real *find(Row row, Column k) const { return row && k < x.width ? row + k : nullptr; }

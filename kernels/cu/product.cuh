@@ -101,7 +101,10 @@ template <int ROWS, int COLUMNS, int WARP_ROWS, int DEPTH, int STAGES> struct Pr
             // This slice is whole, and nobody still reads the one before, whose place the next fetch takes.
             __syncthreads();
             fetch(slice + STAGES - 1);
-            multiply_rows<DEPTH, STRIDE>(sums, rows[warp_row], rows[ROWS + warp_column]);
+            // A vocoder's first layers have only a few rows for each stream.
+            if (warp_row < left.rows()) {
+                multiply_rows<DEPTH, STRIDE>(sums, rows[warp_row], rows[ROWS + warp_column]);
+            }
         }
 
         __syncthreads();

@@ -3,7 +3,7 @@
 CONFIGS has a folder for each published model, named as it is, with its JSON files and
 no weights. Needs numpy and strip:
 
-    python tests/gpu/pack.py target/release/antiphon CONFIGS antiphon-gpu.tar.gz
+    python tests/gpu/pack.py target/release/antiphon CONFIGS antiphon-gpu.tar.xz
 """
 
 import argparse
@@ -69,7 +69,7 @@ def main() -> None:
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
         write_small_checkpoints(home / "small")
-        with tarfile.open(options.archive, "w:gz", compresslevel=6) as archive:
+        with tarfile.open(options.archive, "w:xz", preset=2) as archive:
             archive.add(home, home.name)
     size = options.archive.stat().st_size
     print(f"{options.archive}: {size / 1e6:.1f} MB")

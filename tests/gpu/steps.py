@@ -115,9 +115,10 @@ def time_tts(runner: Runner, name: str, more: str) -> None:
 
 
 def tts(runner: Runner) -> None:
-    """Qwen3-TTS 1.7B, with the fused products and then with cuBLAS's."""
+    """Qwen3-TTS 1.7B, and again with each setting that only a card can judge."""
     time_tts(runner, "Qwen3-TTS", "")
-    time_tts(runner, "Qwen3-TTS with prefer_cublas", "cuda.prefer_cublas = true\n")
+    for key in ("cuda.prefer_cublas", "cuda.bf16_vocoder"):
+        time_tts(runner, f"Qwen3-TTS with {key}", f"{key} = true\n")
 
 
 def sanitize(runner: Runner) -> None:

@@ -3,13 +3,14 @@
 //! The yardsticks are the driver's copy and one large cuBLAS product. Sizes follow the card: data that streams
 //! is four times its second-level cache, and arithmetic has several tiles for each multiprocessor.
 
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::data::{Data, Framed, Paging, eager};
 use crate::cuda::{Cuda, Form};
 use crate::{
-    Activation, Backend, Conv, ExpertShape, Fusion, Gate, Mask, NormKind, Past, Result, Routing, Sampler,
-    SamplingParams, Segment, Segments, Snake, Storage, Stream, Streams, Write,
+    Activation, Backend, Conv, ExpertShape, Fusion, Gate, Mask, NormKind, Past, Precision, Result, Routing,
+    Sampler, SamplingParams, Segment, Segments, Snake, Storage, Stream, Streams, Write,
 };
 
 const WIDTH: usize = 2048;
@@ -40,10 +41,10 @@ impl Timing {
     }
 }
 
-pub fn bench(cuda: &Cuda, report: impl FnMut(Timing)) -> Result<()> {
+pub fn bench(cuda: &Rc<Cuda>, report: impl FnMut(Timing)) -> Result<()> {
     let value_bytes = cuda.memory_info()?.map_or(4, |memory| memory.value_bytes);
     let mut bench = Bench {
-        data: Data::new(cuda),
+        data: Data::new(&**cuda),
         report,
         yardsticks: [None; 2],
         value_bytes,
@@ -52,6 +53,10 @@ pub fn bench(cuda: &Cuda, report: impl FnMut(Timing)) -> Result<()> {
     };
     bench.rows()?;
     bench.products()?;
+    bench.convolutions(cuda)?;
+    if cuda.precision() != Precision::F32 {
+        bench.convolutions(&*cuda.exact()?)?;
+    }
     bench.decoding()?;
     bench.experts()?;
     bench.attention()?;
@@ -140,15 +145,25 @@ impl<R: FnMut(Timing)> Bench<'_, R> {
             let (x, mut out) = (self.matrix(side, side)?, self.matrix(side, side)?);
             self.time(name, cube, |b| b.linear(x.input(), &layer, activation, Write::Replace, out.output()))?;
         }
-        for channels in [256, 32] {
-            let (rows, taps) = (side * side / channels, 7);
-            let kernel = self.data.linear(channels, taps * channels, true, Storage::Exact)?;
+        Ok(())
+    }
+
+    /// Long signals with many channels and with few, and then a vocoder's first layers: a few rows for each of many streams.
+    fn convolutions(&mut self, b: &Cuda) -> Result<()> {
+        let (mut data, side, taps) = (Data::new(b), self.side, 7);
+        for (channels, streams, each) in
+            [(256, 1, side * side / 256), (32, 1, side * side / 32), (side / 4, side / 64, 16)]
+        {
+            let (rows, kernel) =
+                (streams * each, data.linear(channels, taps * channels, true, Storage::Exact)?);
             let conv = Conv { kernel, taps, dilation: 3, stride: 1, padding: 9 };
-            let mut segments = Segments::new(self.data.backend, 1)?;
-            segments.stage(self.data.backend, [Segment { input: 0..rows, output: 0..rows }])?;
-            let (x, mut out) = (self.matrix(rows, channels)?, self.matrix(rows, channels)?);
-            let work = Work::Operations(2 * rows * taps * channels * channels);
-            self.time(format!("convolve, {channels} channels"), work, |b| {
+            let (mut segments, own) =
+                (Segments::new(b, streams)?, |stream| stream * each..(stream + 1) * each);
+            segments
+                .stage(b, (0..streams).map(|stream| Segment { input: own(stream), output: own(stream) }))?;
+            let (x, mut out) = (data.matrix(rows, channels, 0, 1.0)?, data.matrix(rows, channels, 0, 1.0)?);
+            let name = format!("convolve {streams} x {channels} in {}", b.precision());
+            self.time(name, Work::Operations(2 * rows * taps * channels * channels), |_| {
                 let fusion = Fusion { leak: 0.1, residual: Some(x.input()), ..Fusion::default() };
                 b.convolve(x.input(), &conv, &segments, fusion, out.output());
             })?;

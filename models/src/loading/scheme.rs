@@ -19,14 +19,44 @@ const READABLE: &str = "compressed-tensors INT4 (symmetric, W4A16) and block FP8
 #[derive(Default)]
 pub struct Scheme {
     groups: Vec<Group>,
-    ignored: Vec<Regex>,
+    ignored: Vec<Pattern>,
 }
 
 struct Group {
     format: Quantization,
     /// The rows and columns that share a scale. With no columns, a whole row does.
     block: (usize, Option<usize>),
-    targets: Vec<Regex>,
+    targets: Vec<Pattern>,
+}
+
+/// A way to name modules.
+enum Pattern {
+    Every,
+    Path(String),
+    /// Any whole parts of the path.
+    Within(String),
+    /// Python's patterns can look ahead, and these cannot. One that does names nothing, which only makes a plan less exact.
+    Start(Option<Regex>),
+}
+
+impl Pattern {
+    /// compressed-tensors names modules by their class, their path, or `re:` and a pattern for its start.
+    fn of(name: String) -> Self {
+        match name.strip_prefix("re:") {
+            Some(pattern) => Self::Start(Regex::new(&format!("^(?:{pattern})")).ok()),
+            None if name == "Linear" => Self::Every,
+            None => Self::Path(name),
+        }
+    }
+
+    fn names(&self, layer: &str) -> bool {
+        match self {
+            Self::Every => true,
+            Self::Path(path) => layer == path,
+            Self::Within(part) => format!(".{layer}.").contains(&format!(".{part}.")),
+            Self::Start(pattern) => pattern.as_ref().is_some_and(|pattern| pattern.is_match(layer)),
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -98,15 +128,11 @@ impl Scheme {
         }
         let [rows, columns] =
             weight_block_size.filter(|block| !block.contains(&0)).context("fp8 with no blocks")?;
-        // Each names a module, by any whole parts of its path.
-        let part = |name: String| Ok(Regex::new(&format!(r"(^|\.){}(\.|$)", regex::escape(&name)))?);
-        let ignored = [modules_to_not_convert, ignored_layers].into_iter().flatten().flatten().map(part);
-        let group = Group {
-            format: Quantization::Fp8,
-            block: (rows, Some(columns)),
-            targets: vec![pattern("Linear")?],
-        };
-        Ok(Self { groups: vec![group], ignored: ignored.collect::<Result<_>>()? })
+        let ignored =
+            [modules_to_not_convert, ignored_layers].into_iter().flatten().flatten().map(Pattern::Within);
+        let group =
+            Group { format: Quantization::Fp8, block: (rows, Some(columns)), targets: vec![Pattern::Every] };
+        Ok(Self { groups: vec![group], ignored: ignored.collect() })
     }
 
     fn compressed_tensors(settings: CompressedTensors) -> Result<Self> {
@@ -124,13 +150,13 @@ impl Scheme {
             config_groups.unwrap_or_default().into_values().map(|group| group.check(format.as_deref()));
         Ok(Self {
             groups: groups.filter_map(Result::transpose).collect::<Result<_>>()?,
-            ignored: ignore.iter().flatten().map(|name| pattern(name)).collect::<Result<_>>()?,
+            ignored: ignore.into_iter().flatten().map(Pattern::of).collect(),
         })
     }
 
     /// The format that the config gives a linear layer. Only without the weights need it be asked.
     pub fn format_of(&self, layer: &str) -> Option<Quantization> {
-        let names = |patterns: &[Regex]| patterns.iter().any(|pattern| pattern.is_match(layer));
+        let names = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.names(layer));
         Some(self.groups.iter().find(|group| names(&group.targets) && !names(&self.ignored))?.format)
     }
 
@@ -172,20 +198,9 @@ impl ConfigGroup {
             ensure!(self.input_activations.is_none(), "{name} with quantised activations");
             ensure!(stored == Some("pack-quantized"), "{name} stored as {}", stored.unwrap_or("no format"));
         }
-        let targets = self.targets.iter().map(|name| pattern(name)).collect::<Result<_>>()?;
+        let targets = self.targets.into_iter().map(Pattern::of).collect();
         Ok(Some(Group { format, block, targets }))
     }
-}
-
-/// compressed-tensors names modules by their class, their whole path, or `re:` and a pattern for its start.
-fn pattern(name: &str) -> Result<Regex> {
-    let pattern = match name.strip_prefix("re:") {
-        Some(pattern) => format!("^(?:{pattern})"),
-        None if name == "Linear" => String::new(),
-        None => format!("^{}$", regex::escape(name)),
-    };
-    // Python's patterns can look ahead, and these cannot. One that does only makes a plan less exact.
-    Ok(Regex::new(&pattern).or_else(|_| Regex::new("^$"))?)
 }
 
 #[cfg(test)]

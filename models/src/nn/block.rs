@@ -1,12 +1,13 @@
 //! The pre-norm transformer block that every encoder and decoder is a stack of.
 
 use antiphon_kernels::{
-    Activation, Backend, BucketRows, CacheShape, DeviceKind, ExpertShape, Experts, Ladder, Layout,
-    LayoutLimits, Linear, Mask, Norm, Out, Rotary, Routing, Storage, View, Write,
+    Activation, Backend, BucketRows, CacheShape, ExpertShape, Experts, Layout, LayoutLimits, Linear, Mask,
+    Norm, Out, Rotary, Routing, Storage, View, Write,
 };
 use anyhow::{Result, ensure};
 
 use crate::loading::checkpoint::{Bias, Checkpoint};
+use crate::nn::graph_capture::warm_up_sizes;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Dimensions {
@@ -240,11 +241,9 @@ impl<B: Backend> Block<B> {
         }
     }
 
-    /// For a stack that runs without graphs. cuBLAS chooses a kernel by the number of rows and loads it on first use,
-    /// which takes far longer than a step. So on a GPU this runs the block on sizes from a few rows up to all of `work`.
+    /// For a stack that runs without graphs: runs the block on each of the [`warm_up_sizes`].
     pub fn warm_up(&self, b: &B, work: &mut Workspace<B>, kv: &mut KvCache<B>) -> Result<()> {
-        let ladder = Ladder::doubling(16, work.rows);
-        for &rows in ladder.buckets().iter().filter(|_| b.kind() == DeviceKind::Gpu) {
+        for rows in warm_up_sizes(b, work.rows) {
             kv.layout.stage(b, [], rows)?;
             self.forward(b, work, rows.get(), kv, None, 0);
         }

@@ -4,7 +4,7 @@
 //! smallest bucket that holds it. The CUDA backend records CUDA graphs. The CPU backend runs eagerly, and checks
 //! replays only when it is set to pad. A codec talker captures its own two passes with the same [`Graphs::capture`].
 
-use antiphon_kernels::{Backend, BucketRows, Graphs, Ladder};
+use antiphon_kernels::{Backend, BucketRows, DeviceKind, Graphs, Ladder};
 use anyhow::Result;
 
 /// The bucket sizes for decode steps, in sequences, and for steps with prefill in them, in tokens.
@@ -41,4 +41,10 @@ impl<B: Backend> DecoderGraphs<B> {
             head: Graphs::capture(b, sequences, |rows| run(Pass::Head, rows))?,
         })
     }
+}
+
+/// The numbers of rows to run a pass on at start-up, if it has no graphs. cuBLAS chooses a kernel by the rows and loads it on
+/// first use, which takes far longer than a step. The CPU needs none.
+pub fn warm_up_sizes(b: &impl Backend, most_rows: usize) -> Vec<BucketRows> {
+    if b.kind() == DeviceKind::Gpu { Ladder::doubling(16, most_rows).buckets().to_vec() } else { Vec::new() }
 }

@@ -140,6 +140,18 @@ async fn a_plan_from_the_config_alone_is_what_loading_takes() {
 }
 
 #[test]
+fn a_plan_keeps_to_a_cache_and_slots_that_the_settings_fix() {
+    let (folder, config) = (
+        only_config(&read_json(&reference("config.json"))),
+        config_file("thinker.cache_tokens = 100000\ntalker.slots = 2"),
+    );
+    let table = run(plan(folder.path(), &["--memory", "8GB", "--config"]).arg(config.path())).stdout;
+    let figures =
+        ["cache holds ", "a whole context each: ", "Only "].map(|words| number_after(words, &table));
+    assert_eq!(figures, [100_000, 24, 2]);
+}
+
+#[test]
 fn a_plan_that_does_not_fit_fails_with_the_numbers() {
     let folder = only_config(&read_json(&reference("config.json")));
     let cases = [

@@ -185,6 +185,16 @@ async fn every_case_matches_alone_and_again_from_the_cache() {
     }
 }
 
+#[tokio::test]
+async fn a_copy_that_has_lost_its_chat_template_answers_the_same() {
+    let folder = checkpoint::whole();
+    std::fs::remove_file(folder.path().join("chat_template.json")).unwrap();
+    let server = start_as_reference(folder.path(), "", &[]).await;
+    for case in cases() {
+        chat(&server, case).await;
+    }
+}
+
 /// The wire is at 24 kHz, where the reference has no values. The chat route is held to it at 16.
 #[tokio::test]
 async fn a_spoken_turn_is_answered_as_the_same_recording_is_in_chat() {

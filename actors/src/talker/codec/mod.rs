@@ -210,15 +210,11 @@ impl Strategy for Codec {
     }
 
     fn while_stepping(&self, streams: &Streams<Self>) {
-        let is_new = |stream: &CodecStream| {
-            stream.assignment.is_none()
-                && stream.playback.sent.is_zero()
-                && !is_upload(stream)
-                && stream.frames_ready() > 0
-        };
         let holders = streams.values().filter(|stream| stream.assignment.is_some());
-        if streams.values().any(is_new) && holders.count() < self.limits.slots {
-            self.yield_request.set(true);
+        if holders.count() < self.limits.slots {
+            let new =
+                streams.values().filter(|stream| stream.assignment.is_none() && stream.frames_ready() > 0);
+            new.for_each(|stream| self.yield_request.make_for(&stream.playback.urgency()));
         }
     }
 
@@ -230,7 +226,7 @@ impl Strategy for Codec {
             Work::Prefill(prefills) => return model.prefill(prefills).map(|()| Vec::new()),
             Work::Decode(chunks, yield_request) => (chunks, yield_request),
         };
-        let decoded = one_per_row(model.decode(chunks, &|| yield_request.is_set())?, chunks.len())?;
+        let decoded = one_per_row(model.decode(chunks, &|| yield_request.is_made())?, chunks.len())?;
         // A stream that got nowhere would ask for the same step for ever.
         if decoded.iter().any(|decoded| decoded.frames == 0 && !decoded.ended) {
             return Err(Failure::Internal("the talker made no frame".into()));

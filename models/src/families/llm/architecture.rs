@@ -85,6 +85,11 @@ impl Architecture {
         is_dense && layer * self.num_hidden_layers + self.vocab_size * self.hidden_size < 3_000_000_000
     }
 
+    /// Every Qwen3-Omni is tuned for chat, though some quantised copies have lost the template's file.
+    pub fn is_omni(&self) -> bool {
+        self.model_type.as_deref() == Some("qwen3_omni_moe_text")
+    }
+
     pub fn is_smollm2_1_7b(&self) -> bool {
         (self.hidden_size, self.num_hidden_layers, self.vocab_size) == (2048, 24, 49_152)
     }

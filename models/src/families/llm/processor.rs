@@ -63,8 +63,8 @@ impl Processor {
         budget: &Budget,
     ) -> Result<Self> {
         let (config, tokenizer) = (&settings.thinker, tokenizer::file::load(pretrained, chat_ml_stand_in)?);
-        let (vocabulary, mut template) =
-            (Vocabulary::new(tokenizer.clone())?, Template::load(&pretrained.source)?);
+        let load = if architecture.is_omni() { Template::load_or_chat_ml } else { Template::load };
+        let (vocabulary, mut template) = (Vocabulary::new(tokenizer.clone())?, load(&pretrained.source)?);
         let is_smollm2 =
             architecture.is_small() && !template.knows_tools() && template.introduces_itself_as("SmolLM");
         // Of that family only the 1.7B was trained on tools, and nothing in its files says so.

@@ -2,6 +2,7 @@
 
 use antiphon_actors::thinker::{Message, Role, Tool, ToolCall, ToolResult, Tools};
 use antiphon_config::read_text;
+use antiphon_hub::Absent;
 use anyhow::{Context, Result};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Kwargs, Serde};
@@ -30,11 +31,27 @@ pub struct Template {
 impl Template {
     pub fn load(source: &Source) -> Result<Self> {
         match Self::read(source) {
-            Err(_) if source.is_random() => {
-                Self::new(CHAT_ML, [("eos_token".into(), "<|im_end|>".into())].into_iter().collect())
-            }
+            Err(_) if source.is_random() => Self::chat_ml(),
             read => read,
         }
+    }
+
+    /// For a model that is known to take ChatML.
+    pub fn load_or_chat_ml(source: &Source) -> Result<Self> {
+        match Self::load(source) {
+            Err(missing) if missing.is::<Absent>() => {
+                tracing::warn!(
+                    "the model has no chat template, so it gets plain ChatML: for tools as it was trained on them, \
+                     copy chat_template.json from the original"
+                );
+                Self::chat_ml()
+            }
+            loaded => loaded,
+        }
+    }
+
+    fn chat_ml() -> Result<Self> {
+        Self::new(CHAT_ML, [("eos_token".into(), "<|im_end|>".into())].into_iter().collect())
     }
 
     fn read(source: &Source) -> Result<Self> {

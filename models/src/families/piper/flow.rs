@@ -12,6 +12,7 @@ use candle_core::Tensor;
 use super::onnx::Onnx;
 use super::speakers::{SpeakerBias, SpeakerRows};
 use crate::nn::conv::ConvWeights;
+use crate::nn::graph_capture::warm_up_sizes;
 use crate::nn::packing::packed_ranges;
 
 pub struct Flow<B: Backend> {
@@ -95,7 +96,7 @@ impl<B: Backend> Flow<B> {
         anyhow::ensure!(count.is_multiple_of(2), "a flow of {count} couplings is not supported");
         let couplings: Vec<_> = (0..count).rev().enumerate().map(coupling).collect::<Result<_>>()?;
         let rows = max_batch * (frames + 2 * reach(&couplings));
-        Ok(Self {
+        let mut flow = Self {
             couplings,
             channels: 2 * half,
             hidden,
@@ -105,26 +106,14 @@ impl<B: Backend> Flow<B> {
             state: b.buffer(rows * 2 * hidden)?,
             wide: b.buffer(rows * 2 * hidden)?,
             gated: b.buffer(rows * hidden)?,
-        })
+        };
+        warm_up_sizes(b, frames).into_iter().for_each(|rows| flow.run(b, rows.get()));
+        Ok(flow)
     }
 
-    pub fn forward(&mut self, b: &B, requests: &[FlowInput]) -> Result<Vec<Vec<f32>>> {
-        let (channels, hidden, reach) = (self.channels, self.hidden, reach(&self.couplings));
-        let windows: Vec<_> = requests
-            .iter()
-            .map(|FlowInput { prior, frames, .. }| super::widen(frames, reach, prior.len() / channels))
-            .collect();
-        let placed = || packed_ranges(windows.iter().map(Range::len));
-        let mut values = Vec::new();
-        for (FlowInput { prior, .. }, window) in requests.iter().zip(&windows) {
-            values.extend(&prior[window.start * channels..window.end * channels]);
-        }
-        let rows = values.len() / channels;
-        self.segments.stage(b, placed().map(|rows| Segment { input: rows.clone(), output: rows }))?;
-        self.speakers
-            .stage(b, requests.iter().zip(&windows).map(|(input, window)| (input.speaker, window.len())))?;
-        b.write(&mut self.latent, &values);
-
+    /// Transforms the first `rows` of `latent` in place.
+    fn run(&mut self, b: &B, rows: usize) {
+        let (channels, hidden) = (self.channels, self.hidden);
         for Coupling { source, target, input, layers, output } in &self.couplings {
             let x = View::new(&self.latent, rows, channels).columns(source.clone());
             b.linear(
@@ -157,7 +146,25 @@ impl<B: Backend> Flow<B> {
             let shifted = View::new(&mut self.latent, rows, channels).columns(target.clone());
             b.linear(skip, output, Activation::None, Write::Add, shifted);
         }
+    }
 
+    pub fn forward(&mut self, b: &B, requests: &[FlowInput]) -> Result<Vec<Vec<f32>>> {
+        let (channels, reach) = (self.channels, reach(&self.couplings));
+        let windows: Vec<_> = requests
+            .iter()
+            .map(|FlowInput { prior, frames, .. }| super::widen(frames, reach, prior.len() / channels))
+            .collect();
+        let placed = || packed_ranges(windows.iter().map(Range::len));
+        let mut values = Vec::new();
+        for (FlowInput { prior, .. }, window) in requests.iter().zip(&windows) {
+            values.extend(&prior[window.start * channels..window.end * channels]);
+        }
+        let rows = values.len() / channels;
+        self.segments.stage(b, placed().map(|rows| Segment { input: rows.clone(), output: rows }))?;
+        self.speakers
+            .stage(b, requests.iter().zip(&windows).map(|(input, window)| (input.speaker, window.len())))?;
+        b.write(&mut self.latent, &values);
+        self.run(b, rows);
         b.read(&self.latent, &mut values)?;
         let crops =
             requests.iter().zip(&windows).zip(placed()).map(|((FlowInput { frames, .. }, window), rows)| {

@@ -12,6 +12,7 @@ use anyhow::Result;
 use super::architecture::EncoderWeights;
 use super::window::{FULL_WINDOW, SILENCE_PAGES, WINDOW_PAGES, silence_pages};
 use crate::nn::block::{KvCache, Workspace};
+use crate::nn::graph_capture::warm_up_sizes;
 use crate::nn::packing::packed_ranges;
 
 pub struct Clip<'a> {
@@ -64,6 +65,12 @@ impl<B: Backend> Encoder<B> {
         };
         if let Some(block) = encoder.weights.blocks.first() {
             block.warm_up(b, &mut encoder.work, &mut encoder.kv)?;
+        }
+        let (Workspace { normed, wide, .. }, width) = (&mut encoder.work, encoder.weights.dimensions.width);
+        for rows in warm_up_sizes(b, FULL_WINDOW).into_iter().map(BucketRows::get) {
+            let Some(projection) = encoder.weights.memories.first() else { break };
+            let (x, out) = (View::new(&*normed, rows, width), View::new(&mut *wide, rows, 2 * width));
+            b.linear(x, projection, Activation::None, Write::Replace, out);
         }
         Ok(encoder)
     }

@@ -85,7 +85,7 @@ pub fn load<B: Backend>(
     let processor =
         Processor::new(limits, spec, vocabulary, (special_tokens, codes), settings.random_weights)?;
     let frames = FrameDecoder::new(&**backend, weights, predictor, limits, processor.slot_rows())?;
-    let exact = backend.exact()?;
+    let exact = if settings.cuda.bf16_vocoder { Rc::clone(backend) } else { backend.exact()? };
     let vocoder = Vocoder::load(&vocoder_checkpoint.on(&exact), vocoder_name, vocoder, limits)?;
     Ok((CodecTalker::new([Rc::clone(backend), exact], frames, vocoder, rules), processor))
 }

@@ -82,7 +82,7 @@ struct Slot {
 
 pub struct CodecTalker<B: Backend> {
     backend: Rc<B>,
-    /// The vocoder's, in f32: a sample in bf16 has only eight bits.
+    /// The vocoder's. It is in f32 unless the settings say otherwise, since a sample in bf16 has only eight bits.
     exact: Rc<B>,
     frames: FrameDecoder<B>,
     pub vocoder: Vocoder<B>,

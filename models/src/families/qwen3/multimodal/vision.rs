@@ -13,6 +13,7 @@ use super::tower::Tower;
 use crate::loading::checkpoint::{Bias, Checkpoint};
 use crate::nn::block::{Attention, Block, Dimensions, FeedForward, Mlp, Network, Workspace};
 use crate::nn::conv::matrix;
+use crate::nn::graph_capture::warm_up_sizes;
 use crate::nn::injection::InjectionShape;
 use crate::nn::packing::packed_ranges;
 use crate::registry::families::llm::Architecture;
@@ -149,17 +150,30 @@ impl<B: Backend> VisionEncoder<B> {
         let bias = checkpoint.tensor(&format!("{name}.patch_embed.proj.bias"), &[width])?;
         let (patch_values, learned) = (weight.dim(1)?, config.num_position_embeddings.unwrap_or(48 * 48));
         let blocks = (0..config.depth).map(block).collect::<Result<_>>()?;
-        let mut tower = Tower::new(b, dimensions, blocks, rows * square, frames)?;
-        tower.warm_up(b)?;
-        Ok(Self {
+        let mut encoder = Self {
             patch_values,
             pixels: b.buffer(rows * square * patch_values)?,
             embedding: matrix(b, &weight, Some(&bias))?,
             positions: checkpoint.values(&format!("{name}.pos_embed.weight"), &[learned, width])?,
-            tower,
+            tower: Tower::new(b, dimensions, blocks, rows * square, frames)?,
             out: b.buffer(rows * mergers.len() * outputs)?,
             mergers,
-        })
+        };
+        let Self { tower, pixels, embedding, mergers, out, .. } = &mut encoder;
+        tower.warm_up(b)?;
+        for squares in warm_up_sizes(b, rows).into_iter().map(BucketRows::get) {
+            let (patches, merger) = (squares * square, &mergers[0].1);
+            let hidden = View::new(&mut tower.work.hidden, patches, width);
+            b.linear(
+                View::new(pixels, patches, patch_values),
+                embedding,
+                Activation::None,
+                Write::Add,
+                hidden,
+            );
+            merger.forward(b, &mut tower.work, patches, squares, View::new(&mut *out, squares, outputs));
+        }
+        Ok(encoder)
     }
 
     /// `pixels` holds the patches of all the grids, end to end. Attention stays within each frame.
