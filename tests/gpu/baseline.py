@@ -82,19 +82,21 @@ def omni(folder: Path) -> Callable[[int], Timings]:
     model = transformers.Qwen3OmniMoeForConditionalGeneration._from_config(
         config
     ).eval()
-    thinker, talker = model.thinker, model.talker
-    groups, bands = (
-        talker.config.num_code_groups,
-        thinker.audio_tower.config.num_mel_bins,
+    # Their classes' names outlast their places, which change between versions.
+    parts = {type(module).__name__: module for module in model.modules()}
+    encoder, thinker = (
+        parts[f"Qwen3OmniMoe{it}"] for it in ("AudioEncoder", "ThinkerTextModel")
     )
+    talker, bands = model.talker, encoder.config.num_mel_bins
+    groups = talker.config.num_code_groups
 
     def timings(batch: int) -> Timings:
         mel = torch.randn(bands, batch * MEL_FRAMES)
         lengths = torch.full([batch], MEL_FRAMES)
         codes = torch.randint(config.code2wav_config.codebook_size, (batch, groups, 4))
         return {
-            "encoder, 3 s": median_ms(lambda: thinker.audio_tower(mel, lengths)),
-            **time_stack("thinker", thinker.model, thinker.lm_head, batch),
+            "encoder, 3 s": median_ms(lambda: encoder(mel, lengths)),
+            **time_stack("thinker", thinker, model.thinker.lm_head, batch),
             **time_stack("talker", talker.model, talker.codec_head, batch),
             **time_predictor(talker.code_predictor.model, groups, batch),
             "vocoder, 4 frames": median_ms(lambda: model.code2wav(codes)),
