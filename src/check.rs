@@ -59,12 +59,13 @@ struct Timing {
 
 pub fn run(Options { bench, large, json, settings }: Options) -> Result<()> {
     let (config, mut reports) = (settings.resolve()?, Vec::new());
-    let verdict = Placement::of(&config)?.iter().try_for_each(|placement| {
+    let placements = Placement::of(&config)?;
+    let verdict = placements.iter().try_for_each(|placement| {
         let hardware = Hardware::open(placement, &config)?;
         let report = reports.push_mut(Report { device: hardware.to_string(), ..Report::default() });
         println!("Checking {}.", report.device);
         match hardware {
-            Hardware::Cpu(..) if bench => {
+            Hardware::Cpu(..) if bench && placements.len() == 1 => {
                 bail!("--bench times a GPU's kernels: for the CPU, use `antiphon bench`")
             }
             Hardware::Cpu(cpu, _) => report.compare(&*cpu, &config, large),

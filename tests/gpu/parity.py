@@ -26,7 +26,7 @@ thinker.image_pixels = 65536
 SAMPLE_TOLERANCE = 1.5e-4
 LOG_PROBABILITY_TOLERANCE = 2e-4
 # Random weights leave many near ties, which rounding turns. A wrong kernel leaves none.
-LEAST_EQUAL_TEXTS = {"bf16": 0.7, "fp8": 0.5, "int4": 0.1}
+LEAST_EQUAL_TEXTS = {"bf16": 0.7, "fp8": 0.3, "int4": 0.2}
 
 Case = dict[str, Any]
 

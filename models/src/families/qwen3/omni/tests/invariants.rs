@@ -107,3 +107,25 @@ fn streamed_audio_is_the_audio_of_one_pass() {
         assert!(furthest(&render(frames), &whole) < 1e-5, "chunks of {frames}");
     }
 }
+
+#[test]
+fn a_step_that_yields_gives_one_frame_and_the_stream_goes_on_as_it_would_have() {
+    let mut model = usual_model(2);
+    let (codec, processor) = model.talker.as_mut().unwrap();
+    let prefill = Arc::new(processor.open(None, &VoiceSettings::default()).unwrap());
+    codec
+        .prefill(&[PrefillChunk { slot: 0, prefill: Arc::clone(&prefill), rows: 0..prefill.keys.len() }])
+        .unwrap();
+    let mut decode = |frames: Range<usize>, yields| {
+        let (prefill, text) = (Arc::clone(&prefill), vec![TextInput::Pad; frames.len()]);
+        let chunk =
+            DecodeChunk { slot: 0, prefill, first_frame: frames.start, text, temperature: None, seed: 1 };
+        codec.decode(&[chunk], &|| yields).unwrap().remove(0)
+    };
+    let (whole, first, rest) = (decode(0..4, false), decode(0..4, true), decode(1..4, false));
+    assert_eq!(
+        [&whole, &first, &rest].map(|audio| (audio.frames, audio.ended)),
+        [(4, false), (1, false), (3, false)]
+    );
+    assert!([first.samples, rest.samples].concat() == whole.samples);
+}

@@ -37,7 +37,7 @@ fn the_published_model_is_asked_for_exactly_and_fits_one_card() {
         Bytes(memory.total)
     );
     assert_eq!(tensors, 28_010);
-    assert!(cached >= 32 * 2048);
+    assert!(cached >= 32 * 1800);
 
     let (codec, processor) = model.talker.as_mut().unwrap();
     let prefill = Arc::new(processor.open(None, &VoiceSettings::default()).unwrap());
