@@ -124,11 +124,6 @@ impl Logits {
         assert!(apart <= tolerance, "the logits are {apart} apart");
     }
 
-    /// How far the best is ahead of the next.
-    pub fn lead(&self) -> f32 {
-        self.values[0] - self.values[1]
-    }
-
     pub fn furthest_from(&self, actual: &[f32]) -> f32 {
         assert!(self.tokens.len() >= 8);
         let apart =

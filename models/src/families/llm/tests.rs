@@ -33,7 +33,7 @@ pub(super) fn assert_parity(decoder: &mut Decoder<impl Backend>, expected: &Expe
         let sampled =
             decoder.step(&[input(&expected.tokens[position..=position], position, &pages)]).unwrap();
         logits.assert_matches(&decoder.logits(1), tolerance);
-        assert!(sampled[0].unwrap().token as usize == logits.tokens[0] || logits.lead() < 2.0 * tolerance);
+        assert_eq!(sampled[0].unwrap().token as usize, logits.tokens[0]);
     }
 }
 
