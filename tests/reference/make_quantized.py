@@ -147,14 +147,7 @@ def expected(tensors: Tensors) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         CONFIG.save_pretrained(scratch)
         save_file(tensors, Path(scratch) / "model.safetensors")
-        model, report = Qwen3MoeForCausalLM.from_pretrained(
-            scratch,
-            dtype=torch.float32,
-            attn_implementation="eager",
-            experts_implementation="eager",
-            output_loading_info=True,
-        )
-    assert not any(report.values()), report
+        model = seeded_model.open_whole(Qwen3MoeForCausalLM, scratch)
     margins = seeded_model.Margins(model)
     torch.manual_seed(0)
     tokens = torch.randint(CONFIG.vocab_size, (1, POSITIONS))

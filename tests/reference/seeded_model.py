@@ -14,6 +14,19 @@ from transformers import AutoConfig
 LEAST_MARGIN = 1e-4
 
 
+def open_whole(model_class: Any, checkpoint: str) -> Any:
+    """Gives a saved model in f32, with no tensor missing or left over."""
+    model, report = model_class.from_pretrained(
+        checkpoint,
+        dtype=torch.float32,
+        attn_implementation="eager",
+        experts_implementation="eager",
+        output_loading_info=True,
+    )
+    assert not any(report.values()), report
+    return model
+
+
 def load(model_class: Any, folder: Path) -> Any:
     """Gives the model in f32, and lists its tensors in the folder's tensors.tsv.
 
@@ -29,14 +42,7 @@ def load(model_class: Any, folder: Path) -> Any:
         }
         save_file(tensors, weights)
         shutil.copy(folder / "config.json", scratch)
-        model, report = model_class.from_pretrained(
-            scratch,
-            dtype=torch.float32,
-            attn_implementation="eager",
-            experts_implementation="eager",
-            output_loading_info=True,
-        )
-    assert not any(report.values()), report
+        model = open_whole(model_class, scratch)
     list_tensors(shapes, folder)
     return model
 
