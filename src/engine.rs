@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use antiphon_actors::thinker::Sampling;
-use antiphon_actors::{Device, Devices, IngestThreads, Stages, ThinkerPlacement};
+use antiphon_actors::{Arbiters, Device, Devices, Stages, ThinkerPlacement};
 use antiphon_config::Config;
 use antiphon_kernels::DeviceStats;
 use antiphon_models::{self as models, Loaded, Stage, Transport, silero::Silero};
@@ -27,7 +27,7 @@ pub struct Engine {
     pub stats: Vec<Arc<DeviceStats>>,
     pub voices: Voices,
     pub silero: Silero,
-    pub ingest_threads: IngestThreads,
+    pub ingest_threads: Arbiters,
     /// Present where this server is a disaggregated encoder.
     pub served_encoder: Option<Arc<dyn Transport>>,
     remote_thinker: Option<Arc<ChatServer>>,
@@ -63,7 +63,7 @@ impl Engine {
             sampling,
             stats,
             silero: Silero::load()?,
-            ingest_threads: IngestThreads::start(&budget),
+            ingest_threads: Arbiters::start("ingest", budget.ingest_threads),
             config,
         };
         warm_up::stages(&engine).await.context("the models loaded, but failed their first request")?;

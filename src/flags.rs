@@ -1,8 +1,9 @@
 //! The flags and `ANTIPHON_*` variables, which are laid over a profile and a config file.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 
-use antiphon_config::{Config, Key, NO_MODEL, Precision, read_text};
+use antiphon_config::{Config, Key, NO_MODEL, Network, Ports, Precision, read_text};
 use anyhow::{Context, Result};
 use clap::Args;
 
@@ -87,6 +88,75 @@ pub struct ServerFlags {
     /// How long replies get to finish after SIGTERM [default: 30]
     #[arg(long, env = "ANTIPHON_GRACE_SECONDS", value_name = "N")]
     grace_seconds: Option<u32>,
+    /// Keep a JSON Lines record of each call in this folder
+    #[arg(long, env = "ANTIPHON_RECORDS", value_name = "FOLDER")]
+    records: Option<PathBuf>,
+    /// Keep a stereo recording beside each record
+    #[arg(long, env = "ANTIPHON_RECORD_AUDIO", value_parser = clap::builder::BoolishValueParser::new())]
+    record_audio: bool,
+    #[command(flatten)]
+    calls: CallFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "WebRTC and SIP")]
+struct CallFlags {
+    /// The address at which callers reach this server, if it is behind a NAT
+    #[arg(long, env = "ANTIPHON_PUBLIC_ADDRESS", value_name = "IP")]
+    public_address: Option<IpAddr>,
+    /// A name to put in call ids, by which a balancer can route sidebands
+    #[arg(long, env = "ANTIPHON_REPLICA", value_name = "NAME")]
+    replica: Option<String>,
+    /// The UDP port of all WebRTC calls [default: the number of --port]
+    #[arg(long, env = "ANTIPHON_WEBRTC_PORT", value_name = "N")]
+    webrtc_port: Option<u16>,
+    /// Answer SIP calls over UDP and TCP on this port, usually 5060
+    #[arg(long, env = "ANTIPHON_SIP_PORT", value_name = "N")]
+    sip_port: Option<u16>,
+    /// Answer SIP calls over TLS on this port, usually 5061, with --tls-cert
+    #[arg(long, env = "ANTIPHON_SIP_TLS_PORT", value_name = "N")]
+    sip_tls_port: Option<u16>,
+    /// The UDP ports for the audio of SIP calls [default: 10000-19999]
+    #[arg(long, env = "ANTIPHON_SIP_RTP_PORTS", value_name = "FIRST-LAST")]
+    sip_rtp_ports: Option<Ports>,
+    /// The addresses or blocks that may call, such as 192.0.2.0/24
+    #[arg(long, env = "ANTIPHON_SIP_ALLOW", value_name = "NETWORK,...", value_delimiter = ',')]
+    sip_allow: Option<Vec<Network>>,
+    /// What other peers must prove, and the registrar is given; its password is ANTIPHON_SIP_PASSWORD
+    #[arg(long, env = "ANTIPHON_SIP_USERNAME", value_name = "NAME")]
+    sip_username: Option<String>,
+    /// Register to this PBX, such as sip:pbx.example.com
+    #[arg(long, env = "ANTIPHON_SIP_REGISTRAR", value_name = "URI")]
+    sip_registrar: Option<String>,
+    /// Refuse SIP calls whose audio is not encrypted
+    #[arg(long, env = "ANTIPHON_SIP_REQUIRE_SRTP", value_parser = clap::builder::BoolishValueParser::new())]
+    sip_require_srtp: bool,
+    /// Say this first on each SIP call
+    #[arg(long, env = "ANTIPHON_SIP_GREETING", value_name = "TEXT")]
+    sip_greeting: Option<String>,
+    /// Let this URL accept or reject each SIP call; its secret is ANTIPHON_SIP_WEBHOOK_SECRET
+    #[arg(long, env = "ANTIPHON_SIP_WEBHOOK", value_name = "URL")]
+    sip_webhook: Option<String>,
+}
+
+impl CallFlags {
+    fn apply(self, config: &mut Config) {
+        set(&mut config.public_address, self.public_address.map(Some));
+        set(&mut config.replica, self.replica.map(Some));
+        set(&mut config.webrtc.port, self.webrtc_port.map(Some));
+        let sip = &mut config.sip;
+        set(&mut sip.port, self.sip_port.map(Some));
+        set(&mut sip.tls_port, self.sip_tls_port.map(Some));
+        set(&mut sip.rtp_ports, self.sip_rtp_ports);
+        set(&mut sip.allow, self.sip_allow);
+        set(&mut sip.username, self.sip_username.map(Some));
+        set(&mut sip.registrar, self.sip_registrar.map(Some));
+        sip.require_srtp |= self.sip_require_srtp;
+        set(&mut sip.greeting, self.sip_greeting.map(Some));
+        set(&mut sip.webhook, self.sip_webhook.map(Some));
+        sip.password = key("ANTIPHON_SIP_PASSWORD", sip.password.take());
+        sip.webhook_secret = key("ANTIPHON_SIP_WEBHOOK_SECRET", sip.webhook_secret.take());
+    }
 }
 
 impl ServerFlags {
@@ -99,7 +169,10 @@ impl ServerFlags {
         set(&mut config.tls_key, self.tls_key.map(Some));
         set(&mut config.max_requests, self.max_requests);
         set(&mut config.grace_seconds, self.grace_seconds);
-        config.check().map(|()| config)
+        set(&mut config.records.folder, self.records.map(Some));
+        config.records.audio |= self.record_audio;
+        self.calls.apply(&mut config);
+        config.check_server().map(|()| config)
     }
 }
 
@@ -153,12 +226,8 @@ impl ModelFlags {
 }
 
 impl RemoteFlags {
-    /// Keys have variables and no flags, since other users can read a command line.
     fn apply(self, config: &mut Config) {
         let (remote, encoder) = (&mut config.thinker.remote, &mut config.encoder);
-        let key = |variable, of_file: Option<Key>| {
-            std::env::var(variable).ok().map(Key::from).or(of_file).filter(|key| !key.secret().is_empty())
-        };
         remote.model = self.thinker_model.or(remote.model.take()).filter(|name| !name.is_empty());
         remote.key = key("ANTIPHON_THINKER_KEY", remote.key.take());
         let given =
@@ -171,6 +240,11 @@ impl RemoteFlags {
             (config.asr.model, config.talker.model) = (NO_MODEL.into(), NO_MODEL.into());
         }
     }
+}
+
+/// Keys have variables and no flags, since other users can read a command line.
+fn key(variable: &str, of_file: Option<Key>) -> Option<Key> {
+    std::env::var(variable).ok().map(Key::from).or(of_file).filter(|key| !key.secret().is_empty())
 }
 
 fn set<T>(setting: &mut T, given: Option<T>) {

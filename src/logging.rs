@@ -46,9 +46,9 @@ impl Log {
 
     /// Sends `tracing`'s events here. `level` is that of Antiphon's own, unless `ANTIPHON_LOG` says otherwise.
     pub fn subscribe(&self, level: Level, is_server: bool) -> Result<()> {
-        // symphonia logs a client's bad upload as an error of ours.
+        // These log a client's bad upload or datagram as an error of ours.
         let usual = format!(
-            "error,antiphon={level},symphonia=off,{TRAFFIC}={}",
+            "error,antiphon={level},symphonia=off,str0m=off,rsipstack=off,sctp_proto=off,dimpl=off,{TRAFFIC}={}",
             if is_server { "info" } else { "warn" }
         );
         let (filter, log) =

@@ -39,7 +39,7 @@ enum Command {
     /// Serve calls and OpenAI's REST routes
     Serve {
         #[command(flatten)]
-        server: ServerFlags,
+        server: Box<ServerFlags>,
         /// For tests: crashes to plant, such as thinker.step
         #[arg(long, hide = true, value_delimiter = ',')]
         faults: Vec<Fault>,

@@ -5,6 +5,7 @@
 //! Models are seen only through the contracts in [`asr`], [`end_of_turn`], [`encoder`], [`thinker`] and [`talker`]: this crate
 //! knows nothing of tensors, model families, HTTP or JSON.
 
+mod arbiters;
 pub mod asr;
 mod backpressure;
 mod budget;
@@ -14,7 +15,6 @@ pub mod end_of_turn;
 mod fair_share;
 pub mod faults;
 pub mod ingest;
-mod ingest_threads;
 mod metrics;
 mod models;
 mod payload;
@@ -32,11 +32,11 @@ mod turn;
 pub mod turn_taking;
 
 pub use antiphon_pcm::{AudioFormat, RateError, Resampler, SPEECH_RATE, WIRE_RATE, from_pcm16, to_pcm16};
+pub use arbiters::Arbiters;
 pub use backpressure::Permit;
 pub use budget::{Budget, ComputeDevice};
 pub use device::{Device, Devices};
 pub use fair_share::{InputLoad, InputPool, InputShare};
-pub use ingest_threads::IngestThreads;
 pub use metrics::MetricRegistry;
 pub use models::{EncoderPlacement, Models, Processors, TalkerModel, TalkerProcessor, ThinkerPlacement};
 pub use payload::Payload;

@@ -1,16 +1,20 @@
 //! Where a server is, and how it is asked. Its key goes into one header, and into no message.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue, RETRY_AFTER};
+use antiphon_sip::{CALL_ID_HEADER, OutgoingCall};
+use anyhow::{Context, Result, bail};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, RequestBuilder, Response, StatusCode, Url};
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::{connect_async_with_config, tungstenite};
 
-use super::socket::{Socket, message};
+use super::socket::{Link, Socket, WebSocket, message};
+use super::track::{Impairment, Line, TrackCall};
 
 const LONGEST_QUOTE_CHARS: usize = 300;
 
@@ -42,12 +46,43 @@ impl Key {
     }
 }
 
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+#[value(rename_all = "lower")]
+pub enum Transport {
+    #[default]
+    WebSocket,
+    WebRtc,
+    Sip,
+}
+
+impl Transport {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::WebSocket => "WebSocket",
+            Self::WebRtc => "WebRTC",
+            Self::Sip => "SIP",
+        }
+    }
+}
+
+/// How calls are placed.
+#[derive(Clone, Default)]
+pub struct Dialling {
+    pub transport: Transport,
+    pub sip_port: u16,
+    pub impairment: Impairment,
+}
+
+#[derive(Clone)]
 pub struct Endpoint {
     /// With any prefix before `/v1`.
     root: Url,
     key: Key,
     headers: HeaderMap,
     http: Client,
+    pub(super) dialling: Dialling,
+    /// Each call has its own losses.
+    calls: Arc<AtomicU64>,
 }
 
 impl Endpoint {
@@ -66,7 +101,14 @@ impl Endpoint {
         let local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         let http = if local { Client::builder().no_proxy() } else { Client::builder() };
         let http = http.default_headers(headers.clone()).build()?;
-        Ok(Self { root, key: Key(key.map(Into::into)), headers, http })
+        Ok(Self {
+            root,
+            key: Key(key.map(Into::into)),
+            headers,
+            http,
+            dialling: Dialling::default(),
+            calls: Arc::default(),
+        })
     }
 
     /// The host and port, without any password that the URL had.
@@ -109,20 +151,15 @@ impl Endpoint {
 
     /// Opens a call, and applies `session` to it. The settings that result come back too.
     pub(super) async fn call(&self, model: Option<&str>, session: Value) -> Result<(Socket, Value)> {
-        let mut url = self.url("v1/realtime");
-        if let Some(model) = model {
-            url.query_pairs_mut().append_pair("model", model);
-        }
-        let mut request = url.as_str().replacen("http", "ws", 1).into_client_request()?;
-        request.headers_mut().extend(self.headers.clone());
-        let mut socket = match connect_async_with_config(request, None, true).await {
-            Ok((stream, _)) => Socket::new(stream, self.key.clone()),
-            Err(tungstenite::Error::Http(response)) => {
-                let body = response.body().as_deref().unwrap_or_default();
-                return Err(self.rejection("realtime", response.status(), response.headers(), body));
-            }
-            Err(error) => anyhow::bail!("cannot connect to {}: {error}", self.address()),
+        let query = Vec::from_iter(model.map(|model| ("model", model)));
+        let Dialling { transport, sip_port, mut impairment } = self.dialling;
+        impairment.seed = impairment.seed.rotate_left(32) ^ self.calls.fetch_add(1, Ordering::Relaxed);
+        let link = match transport {
+            Transport::WebSocket => Link::WebSocket(self.websocket(&query).await?),
+            Transport::WebRtc => Link::Track(TrackCall::start(self.webrtc(&query).await?, impairment)?),
+            Transport::Sip => Link::Track(TrackCall::start(self.sip(sip_port).await?, impairment)?),
         };
+        let mut socket = Socket::new(link, self.key.clone());
         socket.send(message(&json!({"type": "session.update", "session": session}))).await?;
         loop {
             let mut event = socket.receive().await?;
@@ -130,6 +167,53 @@ impl Endpoint {
                 return Ok((socket, event["session"].take()));
             }
         }
+    }
+
+    fn url_with(&self, path: &str, query: &[(&str, &str)]) -> Url {
+        let mut url = self.url(path);
+        query.iter().for_each(|(key, value)| _ = url.query_pairs_mut().append_pair(key, value));
+        url
+    }
+
+    async fn websocket(&self, query: &[(&str, &str)]) -> Result<WebSocket> {
+        let mut request =
+            self.url_with("v1/realtime", query).as_str().replacen("http", "ws", 1).into_client_request()?;
+        request.headers_mut().extend(self.headers.clone());
+        match connect_async_with_config(request, None, true).await {
+            Ok((stream, _)) => Ok(WebSocket(stream.into())),
+            Err(tungstenite::Error::Http(response)) => {
+                let body = response.body().as_deref().unwrap_or_default();
+                Err(self.rejection("realtime", response.status(), response.headers(), body))
+            }
+            Err(error) => bail!("cannot connect to {}: {error}", self.address()),
+        }
+    }
+
+    async fn webrtc(&self, query: &[(&str, &str)]) -> Result<Line> {
+        let request =
+            self.http.post(self.url_with("v1/realtime/calls", query)).header(CONTENT_TYPE, "application/sdp");
+        let post = async |offer| Ok(self.send("realtime/calls", request.body(offer)).await?.text().await?);
+        Line::webrtc(self.host_at(self.root.port_or_known_default().unwrap_or_default()).await?, post).await
+    }
+
+    /// The server must answer with no webhook, and say which call it is.
+    async fn sip(&self, port: u16) -> Result<Line> {
+        let join = async |call: &OutgoingCall| match (call.status(), call.header(CALL_ID_HEADER)) {
+            (200, Some(id)) => self.websocket(&[("call_id", &id)]).await,
+            (486 | 503, _) => {
+                let why = call.header("Reason").unwrap_or_default();
+                Err(self.rejection("SIP", StatusCode::SERVICE_UNAVAILABLE, &HeaderMap::new(), why.as_bytes()))
+            }
+            (status, _) => bail!("SIP answered {status}, with no {CALL_ID_HEADER}"),
+        };
+        Line::sip(self.host_at(port).await?, join).await
+    }
+
+    /// IPv4 is preferred, since a server listens there by default.
+    async fn host_at(&self, port: u16) -> Result<SocketAddr> {
+        let host = self.root.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let addresses = tokio::net::lookup_host((host, port)).await?;
+        addresses.min_by_key(SocketAddr::is_ipv6).with_context(|| format!("{host} has no address"))
     }
 
     fn rejection(&self, route: &str, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> anyhow::Error {

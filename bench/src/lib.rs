@@ -4,6 +4,7 @@ pub mod bench;
 mod endpoint;
 mod socket;
 pub mod talk;
+mod track;
 
 use std::path::Path;
 

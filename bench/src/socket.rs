@@ -1,5 +1,7 @@
 //! A client's end of a Realtime call.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, ensure};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
@@ -10,6 +12,7 @@ use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::{MaybeTlsStream, WebSocketStream};
 
 use super::endpoint::Key;
+use super::track::TrackCall;
 use antiphon_audio::{from_pcm16, to_pcm16};
 
 /// Antiphon's answer to a new turn while it shuts down. The socket closes next.
@@ -28,20 +31,64 @@ pub struct Complaint {
     message: String,
 }
 
-type Stream = WebSocketStream<MaybeTlsStream<TcpStream>>;
+/// A client event. Its clones share their bytes.
+#[derive(Clone)]
+pub struct Outgoing {
+    pub message: Message,
+    /// What a track sends in place of an append.
+    pub samples: Option<Arc<[f32]>>,
+}
+
+pub struct WebSocket(pub Box<WebSocketStream<MaybeTlsStream<TcpStream>>>);
+
+impl WebSocket {
+    /// Returns whether it is still open.
+    pub async fn send(&mut self, message: Message) -> bool {
+        self.0.send(message).await.is_ok()
+    }
+
+    /// Cancelling it loses nothing.
+    pub async fn receive(&mut self) -> Result<Value> {
+        const NO_STATUS: u16 = 1005;
+        loop {
+            match self.0.next().await {
+                Some(Ok(Message::Text(text))) => return parse_event(text.as_bytes()),
+                Some(Ok(Message::Close(frame))) => {
+                    return Err(Closed(frame.map_or(NO_STATUS, |frame| frame.code.into()).to_string()).into());
+                }
+                Some(Ok(_)) => {}
+                Some(Err(_)) | None => return Err(Closed("no close frame".into()).into()),
+            }
+        }
+    }
+
+    async fn close(mut self) {
+        self.0.as_mut().close(None).await.ok();
+        while let Some(Ok(_)) = self.0.next().await {}
+    }
+}
+
+pub enum Link {
+    WebSocket(WebSocket),
+    Track(TrackCall),
+}
 
 pub struct Socket {
-    stream: Stream,
+    link: Link,
     key: Key,
 }
 
 impl Socket {
-    pub fn new(stream: Stream, key: Key) -> Self {
-        Self { stream, key }
+    pub fn new(link: Link, key: Key) -> Self {
+        Self { link, key }
     }
 
-    pub async fn send(&mut self, message: Message) -> Result<()> {
-        if self.stream.send(message).await.is_ok() {
+    pub async fn send(&mut self, event: Outgoing) -> Result<()> {
+        let is_open = match &mut self.link {
+            Link::WebSocket(socket) => socket.send(event.message).await,
+            Link::Track(call) => call.send(event),
+        };
+        if is_open {
             return Ok(());
         }
         // The reason may still wait to be read.
@@ -52,19 +99,10 @@ impl Socket {
 
     /// The next event, or a [`Closed`] or [`Complaint`]. Cancelling it loses nothing.
     pub async fn receive(&mut self) -> Result<Value> {
-        const NO_STATUS: u16 = 1005;
-        let text = loop {
-            match self.stream.next().await {
-                Some(Ok(Message::Text(text))) => break text,
-                Some(Ok(Message::Close(frame))) => {
-                    return Err(Closed(frame.map_or(NO_STATUS, |frame| frame.code.into()).to_string()).into());
-                }
-                Some(Ok(_)) => {}
-                Some(Err(_)) | None => return Err(Closed("no close frame".into()).into()),
-            }
+        let event = match &mut self.link {
+            Link::WebSocket(socket) => socket.receive().await?,
+            Link::Track(call) => call.receive().await?,
         };
-        let event = text.parse().ok().filter(Value::is_object);
-        let event = event.context("the server sent an event that is not a JSON object")?;
         let errors = [&event["error"], &event["response"]["status_details"]["error"]];
         // A reply that was cut short may say why, and has not failed.
         if event["response"]["status"] != "incomplete"
@@ -79,19 +117,26 @@ impl Socket {
     }
 
     /// Says goodbye, and waits until the server has let go of the call.
-    pub async fn close(mut self) {
-        self.stream.close(None).await.ok();
-        while let Some(Ok(_)) = self.stream.next().await {}
+    pub async fn close(self) {
+        match self.link {
+            Link::WebSocket(socket) => socket.close().await,
+            Link::Track(call) => call.close().await,
+        }
     }
 }
 
-/// Its clones share their bytes.
-pub fn message(event: &Value) -> Message {
-    Message::text(event.to_string())
+pub fn parse_event(json: &[u8]) -> Result<Value> {
+    let event = serde_json::from_slice(json).ok().filter(Value::is_object);
+    event.context("the server sent an event that is not a JSON object")
 }
 
-pub fn append(samples: &[f32]) -> Message {
-    message(&json!({"type": "input_audio_buffer.append", "audio": STANDARD.encode(to_pcm16(samples))}))
+pub fn message(event: &Value) -> Outgoing {
+    Outgoing { message: Message::text(event.to_string()), samples: None }
+}
+
+pub fn append(samples: &[f32]) -> Outgoing {
+    let event = json!({"type": "input_audio_buffer.append", "audio": STANDARD.encode(to_pcm16(samples))});
+    Outgoing { samples: Some(samples.into()), ..message(&event) }
 }
 
 /// The samples of a `response.output_audio.delta`.

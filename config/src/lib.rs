@@ -3,10 +3,12 @@
 //! Three layers apply in order: the default profile, the chosen profile, and the user's file. The binary lays
 //! flags and variables over the result. docs/configuration.md describes every key.
 
+mod calls;
 mod limits;
 mod remote;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
@@ -15,6 +17,7 @@ use clap::ValueEnum;
 use serde::Deserialize;
 use toml::Table;
 
+pub use self::calls::{Network, Ports, RecordsConfig, SipConfig, WebRtcConfig};
 pub use self::limits::Limits;
 pub use self::remote::{EncoderConfig, Key, RemoteThinkerConfig, base_url};
 
@@ -48,6 +51,10 @@ pub enum Precision {
 pub struct Config {
     pub host: String,
     pub port: u16,
+    /// Where WebRTC and SIP callers reach this server, if that is none of its own addresses.
+    pub public_address: Option<IpAddr>,
+    /// Goes into the ids of WebRTC and SIP calls, so that a balancer can route by them.
+    pub replica: Option<String>,
     pub device: String,
     pub precision: Precision,
     pub max_batch: usize,
@@ -71,6 +78,9 @@ pub struct Config {
     pub thinker: ThinkerConfig,
     pub talker: TalkerConfig,
     pub turns: TurnsConfig,
+    pub webrtc: WebRtcConfig,
+    pub sip: SipConfig,
+    pub records: RecordsConfig,
     pub cpu: CpuConfig,
     pub cuda: CudaConfig,
     /// The dotted keys that the user's file sets, and the model settings that flags or variables set. A profile's
@@ -241,6 +251,11 @@ impl Config {
         ensure!((0.0..=1.0).contains(&top_p), "thinker.top_p is {top_p}, and must be from 0 to 1");
         remote::check(self)
     }
+
+    /// Likewise for the settings that only a server reads, which its own flags may have completed.
+    pub fn check_server(&self) -> Result<()> {
+        self.check().and_then(|()| calls::check(self))
+    }
 }
 
 /// Reads a settings file, a model's JSON or a PEM file. A byte-order mark selects the encoding and is dropped.
@@ -295,11 +310,22 @@ mod tests {
             ("user_keys = []", "user_keys"),
             ("max_batch = 0", "max_batch is 0"),
             ("[thinker]\ntemperature = nan", "thinker.temperature"),
+            ("[sip]\nallow = [\"192.0.2.0/33\"]", "sip.allow[0]: \"192.0.2.0/33\" is not an address"),
+            ("[sip]\nrtp_ports = \"9-1\"", "sip.rtp_ports"),
+            ("[sip]\ngreeting = \"Hello\"", "needs --sip-port"),
+            ("[sip]\nport = 5060\nusername = \"desk\"", "ANTIPHON_SIP_PASSWORD"),
+            ("[sip]\nport = 5060\nwebhook = \"http://127.0.0.1\"", "ANTIPHON_SIP_WEBHOOK_SECRET"),
+            ("[sip]\ntls_port = 5061", "--tls-cert"),
+            ("replica = \"a_b\"", "replica"),
+            ("[records]\naudio = true", "--records"),
+            ("public_address = \"0.0.0.0\"", "public_address"),
             ("asr = \"openai/whisper-tiny\"", "asr"),
         ];
         for (file, expected) in cases {
-            let error =
-                Config::layered("cpu", file).and_then(|config| config.check()).unwrap_err().to_string();
+            let error = Config::layered("cpu", file)
+                .and_then(|config| config.check_server())
+                .unwrap_err()
+                .to_string();
             assert!(error.contains(expected), "{file}: {error}");
         }
     }

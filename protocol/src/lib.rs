@@ -1,7 +1,7 @@
 //! OpenAI's Realtime protocol, with no socket in it.
 //!
 //! A transport gives a [`Session`] client events and audio samples, and takes server events and audio samples
-//! from it. The session reaches the rest of the server only through the traits in [`engine`]: this crate knows
+//! from it. On a [`Track`] the session keeps its audio, and the transport takes a frame at a time. The session reaches the rest of the server only through the traits in [`engine`]: this crate knows
 //! nothing of HTTP servers, WebSockets or models.
 //!
 //! The REST routes share [`Error`], [`json`], [`content`] and [`tools`], which mean the same on every route.
@@ -26,4 +26,4 @@ pub use dialect::Dialect;
 pub use error::{Error, ErrorObject, ErrorType};
 pub use server_event::ServerEvent;
 pub use session::{AudioChunk, Input, Output, Session};
-pub use settings::{Format, MaxTokens, SessionObject, SessionPatch, Transcription};
+pub use settings::{Format, MaxTokens, SessionObject, SessionPatch, Track, Transcription};

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::item::Item;
 use crate::response::Response;
-use crate::{ErrorObject, SessionObject};
+use crate::{Error, ErrorObject, SessionObject};
 
 /// Times in `_ms` count all the input audio of the session.
 #[derive(Debug, Serialize)]
@@ -28,6 +28,17 @@ pub enum ServerEvent {
     InputAudioCommitted { item_id: String, previous_item_id: Option<String> },
     #[serde(rename = "input_audio_buffer.cleared")]
     InputAudioCleared,
+    /// A session never yields this: a SIP call makes it. `received_at` is in Unix seconds.
+    #[serde(rename = "input_audio_buffer.dtmf_event_received")]
+    DtmfReceived { event: char, received_at: i64 },
+
+    #[serde(rename = "output_audio_buffer.started")]
+    OutputAudioStarted { response_id: String },
+    /// `stalled_ms` is an extension of this server's: the silence that was played because audio was not ready.
+    #[serde(rename = "output_audio_buffer.stopped")]
+    OutputAudioStopped { response_id: String, stalled_ms: u64 },
+    #[serde(rename = "output_audio_buffer.cleared")]
+    OutputAudioCleared { response_id: String },
 
     #[serde(rename = "conversation.item.added")]
     ItemAdded { previous_item_id: Option<String>, item: Item },
@@ -116,6 +127,13 @@ pub enum ServerEvent {
         name: String,
         arguments: String,
     },
+}
+
+/// For an error that no client event caused.
+impl From<&Error> for ServerEvent {
+    fn from(error: &Error) -> Self {
+        Self::Error { error: EventError { error: error.object(), event_id: None } }
+    }
 }
 
 #[derive(Debug, Serialize)]

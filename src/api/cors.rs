@@ -81,8 +81,10 @@ pub fn preflight(request: &HeaderMap) -> HttpResponse {
 /// Lets a page at `origin` read a response, be it a success or an error.
 pub fn allow(origin: HeaderValue, response: &mut HeaderMap) {
     response.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-    response
-        .insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("retry-after, x-request-id"));
+    response.insert(
+        header::ACCESS_CONTROL_EXPOSE_HEADERS,
+        HeaderValue::from_static("retry-after, x-request-id, location"),
+    );
     response.append(header::VARY, HeaderValue::from_static("origin"));
 }
 

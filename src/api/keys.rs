@@ -36,7 +36,25 @@ pub struct Key {
 pub enum Credential {
     Key(Box<Key>),
     /// A client secret, with the session settings that it was minted for.
-    Secret(Value),
+    Secret {
+        id: u64,
+        session: Value,
+    },
+}
+
+impl Credential {
+    pub fn secret_id(&self) -> Option<u64> {
+        match self {
+            Self::Key(_) => None,
+            Self::Secret { id, .. } => Some(*id),
+        }
+    }
+}
+
+impl From<Claims> for Credential {
+    fn from(Claims { nonce, session, .. }: Claims) -> Self {
+        Self::Secret { id: nonce, session }
+    }
 }
 
 #[derive(Deserialize, Serialize)]
@@ -91,8 +109,7 @@ impl Keys {
         if !self.are_required() {
             let empty = Key::new("");
             let claims = token.and_then(|token| empty.verify(token));
-            return Ok(claims
-                .map_or_else(|| Credential::Key(empty.into()), |claims| Credential::Secret(claims.session)));
+            return Ok(claims.map_or_else(|| Credential::Key(empty.into()), Credential::from));
         }
         let token =
             token.ok_or_else(|| unauthorized("this server needs a key: send Authorization: Bearer KEY"))?;
@@ -106,7 +123,7 @@ impl Keys {
             return Ok(Credential::Key(key.into()));
         }
         match self.0.iter().find_map(|key| key.verify(token)) {
-            Some(claims) if now < claims.expires_at => Ok(Credential::Secret(claims.session)),
+            Some(claims) if now < claims.expires_at => Ok(claims.into()),
             Some(_) => Err(unauthorized("the client secret has expired")),
             None => Err(unauthorized("the key is not one of this server's")),
         }
@@ -160,7 +177,7 @@ mod tests {
         let Ok(Credential::Key(key)) = both.authenticate(Some("b"), 0) else { panic!("a key") };
         let secret = key.mint(100, session.clone()).unwrap();
         assert!(
-            matches!(second.authenticate(Some(&secret), 99), Ok(Credential::Secret(found)) if found == session)
+            matches!(second.authenticate(Some(&secret), 99), Ok(Credential::Secret { session: found, .. }) if found == session)
         );
         assert!(
             second.authenticate(Some(&secret), 100).is_err() && other.authenticate(Some(&secret), 0).is_err()

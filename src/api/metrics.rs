@@ -5,7 +5,7 @@ use actix_web::{HttpResponse, web};
 use antiphon_actors::session::Timings;
 use antiphon_actors::{InputLoad, MetricRegistry};
 use antiphon_kernels::{Counter, DeviceStats};
-use prometheus::{HistogramVec, IntCounterVec, TextEncoder};
+use prometheus::{HistogramVec, IntCounter, IntCounterVec, TextEncoder};
 
 use super::State;
 use super::error::ApiError;
@@ -19,6 +19,9 @@ pub struct Metrics {
     refusals: IntCounterVec,
     responses: IntCounterVec,
     turns: HistogramVec,
+    media_calls: IntCounterVec,
+    pub concealed_frames: IntCounter,
+    pub lost_records: IntCounter,
 }
 
 impl Default for Metrics {
@@ -29,6 +32,17 @@ impl Default for Metrics {
             refusals: all.counters("refusals_total", "Requests, events and clients turned away.", &["cause"]),
             responses: all.counters("responses_total", "Replies in calls, by how they ended.", &["status"]),
             turns: all.durations("turn_seconds", "From the end of a question to each milestone.", "until"),
+            media_calls: all.counters(
+                "media_calls_total",
+                "WebRTC and SIP calls, by why they ended.",
+                &["transport", "cause"],
+            ),
+            concealed_frames: all.counter(
+                "concealed_frames_total",
+                "Frames of callers' audio that were made up for lost ones.",
+            ),
+            lost_records: all
+                .counter("records_lost_total", "Files of call records that could not be written whole."),
             registry: all,
         };
         // A rate misses the first step of a series that did not start at 0, and these are the ones to alert on.
@@ -49,7 +63,15 @@ impl Metrics {
     }
 
     pub fn count_refusal(&self, error: &ApiError) {
-        self.refusals.with_label_values(&[error.code()]).inc();
+        self.count_cause_of_refusal(error.code());
+    }
+
+    pub fn count_cause_of_refusal(&self, code: &str) {
+        self.refusals.with_label_values(&[code]).inc();
+    }
+
+    pub fn count_media_call(&self, transport: &str, cause: &str) {
+        self.media_calls.with_label_values(&[transport, cause]).inc();
     }
 
     pub fn count_response(&self, status: &str, timings: Timings) {
@@ -79,6 +101,7 @@ pub async fn report(state: web::Data<State>) -> Result<HttpResponse, ApiError> {
         now.gauge(name, &format!("{what}.")).set(limiter.reserved() as i64);
         now.gauge(&format!("{name}_limit"), &format!("{what}, at most.")).set(limiter.limit() as i64);
     }
+    now.gauge("sip_registered", "1 while it is registered to a PBX.").set(state.media.is_registered().into());
     now.counter("log_lines_lost_total", "Lines that could not be written to the log.")
         .inc_by(logging::lost_lines());
     if let Some(engine) = engine {

@@ -22,8 +22,8 @@ use tracing::Instrument;
 use super::admission::Reservation;
 use super::error::ApiError;
 use super::framing::Framing;
-use super::keys::{self, Credential};
-use super::{State, cors, page, realtime, sse};
+use super::keys;
+use super::{State, calls, cors, page, realtime, sse};
 use crate::logging::TRAFFIC;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -32,6 +32,8 @@ const REFUSE_WITH: &str = "antiphon-refuse-with";
 const MAX_ID_BYTES: usize = 128;
 /// Like the page, these need no key and are not logged.
 const PUBLIC_PATHS: [&str; 4] = ["/healthz", "/readyz", "/metrics", "/openapi.json"];
+/// What a client secret may use. Of the calls in progress, it finds only those that it opened.
+const SECRETS_ROUTES: [&str; 3] = [realtime::PATH, calls::routes::PATH, calls::routes::HANG_UP_PATH];
 
 pub async fn handle(
     state: web::Data<State>,
@@ -116,15 +118,13 @@ async fn authorize_and_admit(
     next: Next<BoxBody>,
 ) -> Result<ServiceResponse, Error> {
     let credential = state.keys.check(request.headers(), jiff::Timestamp::now().as_second())?;
-    if matches!(credential, Credential::Secret(_))
-        && state.keys.are_required()
-        && request.path() != realtime::PATH
-    {
+    let route = request.match_pattern().unwrap_or_default();
+    if credential.secret_id().is_some() && state.keys.are_required() && !SECRETS_ROUTES.contains(&&*route) {
         return Err(keys::unauthorized("a client secret can only open a call").into());
     }
     request.extensions_mut().insert(credential);
-    // Calls have a limit of their own, and a flood of uploads must not keep callers from minting secrets.
-    if request.method() != Method::POST || request.path() == realtime::SECRETS_PATH {
+    // Calls have a limit of their own, and a flood of uploads must not keep callers from starting or ending one.
+    if request.method() != Method::POST || route.starts_with(realtime::PATH) {
         return next.call(request).await;
     }
     let reservation = state.admit(&state.requests)?;

@@ -2,6 +2,7 @@
 
 mod admission;
 mod body;
+mod calls;
 mod chat;
 mod cors;
 mod encoder;
@@ -17,6 +18,7 @@ mod models;
 mod openapi;
 mod page;
 mod realtime;
+mod records;
 mod routes;
 mod server;
 mod sockets;
@@ -33,10 +35,12 @@ use antiphon_actors::session::Refusal;
 use tokio::sync::watch;
 
 use self::admission::{Limiter, Reservation};
+use self::calls::Calls;
 use self::cors::Origins;
 use self::error::ApiError;
 use self::keys::Keys;
 use self::metrics::Metrics;
+use self::records::Records;
 pub use self::server::{serve, start};
 use crate::engine::Engine;
 use antiphon_config::{Config, Limits};
@@ -54,6 +58,9 @@ struct State {
     requests: Limiter,
     /// The memory limit on the bodies and the decoded media of REST requests, and on calls' buffered audio.
     held_bytes: Limiter,
+    /// The calls that are over WebRTC or SIP.
+    media: Calls,
+    records: Records,
     metrics: Metrics,
 }
 
@@ -82,7 +89,8 @@ impl From<Abort> for ApiError {
 }
 
 impl State {
-    fn new(config: &Config, keys: Keys) -> anyhow::Result<Self> {
+    fn new(config: &Config, keys: Keys, media: Calls) -> anyhow::Result<Self> {
+        let metrics = Metrics::default();
         Ok(Self {
             engine: OnceLock::new(),
             phase: watch::Sender::new(Phase::Open),
@@ -96,7 +104,9 @@ impl State {
                 "too_many_bytes",
                 "bytes held (limits.held_bytes)",
             ),
-            metrics: Metrics::default(),
+            media,
+            records: Records::start(&config.records, metrics.lost_records.clone())?,
+            metrics,
         })
     }
 

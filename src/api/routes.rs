@@ -4,6 +4,7 @@ use actix_web::http::{Method, StatusCode};
 use actix_web::{HttpRequest, HttpResponse, web};
 use serde_json::{Map, Value};
 
+use super::calls::routes as calls;
 use super::error::ApiError;
 use super::openapi::schema::literal;
 use super::openapi::{self, Content, Operation};
@@ -44,6 +45,11 @@ pub fn operations() -> Vec<Operation> {
             .named("openRealtimeSession", "Realtime", "Hold a call over a WebSocket")
             .description("OpenAI's Realtime protocol, current or beta. docs/realtime.md has the events.")
             .parameter::<TranscriptionIntent>("query", "intent", "Transcribe only, and never reply.")
+            .parameter::<String>(
+                "query",
+                "call_id",
+                "Join this WebRTC or SIP call as a sideband, and start none.",
+            )
             .status(StatusCode::SWITCHING_PROTOCOLS, "The socket is open."),
         Operation::new(Method::POST, realtime::SECRETS_PATH, realtime::mint)
             .named("createClientSecret", "Realtime", "Mint a short-lived secret that can only open calls")
@@ -52,10 +58,29 @@ pub fn operations() -> Vec<Operation> {
                 "Any server with the same key accepts it.",
                 [Content::json::<realtime::ClientSecret>()],
             ),
-        Operation::new(Method::POST, "/v1/realtime/calls{rest:.*}", realtime::refuse_webrtc).named(
-            "createCall",
+        Operation::new(Method::POST, calls::PATH, calls::create)
+            .named("createCall", "Realtime", "Start a call over WebRTC")
+            .request(Content::of::<String>(calls::SDP))
+            .request(Content::of::<calls::CallRequest>("multipart/form-data"))
+            .response_with(
+                StatusCode::CREATED,
+                "The answer. The last segment of `Location` is the call's id.",
+                [Content::of::<String>(calls::SDP)],
+            ),
+        call_control(Operation::new(Method::POST, "/v1/realtime/calls/{call_id}/accept", calls::accept))
+            .named("acceptCall", "Realtime", "Answer a SIP call that is ringing")
+            .optional_request(Content::json::<Map<String, Value>>())
+            .request_description("The settings that the call starts with."),
+        call_control(Operation::new(Method::POST, "/v1/realtime/calls/{call_id}/reject", calls::reject))
+            .named("rejectCall", "Realtime", "Turn away a SIP call that is ringing")
+            .optional_request(Content::json::<calls::RejectRequest>()),
+        call_control(Operation::new(Method::POST, "/v1/realtime/calls/{call_id}/refer", calls::refer))
+            .named("referCall", "Realtime", "Transfer a SIP call")
+            .request(Content::json::<calls::ReferRequest>()),
+        call_control(Operation::new(Method::POST, calls::HANG_UP_PATH, calls::hang_up)).named(
+            "hangUpCall",
             "Realtime",
-            "Refused: WebRTC is not supported",
+            "End a WebRTC or SIP call",
         ),
         Operation::new(Method::POST, "/v1/audio/speech", speech::speak)
             .named("createSpeech", "Speech", "Speak a text")
@@ -105,6 +130,12 @@ pub fn operations() -> Vec<Operation> {
                 [Content::binary("application/octet-stream")],
             ),
     ]
+}
+
+fn call_control(operation: Operation) -> Operation {
+    operation
+        .parameter::<String>("path", "call_id", "From `Location`, or from the webhook.")
+        .response("It is done.", [])
 }
 
 pub fn configure(config: &mut web::ServiceConfig) {

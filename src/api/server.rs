@@ -11,6 +11,7 @@ use antiphon_config::Config;
 use anyhow::{Context, Result, bail};
 use tokio::time::{sleep, timeout};
 
+use super::calls::{self, Calls, Telephone};
 use super::keys::Keys;
 use super::{Abort, Phase, State, chat, middleware, routes, sockets};
 use crate::engine::Engine;
@@ -31,7 +32,7 @@ pub struct Server {
 /// A server for this process's own use. Returns when it is ready, and serves for as long as the system runs.
 pub async fn start(config: Config) -> Result<Server> {
     let config = Config { tls_cert: None, tls_key: None, ..config };
-    let server = Server::listen(&config, Keys::default())?;
+    let server = Server::listen(&config, Keys::default()).await?;
     server.load(config).await?;
     Ok(server)
 }
@@ -39,7 +40,7 @@ pub async fn start(config: Config) -> Result<Server> {
 /// Returns once it has shut down.
 pub async fn serve(config: Config, planted_faults: &[faults::Fault]) -> Result<()> {
     let (mut signals, grace) = (Signals::watch()?, Duration::from_secs(config.grace_seconds.into()));
-    let server = Server::listen(&config, Keys::from_environment()?)?;
+    let server = Server::listen(&config, Keys::from_environment()?).await?;
     let engine = tokio::select! {
         engine = server.load(config) => engine?,
         () = signals.next() => return Ok(()),
@@ -68,11 +69,13 @@ pub async fn serve(config: Config, planted_faults: &[faults::Fault]) -> Result<(
 }
 
 impl Server {
-    fn listen(config: &Config, keys: Keys) -> Result<Self> {
+    async fn listen(config: &Config, keys: Keys) -> Result<Self> {
         let (tls, listeners) = (sockets::tls(config)?, sockets::bind(config, keys.are_required())?);
         let address = listeners.first().context("the host has no address")?.local_addr()?;
         let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
-        let state = web::Data::new(State::new(config, keys)?);
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let telephone = Telephone::bind(config, address.ip())?;
+        let state = web::Data::new(State::new(config, keys, Calls::bind(config, address, cores)?)?);
         let (shared, transcripts) = (state.clone(), web::Data::new(chat::TranscriptCache::default()));
         let app = move || {
             App::new()
@@ -81,7 +84,6 @@ impl Server {
                 .configure(routes::configure)
                 .wrap(from_fn(middleware::handle))
         };
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let workers = cores.div_ceil(CORES_PER_SOCKET_THREAD);
         let mut server = HttpServer::new(app)
             .workers(workers)
@@ -101,6 +103,7 @@ impl Server {
         let handle = running.handle();
         actix::spawn(running);
         tracing::info!("listening on {url}");
+        calls::listen(&state, telephone).await?;
         Ok(Self { address, url, state, handle })
     }
 
@@ -112,7 +115,8 @@ impl Server {
     }
 
     async fn until_idle(&self) {
-        while self.state.calls.reserved() + self.state.requests.reserved() > 0 {
+        let State { calls, requests, records, media, .. } = &**self.state;
+        while calls.reserved() + requests.reserved() > 0 || !records.is_written() || media.is_registered() {
             sleep(POLL_INTERVAL).await;
         }
     }

@@ -17,9 +17,10 @@ const BACKLOG: i32 = 2048;
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 
 /// File descriptors that the server holds from its start, beside those of its threads.
-const BASE_DESCRIPTORS: usize = 32;
+const BASE_DESCRIPTORS: usize = 40;
 /// For each core: the event loops of its threads, and the files and pipes of a phonemizer.
 const DESCRIPTORS_PER_CORE: usize = 8;
+const SPARE_SIP_CONNECTIONS: usize = 32;
 
 /// Raises the limit on open files as far as it goes, and returns how many connections then leave the server enough
 /// for its own work. Any more wait in the listen queue.
@@ -27,13 +28,24 @@ pub fn max_connections(config: &Config, cores: usize) -> usize {
     let limit = rlimit::increase_nofile_limit(u64::MAX).map_or(usize::MAX, |limit| limit as usize);
     // A connection may cause another, to the remote thinker or the encoder tier.
     let each = 1 + usize::from(config.thinker.is_remote()) + usize::from(config.encoder.url.is_some());
-    let connections = (limit.saturating_sub(BASE_DESCRIPTORS + DESCRIPTORS_PER_CORE * cores) / each).max(1);
+    // A call may hold an RTP socket, a connection to the webhook, and the two files of its record.
+    let per_call = 2 * usize::from(config.sip.is_on()) + 2 * usize::from(config.records.folder.is_some());
+    let own = BASE_DESCRIPTORS
+        + DESCRIPTORS_PER_CORE * cores
+        + per_call * config.max_sessions
+        + 2 * sip_connections(config);
+    let connections = (limit.saturating_sub(own) / each).max(1);
     if connections < config.max_sessions + config.max_requests {
         tracing::warn!(
             "a limit of {limit} open files (ulimit -n) allows only {connections} connections at once"
         );
     }
     connections
+}
+
+/// The most from trusted peers, and again from others. A trunk may open one for each call, and some to spare.
+pub fn sip_connections(config: &Config) -> usize {
+    if config.sip.is_on() { config.max_sessions + SPARE_SIP_CONNECTIONS } else { 0 }
 }
 
 /// One for each address of the host that can be bound.
@@ -59,7 +71,7 @@ pub fn bind(config: &Config, requires_key: bool) -> Result<Vec<TcpListener>> {
 }
 
 /// Connections inherit these options, by which the kernel ends one whose peer has silently gone.
-fn listen(address: SocketAddr, stall: Duration) -> std::io::Result<TcpListener> {
+pub fn listen(address: SocketAddr, stall: Duration) -> std::io::Result<TcpListener> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     #[cfg(unix)]
     socket.set_reuse_address(true)?;

@@ -6,3 +6,4 @@ mod upstream;
 
 pub use self::chat::ChatServer;
 pub use self::encoder::{DisaggregatedEncoder, PRIORITY_HEADER, WirePriority};
+pub use self::upstream::http_client;

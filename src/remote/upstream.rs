@@ -9,7 +9,7 @@ use antiphon_actors::Failure;
 use antiphon_config::base_url;
 use anyhow::{Context, Result};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
-use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url, redirect};
+use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode, Url, redirect};
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -57,19 +57,7 @@ impl Upstream {
             value.set_sensitive(true);
             headers.insert(AUTHORIZATION, value);
         }
-        let mut http = Client::builder()
-            .user_agent(concat!("antiphon/", env!("CARGO_PKG_VERSION")))
-            .default_headers(headers)
-            .connect_timeout(CONNECT_TIMEOUT)
-            .redirect(redirect::Policy::none());
-        let host = base.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
-            http = http.no_proxy();
-        }
-        // So that plain HTTP works on a machine with no certificate store.
-        if base.scheme() == "http" {
-            http = http.tls_certs_only([]);
-        }
+        let http = http_client(&base).default_headers(headers);
         let (key, timeout) = (key.cloned(), Duration::from_secs_f64(timeout_seconds));
         Ok(Self { name, base, key, timeout, http: http.build()? })
     }
@@ -221,6 +209,20 @@ impl Upstream {
             _ => Failure::Internal(self.logged(&format!("answered {status}")) + &self.quote(error)),
         }
     }
+}
+
+/// For requests to `url`. It follows no redirect, and reaches this machine without a proxy.
+pub fn http_client(url: &Url) -> ClientBuilder {
+    let mut http = Client::builder()
+        .user_agent(concat!("antiphon/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIMEOUT)
+        .redirect(redirect::Policy::none());
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
+        http = http.no_proxy();
+    }
+    // So that plain HTTP works on a machine with no certificate store.
+    if url.scheme() == "http" { http.tls_certs_only([]) } else { http }
 }
 
 #[cfg(test)]

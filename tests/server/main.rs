@@ -4,6 +4,7 @@
 
 mod batching;
 mod bench;
+mod calls;
 mod command_line;
 #[cfg(target_os = "linux")]
 mod gpu;

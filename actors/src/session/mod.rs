@@ -191,8 +191,9 @@ impl Session {
                     .for_each(|reply| _ = self.end_reply(reply, Outcome::Cancelled));
                 self.emit(Event::ItemTruncated { id, played });
             }
-            Command::Reply(_) if self.shutdown.is_some() => return Err(Refusal::Draining),
+            Command::Reply(_) | Command::Say(_) if self.shutdown.is_some() => return Err(Refusal::Draining),
             Command::Reply(request) => self.request_reply(*request)?,
+            Command::Say(text) => self.say(text)?,
             Command::Cancel(id) => {
                 let named = |id| self.replies.iter().position(|reply| reply.id == id);
                 let reply = id.map_or(self.main_reply(), named).ok_or(Refusal::NoReply)?;

@@ -9,8 +9,8 @@ use super::ReplySettings;
 use crate::asr::Transcript;
 use crate::ingest::PauseId;
 use crate::schedule::SchedulingState;
-use crate::talker::{SpeechStream, TalkerEvent};
-use crate::thinker::{self, Conversation, Role, Think, ThinkerEvent};
+use crate::talker::{SpeechParams, SpeechStream, TalkerEvent, VoiceSettings};
+use crate::thinker::{self, Conversation, FinishReason, Role, Think, ThinkerEvent, Usage};
 use crate::turn_taking::Completeness;
 use crate::{Delivery, Failure, OutputSink, Permit, RequestHandle, Stages, TurnId};
 
@@ -48,7 +48,8 @@ pub struct Pipeline {
     /// The thinker's tool calls and its end, which wait for the speech before them. Absent once there is none
     /// to come.
     behind_speech: Option<Vec<(StageEvent, Permit)>>,
-    thinker_request: RequestHandle,
+    /// Absent if the text was given.
+    thinker_request: Option<RequestHandle>,
     speech_stream: Option<SpeechStream>,
 }
 
@@ -91,8 +92,31 @@ impl Pipeline {
             first_token: None,
             ready: VecDeque::new(),
             behind_speech,
-            thinker_request,
+            thinker_request: Some(thinker_request),
             speech_stream,
+        })
+    }
+
+    /// Goes through the talker alone.
+    pub fn say(
+        stages: &Stages,
+        text: String,
+        voice: VoiceSettings,
+        scheduling: SchedulingState,
+        session: &Recipient<Delivery<StageEvent>>,
+    ) -> Result<Self, Failure> {
+        let turn = TurnId::next();
+        let speech_stream = stages.speak_since(voice, scheduling, sink(turn, session, StageEvent::Talker))?;
+        speech_stream.say_all(text, SpeechParams::default());
+        let end = ThinkerEvent::Ended { finish_reason: FinishReason::Stop, usage: Usage::default() };
+        Ok(Self {
+            turn,
+            items: Vec::new(),
+            first_token: None,
+            ready: VecDeque::new(),
+            behind_speech: Some(vec![(StageEvent::Thinker(end), Permit::default())]),
+            thinker_request: None,
+            speech_stream: Some(speech_stream),
         })
     }
 
@@ -133,7 +157,7 @@ impl Pipeline {
 
     /// Raises a speculative reply to live priority.
     pub fn confirm(&self) {
-        self.thinker_request.confirm();
+        self.thinker_request.iter().for_each(RequestHandle::confirm);
         self.speech_stream.iter().for_each(|speech_stream| speech_stream.handle.confirm());
     }
 }

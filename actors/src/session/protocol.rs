@@ -63,6 +63,8 @@ pub enum Command {
         played: Duration,
     },
     Reply(Box<ReplyRequest>),
+    /// Speaks this text word for word, as the conversation's reply. A call with no voice says nothing.
+    Say(String),
     /// Cancels the reply with this id, or else the conversation's.
     Cancel(Option<String>),
     /// Starts no more replies, and ends the call when those it owes have been played.

@@ -7,6 +7,7 @@ use super::pipeline::{Pipeline, StageEvent};
 use super::protocol::MOST_OUT_OF_BAND;
 use super::reply::{ContextEntry, Reply};
 use super::{ContextItem, NewItem, Outcome, Refusal, ReplyRequest, ReplySettings, Session};
+use crate::talker::TalkerEvent;
 use crate::thinker::{Message, Part, Role};
 use crate::turn_taking::{self, ResponseTrigger};
 use crate::{Delivery, Failure, Priority};
@@ -43,6 +44,23 @@ impl Session {
             (out_of_band && (is_speaking || !is_spoken(&settings)), self.ingest.share.delay());
         let reply = self.open_reply(id, settings, ResponseTrigger::at(Instant::now()), out_of_band);
         (reply.context, reply.is_extra, reply.input_delay) = (context, is_extra, delay);
+        Ok(())
+    }
+
+    pub(super) fn say(&mut self, text: String) -> Result<(), Refusal> {
+        if let Some(main) = self.main_reply() {
+            return Err(Refusal::ReplyInProgress(self.replies[main].id.clone()));
+        }
+        let (settings, now) = (self.settings.reply.clone(), Instant::now());
+        let Some(voice) = settings.voice else { return Ok(()) };
+        let scheduling = self.scheduling(Priority::Live, now);
+        let pipeline = Pipeline::say(&self.stages, text, voice, scheduling, &self.inbox);
+        let reply = self.open_reply(fresh_id("resp"), settings, ResponseTrigger::at(now), false);
+        reply.has_fixed_text = true;
+        match pipeline {
+            Ok(pipeline) => reply.pipeline = Some(pipeline),
+            Err(failure) => reply.resent.push_back(StageEvent::Talker(TalkerEvent::Failed(failure))),
+        }
         Ok(())
     }
 

@@ -38,7 +38,8 @@ pub struct Reply {
     pub pipeline: Option<Pipeline>,
     /// For a reply that resumes another: what comes before the pipeline's events.
     pub resent: VecDeque<StageEvent>,
-    pub is_resumed: bool,
+    /// Whether its words were settled before it began, so that asking the thinker again would not repeat it.
+    pub has_fixed_text: bool,
     /// The item being written. It is a copy, since a client may delete the history's while the reply runs.
     pub open: Option<Item>,
     /// Whether the client has had any of its text or audio.
@@ -75,7 +76,7 @@ impl Reply {
             context: None,
             pipeline: None,
             resent: VecDeque::new(),
-            is_resumed: false,
+            has_fixed_text: false,
             open: None,
             has_begun: false,
             anchor: history.last().map(|item| item.id.clone()),
@@ -117,7 +118,7 @@ impl Reply {
             item,
             has_begun: self.has_begun,
             played: entry.map(|entry| entry.timeline.played(now)),
-            retry: (!self.has_called_tool && !self.is_resumed && (self.automatic || is_like_automatic()))
+            retry: (!self.has_called_tool && !self.has_fixed_text && (self.automatic || is_like_automatic()))
                 .then_some(self.trigger),
         }
     }

@@ -64,7 +64,7 @@ impl Session {
         let end = ThinkerEvent::Ended { finish_reason: FinishReason::Stop, usage: Usage::default() };
         let end = pipeline.is_none().then_some(StageEvent::Thinker(end));
         let reply = self.open_reply(fresh_id("resp"), settings, ResponseTrigger::at(Instant::now()), false);
-        reply.is_resumed = true;
+        reply.has_fixed_text = true;
         (reply.resent, reply.pipeline) =
             (unplayed.into_iter().map(StageEvent::Talker).chain(end).collect(), pipeline);
     }

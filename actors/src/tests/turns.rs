@@ -33,6 +33,21 @@ fn a_spoken_turn_is_transcribed_then_answered_in_order() {
 }
 
 #[test]
+fn a_given_text_is_spoken_word_for_word_and_the_thinker_later_sees_it() {
+    simulate(async {
+        let server = Server::start(LIMITS);
+        let mut caller = server.call(settings());
+        caller.send(Command::Say("thanks for calling".into())).await;
+        caller.until_reply_ends().await;
+        let reply = &caller.replies()[0];
+        assert_eq!((reply.text.trim(), reply.duration()), ("thanks for calling", ms(3 * WORD_MS)));
+        caller.converse("hello").await;
+        assert_eq!(caller.outcomes(), [Outcome::Completed, Outcome::Completed]);
+        assert!(server.last_prompt().contains("thanks for calling"));
+    });
+}
+
+#[test]
 fn a_typed_turn_is_answered_with_the_turns_before_it() {
     simulate(async {
         let mut caller = Server::start(LIMITS).call(text_settings());

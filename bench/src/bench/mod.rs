@@ -37,6 +37,7 @@ use anyhow::{Result, ensure};
 pub use self::options::Options;
 use self::report::{Report, counted};
 use super::Endpoint;
+use super::endpoint::Transport;
 
 /// `endpoints` is awaited only once the inputs are known to be good, since it may load models.
 pub async fn run(options: Options, endpoints: impl Future<Output = Result<Vec<Endpoint>>>) -> Result<()> {
@@ -52,6 +53,10 @@ pub async fn run(options: Options, endpoints: impl Future<Output = Result<Vec<En
     ensure!(
         options.load.upload.is_empty() || options.rest.iter().any(|route| route.uploads()),
         "--upload needs --rest transcriptions or translations"
+    );
+    ensure!(
+        !options.lines.is_impaired() || options.lines.transport.iter().any(|&it| it != Transport::WebSocket),
+        "--loss and --jitter need --transport webrtc or sip"
     );
     let questions = questions::read(&options.content.questions)?;
     let clips = options.manifest.as_deref().map(manifest::read).transpose()?.unwrap_or_default();

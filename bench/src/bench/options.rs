@@ -7,6 +7,8 @@ use clap::value_parser;
 
 use super::report::counted;
 use super::routes::Route;
+use crate::endpoint::{Dialling, Transport};
+use crate::track::Impairment;
 
 const SENTENCE: &str = "On the last warm evening of September we carried the table into the garden, lit every \
                         candle we could find, and stayed there talking until the first birds began to sing.";
@@ -59,6 +61,8 @@ pub struct Options {
     #[command(flatten)]
     pub rooms: Rooms,
     #[command(flatten)]
+    pub lines: Lines,
+    #[command(flatten)]
     pub load: Load,
     #[command(flatten)]
     pub content: Content,
@@ -99,11 +103,34 @@ pub struct Rooms {
     #[arg(long, value_name = "DB", value_parser = decibels, allow_negative_numbers = true, conflicts_with = "commit")]
     pub echo: Option<f32>,
     /// The longest delay of that echo; each call has its own
-    #[arg(long, default_value = "600ms", value_name = "TIME", value_parser = echo_delay)]
+    #[arg(long, default_value = "600ms", value_name = "TIME", value_parser = short_delay)]
     pub echo_delay: Duration,
     /// A neighbour says the questions without a break, at this level beside the caller's, such as -15
     #[arg(long, value_name = "DB", value_parser = decibels, allow_negative_numbers = true, conflicts_with = "commit")]
     pub babble: Option<f32>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Callers' lines")]
+pub struct Lines {
+    /// What calls go over; with several, each server is measured over each
+    #[arg(long, value_delimiter = ',', default_value = "websocket", value_name = "TRANSPORT,...")]
+    pub transport: Vec<Transport>,
+    /// The server's port for SIP over UDP
+    #[arg(long, default_value_t = 5060, value_name = "N")]
+    pub sip_port: u16,
+    /// The chance that a packet of a caller's audio is lost, over WebRTC or SIP
+    #[arg(long, default_value_t = 0.0, value_name = "0..1", value_parser = chance)]
+    pub loss: f64,
+    /// How much earlier or later than the mean each such packet may come, such as 40ms
+    #[arg(long, default_value = "0", value_name = "TIME", value_parser = short_delay)]
+    pub jitter: Duration,
+}
+
+impl Lines {
+    pub fn is_impaired(&self) -> bool {
+        self.loss > 0.0 || !self.jitter.is_zero()
+    }
 }
 
 #[derive(clap::Args)]
@@ -198,6 +225,11 @@ impl Options {
         counts.iter().copied().filter(|&count| count > 0).collect()
     }
 
+    pub fn dialling(&self, transport: Transport) -> Dialling {
+        let Lines { sip_port, loss, jitter, .. } = self.lines;
+        Dialling { transport, sip_port, impairment: Impairment { loss, jitter, seed: self.seed } }
+    }
+
     /// For callers and chat requests.
     pub fn reply_tokens(&self) -> u16 {
         self.content.reply_tokens.unwrap_or(40)
@@ -232,6 +264,10 @@ impl Options {
         for (level, sound) in [(self.rooms.echo, "Replies echo"), (self.rooms.babble, "A neighbour talks")] {
             text.extend(level.map(|db| format!(" {sound} at {db} dB.")));
         }
+        if self.lines.is_impaired() {
+            let Lines { loss, jitter, .. } = self.lines;
+            text += &format!(" Tracks lose {:.1}% of packets, with {jitter:?} of jitter.", loss * 100.0);
+        }
         text
     }
 }
@@ -251,7 +287,7 @@ fn upload_length(text: &str) -> Result<Duration, String> {
     Some(positive_span(text)?).filter(|&length| length <= LONGEST_UPLOAD).ok_or("the limit is 2h".into())
 }
 
-fn echo_delay(text: &str) -> Result<Duration, String> {
+fn short_delay(text: &str) -> Result<Duration, String> {
     Some(span(text)?).filter(|delay| delay.as_secs_f64() <= 5.0).ok_or("the limit is 5s".into())
 }
 

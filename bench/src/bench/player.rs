@@ -40,6 +40,12 @@ impl Player {
         player.received += length;
     }
 
+    /// Counts what a server played on a track for want of audio, beyond what a WebSocket's player would have hidden.
+    pub fn note_silence(&mut self, silence: Duration) {
+        self.stalls += u32::from(silence > JITTER_BUFFER);
+        self.stalled_for += silence.saturating_sub(JITTER_BUFFER);
+    }
+
     pub fn played(&self, now: Instant) -> Duration {
         self.received.saturating_sub(self.until - now)
     }

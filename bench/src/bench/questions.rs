@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use antiphon_pcm::WIRE_RATE;
 use anyhow::{Context, Result, ensure};
-use tokio_tungstenite::tungstenite::Message;
 
 use super::routes::{Server, Upload};
 use crate::read_question;
-use crate::socket::append;
+use crate::socket::{Outgoing, append};
 
 pub const WRITTEN: [&str; 5] = [
     "Could you please tell me the name of the capital of France?",
@@ -40,7 +39,7 @@ pub struct Question {
     /// The same at [`SPEAKING_LEVEL`], since one caller asks several questions and is no louder in one than another.
     pub spoken: Vec<f32>,
     /// Ready to send, so that a caller costs this process almost nothing.
-    pub packets: Vec<Message>,
+    pub packets: Vec<Outgoing>,
     /// The silence before its first word.
     pub lead: Duration,
 }

@@ -16,6 +16,7 @@ use super::tasks::{self, Folder};
 use super::{run, stages, turn_taking, words};
 use crate::Endpoint;
 use crate::RANDOM_WEIGHTS;
+use crate::endpoint::Transport;
 
 /// Ctrl-C ends it early, with what has been measured.
 pub async fn conduct(
@@ -25,9 +26,17 @@ pub async fn conduct(
     clips: &[Clip],
     mut folders: Vec<Folder>,
 ) -> Result<Report> {
-    let (mut subjects, compared) = (Vec::new(), endpoints.len() > 1);
-    for (index, endpoint) in endpoints.into_iter().enumerate() {
-        let name = options.output.name.get(index).map_or(endpoint.address(), String::as_str).to_owned();
+    let transports = &options.lines.transport;
+    let (mut subjects, compared) = (Vec::new(), endpoints.len() * transports.len() > 1);
+    let pairs =
+        endpoints.iter().enumerate().flat_map(|server| transports.iter().map(move |&it| (server, it)));
+    for ((index, endpoint), transport) in pairs {
+        let mut name = options.output.name.get(index).map_or(endpoint.address(), String::as_str).to_owned();
+        if transports[..] != [Transport::WebSocket] {
+            name += &format!(" over {}", transport.name());
+        }
+        let mut endpoint = endpoint.clone();
+        endpoint.dialling = options.dialling(transport);
         let server = Server::meet(endpoint, options).await?;
         let results = Results {
             models: server.models.clone(),

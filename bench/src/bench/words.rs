@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use regex::Regex;
+use serde_json::json;
 use tokio::time::{Instant, sleep};
 use unicode_normalization::UnicodeNormalization;
 
@@ -13,8 +14,11 @@ use super::options::Options;
 use super::progress::Progress;
 use super::report::ScoredClip;
 use super::routes::{Route, Server, Upload};
-use super::run::retry_after;
-use crate::endpoint::Rejection;
+use super::run::{retry_after, within};
+use crate::endpoint::{Rejection, Transport};
+use crate::socket::{append, message};
+use crate::{read_question, seconds_of};
+use antiphon_pcm::WIRE_RATE;
 use antiphon_text::read_english;
 
 /// Scripts that are written without spaces count by the character.
@@ -24,6 +28,8 @@ static WORD: LazyLock<Regex> = LazyLock::new(|| {
 });
 /// For a clip's share of the timeout. It is that of speech at 8 kbit/s, so no real file is longer.
 const FEWEST_BYTES_PER_SECOND: f64 = 1000.0;
+/// Around a clip on a track, so that the commit, which takes another path, cannot overtake its last words.
+const PADDING_SAMPLES: usize = WIRE_RATE as usize / 2;
 
 /// Fails if any clip does, since a score over the others could not be compared with another server's.
 pub async fn score(
@@ -49,12 +55,38 @@ async fn transcribe(server: &Server<'_>, clip: &Clip, options: &Options) -> Resu
     let name = clip.path.file_name().unwrap_or_default().to_string_lossy().into();
     let upload = Upload { name, seconds: bytes.len() as f64 / FEWEST_BYTES_PER_SECOND, bytes: bytes.into() };
     loop {
-        let heard = server.transcribe(Route::Transcriptions, &upload).await;
+        let heard = match server.endpoint.dialling.transport {
+            Transport::WebSocket => server.transcribe(Route::Transcriptions, &upload).await,
+            Transport::WebRtc | Transport::Sip => transcribe_in_call(server, clip, options).await,
+        };
         match heard.as_ref().err().and_then(Rejection::refusal_in) {
             Some(refusal) if began.elapsed() < options.timeout => sleep(retry_after(refusal, options)).await,
             _ => return heard,
         }
     }
+}
+
+/// Speaks the clip on a call's track, as one turn.
+async fn transcribe_in_call(server: &Server<'_>, clip: &Clip, options: &Options) -> Result<String> {
+    let (content, silence) = (&options.content, [0.0; PADDING_SAMPLES]);
+    let samples = [&silence[..], &read_question(&clip.path)?, &silence].concat();
+    let model = content.transcription_model.as_deref().unwrap_or("whisper-1");
+    let input =
+        json!({"turn_detection": null, "transcription": {"model": model, "language": content.language}});
+    let transcribe = async {
+        let session = json!({"type": "realtime", "audio": {"input": input}});
+        let (mut socket, _) = server.endpoint.call(Some(&server.model), session).await?;
+        socket.send(append(&samples)).await?;
+        socket.send(message(&json!({"type": "input_audio_buffer.commit"}))).await?;
+        loop {
+            let event = socket.receive().await?;
+            if event["type"] == "conversation.item.input_audio_transcription.completed" {
+                socket.close().await;
+                return Ok(event["transcript"].as_str().unwrap_or_default().into());
+            }
+        }
+    };
+    within(server.patience(2.0 * seconds_of(&samples)), transcribe).await
 }
 
 /// The words that were said, and the errors in hearing them.

@@ -74,3 +74,10 @@ pub fn mutate_bytes(input: &mut Vec<u8>, other: &[u8], rng: &mut StdRng) {
     };
     input.splice(start..input.len().min(start + replaced), new);
 }
+
+/// For text with many lines, of which the last matter as much as the first.
+pub fn mutate_anywhere(input: &mut Vec<u8>, other: &[u8], rng: &mut StdRng) {
+    let mut rest = input.split_off(rng.random_range(0..=input.len()));
+    mutate_bytes(&mut rest, other, rng);
+    input.append(&mut rest);
+}

@@ -67,7 +67,7 @@ pub async fn prepare(
         }
         ClientEvent::ResponseCancel { response_id } => Command::Cancel(response_id.at("response_id")?),
         ClientEvent::OutputAudioClear => {
-            return Err(Error::unsupported("type", "WebRTC, which output_audio_buffer.clear is for"));
+            return Err(Error::unsupported("type", "output_audio_buffer.clear, except over WebRTC or SIP"));
         }
     };
     Ok((command, Effect::None))

@@ -5,16 +5,18 @@
 //! happens unless [`Session::next`] is polled: a transport that stops reading holds back both the client's input
 //! and the response.
 
-mod audio_input;
 mod commands;
 mod events;
 mod items;
+mod output_buffer;
+mod playback;
 mod response;
 
 use std::collections::VecDeque;
 use std::future::ready;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use antiphon_actors::session::{Command, Event, Outcome, Refusal};
 use antiphon_actors::{AudioFormat, Failure, Permit};
@@ -22,13 +24,13 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, OptionFuture};
 
-use self::audio_input::AudioInput;
 use self::commands::Effect;
 use self::events::Translator;
+use self::output_buffer::OutputBuffer;
 use crate::client_event::ClientMessage;
 use crate::engine::{EngineClient, Observer, Pipeline};
 use crate::server_event::{EventError, Position};
-use crate::{ClientEvent, Error, ServerEvent, SessionObject};
+use crate::{Error, ServerEvent, SessionObject};
 
 /// Parsing more than this takes long enough to delay the other sessions on the thread.
 const MAX_INLINE_PARSE_BYTES: usize = 256 << 10;
@@ -36,15 +38,18 @@ const MAX_INLINE_PARSE_BYTES: usize = 256 << 10;
 pub enum Input {
     /// A client event as JSON text, from a WebSocket or a data channel.
     Json(Bytes),
-    /// A client event that the transport makes itself.
-    Event(Box<ClientEvent>),
-    /// Mono samples from a media track, at any rate. They are appended to the input audio buffer.
-    Audio { samples: Vec<f32>, rate: u32 },
+    /// Mono samples from the session's [`Track`](crate::Track), which are appended to the input audio buffer.
+    Audio(Vec<f32>),
+    /// A response that says this text word for word.
+    Say(String),
+    /// How much of an item the track played before it was cleared.
+    Truncate { item_id: String, played: Duration },
 }
 
 #[derive(Debug)]
 pub enum Output {
     Event(ServerEvent),
+    /// Never on a track.
     Audio(AudioChunk),
     /// Every input so far has been carried out or refused.
     Ready,
@@ -67,7 +72,8 @@ pub struct Session<E, P> {
     observer: Box<dyn Observer>,
     object: Rc<SessionObject>,
     translator: Translator,
-    audio_input: AudioInput,
+    /// Only on a track.
+    output_buffer: Option<OutputBuffer>,
     inputs: VecDeque<Input>,
     /// What the input in progress is waiting for, and its `event_id`.
     waiting: Option<LocalBoxFuture<'static, Step>>,
@@ -94,20 +100,26 @@ impl<E: EngineClient, P: Pipeline> Session<E, P> {
     /// `pipeline` must have been started with the [`settings`](SessionObject::settings) of `object`. The first
     /// output is `session.created`.
     pub fn new(engine: Arc<E>, object: SessionObject, pipeline: P, observer: Box<dyn Observer>) -> Self {
-        let created = ServerEvent::SessionCreated { session: Box::new(object.clone()) };
-        Self {
+        let mut session = Self {
+            output_buffer: object.track().map(|track| OutputBuffer::new(track.output_rate)),
             translator: Translator::new(engine.capabilities()),
             engine,
             pipeline,
             observer,
             object: Rc::new(object),
-            audio_input: AudioInput::default(),
             inputs: VecDeque::new(),
             waiting: None,
             event_id: None,
-            outputs: [(Output::Event(created), Permit::default())].into(),
+            outputs: VecDeque::new(),
             is_closed: false,
-        }
+        };
+        session.emit(Output::Event(session.created()));
+        session
+    }
+
+    /// `session.created` with the settings now in effect, for a client that joins later.
+    pub fn created(&self) -> ServerEvent {
+        ServerEvent::SessionCreated { session: Box::new((*self.object).clone()) }
     }
 
     /// Queues an input. The queue has no bound, so a transport applies backpressure by reading no more from its
@@ -155,15 +167,23 @@ impl<E: EngineClient, P: Pipeline> Session<E, P> {
         if let Event::Transcribed { item, seconds, text } = &event {
             self.observer.turn_transcribed(item, *seconds, text.is_err());
         }
+        let change = self.playback_change(&event);
         let mut outputs = self.translator.translate(event, &self.object);
         if let Some(Output::Event(ServerEvent::ResponseDone { response })) = outputs.last() {
             self.observer.response_done(response);
         }
         let last = outputs.pop().map(|output| (output, permit));
-        self.outputs.extend(outputs.into_iter().map(|output| (output, Permit::default())).chain(last));
+        for (output, permit) in outputs.into_iter().map(|output| (output, Permit::default())).chain(last) {
+            match (output, &mut self.output_buffer) {
+                (Output::Audio(chunk), Some(buffer)) => buffer.push(chunk, permit),
+                (output, _) => self.outputs.push_back((output, permit)),
+            }
+        }
+        change.into_iter().for_each(|change| self.change_playback(change));
     }
 
     fn begin(&mut self, input: Input) -> LocalBoxFuture<'static, Step> {
+        let prepared = |command| Step::Prepared(Ok((command, Effect::None)));
         let step = match input {
             Input::Json(text) if text.len() > MAX_INLINE_PARSE_BYTES => {
                 let limits = *self.engine.limits();
@@ -171,12 +191,9 @@ impl<E: EngineClient, P: Pipeline> Session<E, P> {
                 return parsed.map(|parsed| parsed.map_or(Step::ParserCrashed, Step::Parsed)).boxed_local();
             }
             Input::Json(text) => Step::Parsed(ClientMessage::parse(&text, self.engine.limits())),
-            Input::Event(event) => Step::Parsed(ClientMessage { event_id: None, event: Ok(*event) }),
-            Input::Audio { samples, rate } => {
-                let format = self.object.input_format();
-                let bytes = format.and_then(|format| self.audio_input.encode(&samples, rate, format));
-                Step::Prepared(bytes.map(|bytes| (Command::Append(bytes), Effect::None)))
-            }
+            Input::Audio(samples) => prepared(Command::Append(AudioFormat::default().encode(&samples))),
+            Input::Say(text) => prepared(Command::Say(text)),
+            Input::Truncate { item_id, played } => prepared(Command::TruncateItem { id: item_id, played }),
         };
         ready(step).boxed_local()
     }
@@ -186,9 +203,15 @@ impl<E: EngineClient, P: Pipeline> Session<E, P> {
         match step {
             Step::Parsed(ClientMessage { event_id, event }) => {
                 self.event_id = event_id;
-                let (engine, object) = (Arc::clone(&self.engine), Rc::clone(&self.object));
-                let prepared = async move { commands::prepare(event?, &object, &*engine).await };
-                return Some(prepared.map(Step::Prepared).boxed_local());
+                match event.and_then(|event| self.apply_to_track(event)) {
+                    Ok(Some(event)) => {
+                        let (engine, object) = (Arc::clone(&self.engine), Rc::clone(&self.object));
+                        let prepared = async move { commands::prepare(event, &object, &*engine).await };
+                        return Some(prepared.map(Step::Prepared).boxed_local());
+                    }
+                    Ok(None) => {}
+                    Err(error) => self.refuse(&error),
+                }
             }
             Step::ParserCrashed => {
                 self.close();
@@ -215,6 +238,9 @@ impl<E: EngineClient, P: Pipeline> Session<E, P> {
     }
 
     fn execute(&mut self, command: Command, effect: Effect) -> LocalBoxFuture<'static, Step> {
+        if let Command::TruncateItem { id, .. } = &command {
+            self.clear(|spoken| spoken.item_id == *id);
+        }
         let (updated, response_id) = match effect {
             Effect::None => (None, None),
             Effect::Session(session) => (Some(session), None),

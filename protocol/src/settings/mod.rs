@@ -53,6 +53,15 @@ pub struct SessionObject {
     #[serde(skip_serializing_if = "Option::is_none")]
     seed: Option<i64>,
     audio: Audio,
+    #[serde(skip)]
+    track: Option<Track>,
+}
+
+/// The sample rates of a WebRTC or SIP call's audio. The session's own formats then apply only to audio in items.
+#[derive(Clone, Copy, Debug)]
+pub struct Track {
+    pub input_rate: u32,
+    pub output_rate: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
@@ -197,7 +206,22 @@ impl SessionObject {
             temperature: None,
             seed: None,
             audio: Audio { input, output },
+            track: None,
         }
+    }
+
+    #[must_use]
+    pub fn on(self, track: Option<Track>) -> Self {
+        Self { track, ..self }
+    }
+
+    pub(crate) fn track(&self) -> Option<Track> {
+        self.track
+    }
+
+    pub(crate) fn is_interruptible(&self) -> bool {
+        let detection = self.audio.input.turn_detection.as_ref();
+        !self.is_transcription_only() && detection.is_some_and(|detection| detection.interrupt_response)
     }
 
     pub fn id(&self) -> &str {
@@ -217,7 +241,8 @@ impl SessionObject {
     }
 
     pub(crate) fn output_format(&self) -> Result<AudioFormat, Error> {
-        self.audio.output.format.checked("audio.output.format")
+        let format = self.audio.output.format.checked("audio.output.format")?;
+        Ok(self.track.map_or(format, |track| AudioFormat::Pcm16 { rate: track.output_rate }))
     }
 
     pub(crate) fn max_output_tokens(&self) -> &MaxTokens {

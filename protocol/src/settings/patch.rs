@@ -59,7 +59,8 @@ impl SessionObject {
             && input.get("turn_detection").is_none();
         merge(&mut merged, changes);
         let tools = take(&mut merged, "tools");
-        let mut patched = Self { id: self.id.clone(), object: self.object.clone(), ..typed(param, merged)? };
+        let (id, object) = (self.id.clone(), self.object.clone());
+        let mut patched = Self { id, object, track: self.track, ..typed(param, merged)? };
         patched.tools = match tools {
             Value::Null => self.tools.clone(),
             given => ToolSet::new(tools::offered("tools", given, engine.limits())?),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use antiphon_actors::AudioFormat;
 use antiphon_actors::ingest::InputSettings;
 use antiphon_actors::session::{ReplySettings, Settings};
 use antiphon_actors::talker::VoiceSettings;
@@ -21,15 +22,16 @@ impl SessionObject {
         let conversational = detection.filter(|_| !self.is_transcription_only());
         // A transcription may be of a meeting, where every voice counts.
         let ignores_background = engine.ignores_background() && !self.is_transcription_only();
+        let format = self.input_format()?;
         Ok(Settings {
             input: InputSettings {
-                format: self.input_format()?,
+                format: self.track.map_or(format, |track| AudioFormat::Pcm16 { rate: track.input_rate }),
                 turns: detection.map(|detection| detection.rules(ignores_background)).transpose()?,
                 interim_transcripts: self.is_transcription_only() || is_streaming_asr(&transcription.model),
                 reduces_noise: self.audio.input.noise_reduction.is_some(),
             },
             answer_turns: conversational.is_some_and(|detection| detection.create_response),
-            interruptible: conversational.is_some_and(|detection| detection.interrupt_response),
+            interruptible: self.is_interruptible(),
             idle_timeout: conversational.and_then(TurnDetection::idle_timeout),
             hints: Arc::new(engine.asr_params(&transcription)?),
             vocabulary: self.vocabulary(&transcription).filter(|_| engine.uses_asr_context()),

@@ -19,7 +19,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::engine::{Capabilities, EngineClient, ItemAudio, LoadMedia, Observer, Pipeline};
 use crate::response::Response;
-use crate::{Error, Input, Output, Session, SessionObject, Transcription};
+use crate::{Error, Input, Output, Session, SessionObject, Track, Transcription};
 
 pub struct FakeEngine(Limits);
 
@@ -144,9 +144,13 @@ pub struct Harness {
 impl Harness {
     /// A session that has sent `session.created`.
     pub fn new() -> Self {
+        Self::on(None)
+    }
+
+    pub fn on(track: Option<Track>) -> Self {
         let engine = Arc::new(FakeEngine(Config::layered("tiny", "").unwrap().limits));
         let (commands, observed) = (Commands::default(), Observed::default());
-        let ((sender, events), object) = (mpsc::unbounded_channel(), SessionObject::new(&*engine));
+        let ((sender, events), object) = (mpsc::unbounded_channel(), SessionObject::new(&*engine).on(track));
         let pipeline = FakePipeline { commands: Rc::clone(&commands), events };
         let session = Session::new(engine, object, pipeline, Box::new(observed.clone()));
         let mut harness = Self { session, observed, commands, events: Some(sender) };

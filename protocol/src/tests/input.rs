@@ -1,13 +1,10 @@
 //! From a client's events and audio to commands, errors and their order.
 
-use antiphon_actors::AudioFormat;
 use antiphon_actors::session::{Command, Content, Event, Place, Refusal};
 use antiphon_actors::thinker::Role;
 use serde_json::json;
 
 use super::harness::{Harness, to_json, types};
-use crate::json::Field;
-use crate::{ClientEvent, Input};
 
 #[test]
 fn inputs_run_one_at_a_time_while_output_goes_on() {
@@ -63,8 +60,7 @@ fn a_bad_event_gets_an_error_that_names_it_and_its_field() {
 #[test]
 fn a_response_that_the_pipeline_refuses_is_forgotten() {
     let mut harness = Harness::new();
-    let create = ClientEvent::ResponseCreate { response: Field::new(None) };
-    harness.session.push(Input::Event(Box::new(create)));
+    harness.send(json!({"type": "response.create"}));
     let (_, answer) = harness.command();
     assert!(harness.session.is_responding());
     answer.send(Err(Refusal::Draining)).unwrap();
@@ -85,27 +81,6 @@ fn an_items_text_and_untranscribed_audio_are_told_apart() {
     let text = Some("One\nTwo".into());
     assert_eq!(new.item.content, Content::Message { role: Role::System, spoken: true, text, images: 0 });
     assert!(new.speech.is_some() && new.parts.is_none());
-}
-
-#[test]
-fn samples_reach_the_buffer_in_the_sessions_input_format() {
-    let mut harness = Harness::new();
-    let append = |harness: &mut Harness, samples, rate| {
-        harness.session.push(Input::Audio { samples, rate });
-        let (Command::Append(bytes), answer) = harness.command() else { panic!("not an append") };
-        answer.send(Ok(())).unwrap();
-        assert_eq!(types(&harness.outputs()), ["ready"]);
-        bytes
-    };
-    assert_eq!(append(&mut harness, vec![0.5], 24_000), [0x00, 0x40]);
-
-    harness.execute(json!({"type": "session.update", "session": {"input_audio_format": "g711_ulaw"}}));
-    let second: Vec<u8> = (0..50).flat_map(|_| append(&mut harness, vec![0.5; 960], 48_000)).collect();
-    assert!((7800..=8000).contains(&second.len()), "{}", second.len());
-    assert!(AudioFormat::MuLaw.decode(&second[400..]).iter().all(|sample| (sample - 0.5).abs() < 0.02));
-
-    harness.session.push(Input::Audio { samples: vec![0.0], rate: 0 });
-    assert_eq!(to_json(&harness.outputs()[0])["error"]["code"], "unsupported_value");
 }
 
 #[tokio::test]

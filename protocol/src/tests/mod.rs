@@ -3,3 +3,4 @@
 mod harness;
 mod input;
 mod output;
+mod track;

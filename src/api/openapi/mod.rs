@@ -73,9 +73,10 @@ mod tests {
 
         let paths = description["paths"].as_object().unwrap().values();
         let ids = paths.flat_map(|path| path.as_object().unwrap().values()).map(|each| &each["operationId"]);
-        let released = "createCall createChatCompletion createClientSecret createSpeech createTranscription \
-            createTranslation createVoice createVoiceConsent encodePiece getDescription getHealth getMetrics \
-            getModel getReadiness listModels listVoices openRealtimeSession";
+        let released = "acceptCall createCall createChatCompletion createClientSecret createSpeech \
+            createTranscription createTranslation createVoice createVoiceConsent encodePiece getDescription \
+            getHealth getMetrics getModel getReadiness hangUpCall listModels listVoices openRealtimeSession \
+            referCall rejectCall";
         assert_eq!(sorted(ids.map(|id| id.as_str().unwrap())), sorted(released.split(' ')));
     }
 

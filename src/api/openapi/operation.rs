@@ -15,8 +15,8 @@ pub struct Operation {
     pub route: Route,
     /// OpenAPI's operation object, less the contents of the request and the response.
     object: Value,
-    request: Option<Content>,
-    response: Vec<Content>,
+    request: Vec<Content>,
+    response: (StatusCode, Vec<Content>),
 }
 
 /// A media type that a body may have, and its schema unless it is binary.
@@ -52,7 +52,7 @@ impl Operation {
         Args: FromRequest + 'static,
     {
         let route = web::method(method.clone()).to(handler);
-        Self { method, pattern, route, object: json!({}), request: None, response: Vec::new() }
+        Self { method, pattern, route, object: json!({}), request: Vec::new(), response: Default::default() }
     }
 
     /// Generated clients name a method after `id`, and group their methods by `tag`.
@@ -88,8 +88,10 @@ impl Operation {
         self.optional_request(content)
     }
 
-    pub fn optional_request(self, content: Content) -> Self {
-        Self { request: Some(content), ..self }
+    /// Each adds a form that the body may have.
+    pub fn optional_request(mut self, content: Content) -> Self {
+        self.request.push(content);
+        self
     }
 
     pub fn request_description(mut self, description: &str) -> Self {
@@ -99,7 +101,16 @@ impl Operation {
 
     /// The 200 response, which has one of `contents`.
     pub fn response(self, description: &str, contents: impl IntoIterator<Item = Content>) -> Self {
-        Self { response: contents.into_iter().collect(), ..self.status(StatusCode::OK, description) }
+        self.response_with(StatusCode::OK, description, contents)
+    }
+
+    pub fn response_with(
+        self,
+        status: StatusCode,
+        description: &str,
+        contents: impl IntoIterator<Item = Content>,
+    ) -> Self {
+        Self { response: (status, contents.into_iter().collect()), ..self.status(status, description) }
     }
 
     pub fn status(mut self, status: StatusCode, description: &str) -> Self {
@@ -107,22 +118,21 @@ impl Operation {
         self
     }
 
-    /// The pattern as OpenAPI writes it: with no regular expression in a parameter, and no tail that may be empty.
+    /// The pattern as OpenAPI writes it, with no regular expression in a parameter.
     pub(super) fn path(&self) -> String {
-        match self.pattern.split_once('{') {
-            Some((head, tail)) if tail.ends_with(":.*}") => head.into(),
-            _ => self.pattern.replace(":.+}", "}"),
-        }
+        self.pattern.replace(":.+}", "}")
     }
 
     /// The operation object. The components that it refers to are added to `schemas`.
     pub(super) fn describe(self, schemas: &mut Schemas) -> Value {
         let mut object = self.object;
-        if let Some(content) = self.request {
+        for content in self.request {
             object["requestBody"]["content"][content.0] = content.describe(&mut schemas.requests);
         }
-        for content in self.response {
-            object["responses"]["200"]["content"][content.0] = content.describe(&mut schemas.responses);
+        let (status, contents) = self.response;
+        for content in contents {
+            object["responses"][status.as_str()]["content"][content.0] =
+                content.describe(&mut schemas.responses);
         }
         object["responses"]["default"] = json!({"$ref": "#/components/responses/Error"});
         object

@@ -12,26 +12,36 @@ use antiphon_config::Limits;
 use antiphon_models::denoiser::Denoiser;
 use antiphon_models::echo::Suppressor;
 use antiphon_protocol::SessionObject;
+use tokio::time::Instant;
 use tracing::Span;
 
-use super::observer::MetricsAndLog;
+use super::observer::Reporter;
 use crate::api::error::ApiError;
+use crate::api::records::{Line, Origin, Record, Tap};
 use crate::api::{Abort, Phase, State};
 use crate::engine::Engine;
+use crate::logging::TRAFFIC;
 
-pub type Session = antiphon_protocol::Session<Engine, Call>;
+pub const SHUTDOWN: &str = "shutdown";
+
+pub type Session = antiphon_protocol::Session<Engine, Tap>;
+
+pub struct Opened {
+    pub session: Session,
+    pub share: InputShare,
+    pub shutdown: Shutdown,
+    pub record: Record,
+}
 
 /// Starts the conversation's actors, and names the session in the current span.
-pub fn open(
-    state: &web::Data<State>,
-    object: SessionObject,
-) -> Result<(Session, InputShare, Shutdown), ApiError> {
+pub fn open(state: &web::Data<State>, object: SessionObject, origin: Origin) -> Result<Opened, ApiError> {
     let engine = state.engine()?;
     Span::current().record("call", object.id());
     let Limits { turn_seconds, items, history_bytes, .. } = state.limits;
+    let settings = object.settings(&**engine)?;
     let call = Call::open(
         engine.stages.clone(),
-        object.settings(&**engine)?,
+        settings.clone(),
         CallLimits { turn_seconds, items, history_bytes },
         Box::new(state.held_bytes.reserve(0)?),
         front_end(engine).map_err(ApiError::internal)?,
@@ -40,8 +50,23 @@ pub fn open(
     );
     let call = call.map_err(ApiError::internal)?;
     let shutdown = Shutdown { state: state.clone(), commands: call.commands() };
-    let (share, observer) = (call.input_share(), Box::new(MetricsAndLog(state.clone())));
-    Ok((Session::new(Arc::clone(engine), object, call, observer), share, shutdown))
+    let (share, record) = (call.input_share(), state.records.open(origin));
+    let observer = Box::new(Reporter { state: state.clone(), record: record.clone() });
+    let session = Session::new(Arc::clone(engine), object, Tap::new(call, &record, &settings), observer);
+    Ok(Opened { session, share, shutdown, record })
+}
+
+/// Why a session's outputs have ended, as the log has it.
+pub fn cause_of_end(state: &State) -> &'static str {
+    match *state.phase.borrow() {
+        Phase::Draining | Phase::Aborted(Abort::Shutdown) => SHUTDOWN,
+        Phase::Open | Phase::Aborted(Abort::DeviceLost(_)) => "fault",
+    }
+}
+
+pub fn note_end(record: &Record, cause: &str, began: Instant) {
+    tracing::info!(target: TRAFFIC, cause, seconds = began.elapsed().as_secs(), "the call ended");
+    record.write(Line::End { cause });
 }
 
 fn front_end(engine: &Engine) -> Result<FrontEnd, RateError> {

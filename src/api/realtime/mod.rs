@@ -2,11 +2,13 @@
 //! transport carries it.
 
 mod engine;
+pub(super) mod frames;
 #[cfg(test)]
 mod fuzz;
-mod lifecycle;
+pub(super) mod lifecycle;
 mod observer;
 mod secrets;
+pub(super) mod share;
 mod websocket;
 
 use actix_web::{HttpRequest, HttpResponse, web};
@@ -14,11 +16,14 @@ use antiphon_protocol::{Dialect, SessionObject};
 use serde_json::json;
 use tracing::Instrument;
 
+use self::lifecycle::Opened;
 pub use self::secrets::{ClientSecret, SecretRequest, mint};
 use self::websocket::Connection;
 use super::State;
+use super::calls::sideband;
 use super::error::ApiError;
 use super::keys::Credential;
+use super::records::Origin;
 use crate::engine::Engine;
 
 pub const PATH: &str = "/v1/realtime";
@@ -35,22 +40,39 @@ pub async fn connect(
         .map_err(|error| {
             ApiError::bad_request("invalid_upgrade", format!("this route is a WebSocket: {error}"))
         })?;
-    let reservation = state.admit_call()?;
-    let object = match credential.into_inner() {
-        Credential::Key(_) => session_of(&request, engine),
-        Credential::Secret(patch) => session_of(&request, engine).patched("session", patch.into(), engine)?,
-    };
-    let (session, share, shutdown) = lifecycle::open(&state, object)?;
     let messages =
         messages.max_frame_size(max_bytes).aggregate_continuations().max_continuation_size(max_bytes);
+    if let Some((_, call_id)) = query_of(&request).iter().find(|(key, _)| key == "call_id") {
+        return sideband::join(state.clone(), call_id, &credential, socket, messages)
+            .await
+            .map(|()| response);
+    }
+    let reservation = state.admit_call()?;
+    let object = initial_session(&request, &credential, engine)?;
+    let origin = Origin { id: object.id().into(), transport: "websocket", parties: None };
+    let Opened { session, share, shutdown, record } = lifecycle::open(&state, object, origin)?;
     let connection = Connection::new(state, session, share, dialect_of(&request), socket, messages);
-    actix::spawn(connection.serve(shutdown, reservation).in_current_span());
+    actix::spawn(connection.serve(shutdown, record, reservation).in_current_span());
     Ok(response)
 }
 
-/// Answers the routes by which a browser or a SIP trunk would start a call.
-pub async fn refuse_webrtc() -> Result<HttpResponse, ApiError> {
-    Err(ApiError::unsupported("transport", "WebRTC or SIP: open a WebSocket to /v1/realtime"))
+/// The defaults, then what the query asks for, then what a client secret was minted with.
+pub(super) fn initial_session(
+    request: &HttpRequest,
+    credential: &Credential,
+    engine: &Engine,
+) -> Result<SessionObject, ApiError> {
+    let object = session_of(request, engine);
+    match credential {
+        Credential::Key(_) => Ok(object),
+        Credential::Secret { session, .. } => {
+            Ok(object.patched("session", session.clone().into(), engine)?)
+        }
+    }
+}
+
+fn query_of(request: &HttpRequest) -> Vec<(String, String)> {
+    web::Query::from_query(request.query_string()).map(web::Query::into_inner).unwrap_or_default()
 }
 
 fn dialect_of(request: &HttpRequest) -> Dialect {
@@ -65,9 +87,7 @@ fn dialect_of(request: &HttpRequest) -> Dialect {
 
 /// The defaults, with what the query asks for. Whatever else it holds is ignored, bad values included.
 fn session_of(request: &HttpRequest, engine: &Engine) -> SessionObject {
-    let query = web::Query::<Vec<(String, String)>>::from_query(request.query_string());
-    let pairs = query.map(web::Query::into_inner).unwrap_or_default();
-    pairs.into_iter().fold(SessionObject::new(engine), |session, (key, value)| {
+    query_of(request).into_iter().fold(SessionObject::new(engine), |session, (key, value)| {
         let patch = match &*key {
             "intent" => json!({"type": value}),
             "model" | "voice" => json!({key: value}),

@@ -1,36 +1,31 @@
-//! The WebSocket transport: frames, pings, the stall and idle limits, and the close handshake.
+//! The WebSocket transport: a session's events and audio as JSON, with backpressure and the idle limit.
 //!
 //! One task does both directions. It writes every waiting output before it reads the next message, so it stops
 //! reading from a client that does not read. Its time is charged to the call, which is not read while it is over its
 //! share.
 
-use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
-use std::pin::pin;
 use std::time::Duration;
 
 use actix_web::web;
-use actix_ws::{AggregatedMessage, AggregatedMessageStream, CloseCode, CloseReason, Closed, ProtocolError};
+use actix_ws::{AggregatedMessage, AggregatedMessageStream, CloseCode, ProtocolError};
 use antiphon_actors::InputShare;
-use antiphon_actors::session::Refusal;
 use antiphon_protocol::{AudioChunk, Dialect, Input, Output, ServerEvent};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use futures_util::FutureExt;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 
-use super::lifecycle::{Session, Shutdown};
+use super::frames::{self, End, unless_stalled};
+use super::lifecycle::{self, Session, Shutdown};
+use super::share::{charge_message, charged_to};
+use crate::api::State;
 use crate::api::admission::Reservation;
 use crate::api::error::ApiError;
-use crate::api::{Abort, Phase, State};
-use crate::logging::TRAFFIC;
+use crate::api::records::Record;
 
 /// While a client's event is being carried out, nothing is read, and only a write can show that the client has gone.
 const PING_INTERVAL: Duration = Duration::from_millis(250);
-/// How long a client gets to take its close frame and answer it.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
-/// What a message costs on other threads, where a large one is read and parsed.
-const NANOS_PER_BYTE: u64 = 4;
 
 pub struct Connection {
     state: web::Data<State>,
@@ -50,22 +45,6 @@ enum InputState {
     Paused { next_ping: Instant },
     /// The call is over its share.
     Throttled { until: Instant },
-}
-
-/// Why a connection is over.
-enum End {
-    /// With the client's reason, if it gave one.
-    ClientClosed(Option<CloseReason>),
-    Limit(CloseCode, ApiError),
-    ProtocolError,
-    /// The session has drained or crashed.
-    SessionEnded,
-}
-
-impl From<Closed> for End {
-    fn from(_: Closed) -> Self {
-        Self::ClientClosed(None)
-    }
 }
 
 impl Connection {
@@ -89,39 +68,17 @@ impl Connection {
     }
 
     /// `reservation` is given up as soon as the session is over, whether or not the client lets its socket be closed.
-    pub async fn serve(mut self, shutdown: Shutdown, reservation: Reservation) {
+    pub async fn serve(mut self, shutdown: Shutdown, record: Record, reservation: Reservation) {
         let (began, share) = (Instant::now(), self.share.clone());
         let end = tokio::select! {
             end = charged_to(&share, self.run()) => end,
             never = shutdown.follow() => match never {},
         };
-        let Self { state, session, socket, mut messages, .. } = self;
-        let (cause, reason) = match end {
-            End::ClientClosed(reason) => ("client", reason),
-            End::Limit(code, error) => {
-                state.metrics.count_refusal(&error);
-                (error.code(), Some((code, error.to_string()).into()))
-            }
-            End::ProtocolError => ("protocol_error", Some(CloseCode::Protocol.into())),
-            End::SessionEnded => match *state.phase.borrow() {
-                Phase::Draining | Phase::Aborted(Abort::Shutdown) => {
-                    ("shutdown", Some((CloseCode::Away, Refusal::Draining.to_string()).into()))
-                }
-                Phase::Open | Phase::Aborted(Abort::DeviceLost(_)) => {
-                    ("fault", Some(CloseCode::Error.into()))
-                }
-            },
-        };
-        tracing::info!(target: TRAFFIC, cause, seconds = began.elapsed().as_secs(), "the call ended");
-        drop((session, reservation));
-        // Closing a socket with audio still arriving would reset it, and the client could lose its last events.
-        let close = async {
-            socket.close(reason).await.ok();
-            while !matches!(messages.recv().await, None | Some(Ok(AggregatedMessage::Close(_)))) {
-                tokio::task::yield_now().await;
-            }
-        };
-        timeout(CLOSE_TIMEOUT, close).await.ok();
+        let Self { state, session, socket, messages, .. } = self;
+        let (cause, reason) = end.into_cause_and_reason(&state);
+        lifecycle::note_end(&record, cause, began);
+        drop((session, record, reservation));
+        frames::close(socket, messages, reason).await;
     }
 
     async fn run(&mut self) -> End {
@@ -155,9 +112,7 @@ impl Connection {
                 let (output, _permit) = output.ok_or(End::SessionEnded)?;
                 self.write(output).await
             }
-            message = receive(&mut self.messages, &mut self.input), if is_reading => {
-                self.read(message.ok_or(End::ClientClosed(None))?).await
-            }
+            message = receive(&mut self.messages, &mut self.input), if is_reading => self.read(message).await,
             () = sleep_until(deadline), if may_time_out => Err(End::Limit(CloseCode::Normal, ApiError::idle(idle))),
             () = sleep_until(deadline), if !is_reading => {
                 if matches!(self.input, InputState::Throttled { .. }) {
@@ -165,36 +120,21 @@ impl Connection {
                     return Ok(());
                 }
                 self.pause_reading();
-                self.unless_stalled(self.socket.clone().ping(b"")).await
+                unless_stalled(&self.state, self.socket.clone().ping(b"")).await
             }
         }
     }
 
-    async fn read(&mut self, message: Result<AggregatedMessage, ProtocolError>) -> Result<(), End> {
-        let json = match message {
-            Ok(AggregatedMessage::Text(text)) => text.into_bytes(),
-            Ok(AggregatedMessage::Binary(bytes)) => bytes,
-            Ok(AggregatedMessage::Ping(bytes)) => {
-                self.throttle();
-                return self.unless_stalled(self.socket.clone().pong(&bytes)).await;
-            }
-            Ok(AggregatedMessage::Pong(_)) => {
-                self.throttle();
-                return Ok(());
-            }
-            Ok(AggregatedMessage::Close(reason)) => return Err(End::ClientClosed(reason)),
-            Err(error) if is_overflow(&error) => {
-                let error =
-                    ApiError::over_size("a message", self.state.limits.message_bytes, "message_bytes");
-                return Err(End::Limit(CloseCode::Size, error));
-            }
-            Err(ProtocolError::Io(error)) if error.kind() == std::io::ErrorKind::Other => {
-                return Err(End::ClientClosed(None));
-            }
-            Err(_) => return Err(End::ProtocolError),
+    async fn read(&mut self, message: Option<Result<AggregatedMessage, ProtocolError>>) -> Result<(), End> {
+        let Some(json) = frames::read(&self.state, &self.socket, message).await? else {
+            self.throttle();
+            return Ok(());
         };
-        self.share.note_message(matches!(self.input, InputState::Reading { was_empty: false, .. }));
-        self.share.charge(Duration::from_nanos(json.len() as u64 * NANOS_PER_BYTE));
+        charge_message(
+            &self.share,
+            &json,
+            matches!(self.input, InputState::Reading { was_empty: false, .. }),
+        );
         self.session.push(Input::Json(json));
         self.pause_reading();
         Ok(())
@@ -225,13 +165,7 @@ impl Connection {
             }
         };
         let Some(json) = self.dialect.encode(&event) else { return Ok(()) };
-        self.unless_stalled(self.socket.clone().text(json)).await
-    }
-
-    async fn unless_stalled(&self, write: impl Future<Output = Result<(), Closed>>) -> Result<(), End> {
-        let stall = self.state.limits.stall();
-        let written = timeout(stall, write).await;
-        Ok(written.map_err(|_| End::Limit(CloseCode::Policy, ApiError::unread(stall)))??)
+        unless_stalled(&self.state, self.socket.clone().text(json)).await
     }
 }
 
@@ -247,21 +181,4 @@ async fn receive(
         *was_empty = true;
     }
     messages.recv().await
-}
-
-/// Charges the time that `work` spends on this thread.
-async fn charged_to<T>(share: &InputShare, work: impl Future<Output = T>) -> T {
-    let mut work = pin!(work);
-    poll_fn(|context| {
-        let began = Instant::now();
-        let poll = work.as_mut().poll(context);
-        share.charge(began.elapsed());
-        poll
-    })
-    .await
-}
-
-/// actix-ws tells of a message that is too large in several frames only by its wording.
-fn is_overflow(error: &ProtocolError) -> bool {
-    matches!(error, ProtocolError::Overflow) || error.to_string().contains("maximum continuation size")
 }

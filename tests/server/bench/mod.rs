@@ -51,6 +51,25 @@ async fn callers_converse_beside_a_long_upload() {
 }
 
 #[tokio::test]
+async fn callers_converse_over_webrtc_and_sip_on_a_bad_line() {
+    let (server, port) = crate::calls::with_sip(&mut crate::harness::serve(&[])).await;
+    for transport in ["webrtc", "sip"] {
+        let flags = format!(
+            "--callers 1 --turns 1 --reply-tokens 8 --timeout 3m --transport {transport} --sip-port {port} \
+             --loss 0.05 --jitter 40ms"
+        );
+        let (finished, results) = bench(&server.address, &flags, &["--questions", QUESTION_FILE]);
+        let turn = &results["runs"][0]["calls"]["turns"][0];
+        assert!(finished.succeeded && turn["outcome"] == "answered", "{finished:?}");
+        assert!(text(&turn["heard"]).contains("France") && turn["reply_ms"].as_f64() > Some(500.0), "{turn}");
+    }
+    // The runs have kept this thread from seeing that its idle connection to the server has closed.
+    tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+    server.until_metric("calls", 0.0).await;
+    assert!(server.counter("concealed_frames").await > 0);
+}
+
+#[tokio::test]
 async fn distinct_questions_are_asked_once_in_all_runs_or_the_report_says_so() {
     let (server, other) = (Server::usual().await, crate::omni::checkpoint::reference("short.wav"));
     let questions = ["--questions", QUESTION_FILE, utf8(&other)];

@@ -123,6 +123,10 @@ impl Process {
         self.stderr.try_iter().map(|line| line + "\n").collect()
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn terminate(&self) {
         assert!(
             Command::new("sh")

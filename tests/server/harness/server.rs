@@ -126,6 +126,11 @@ impl Server {
         bytes.map(|bytes| bytes.parse::<u64>().unwrap() / 1_000_000)
     }
 
+    /// Only on Linux.
+    pub fn open_files(&self) -> Option<usize> {
+        Some(std::fs::read_dir(format!("/proc/{}/fd", self.latest.as_ref()?.process.id())).ok()?.count())
+    }
+
     pub fn terminate(&self) {
         self.latest.as_ref().unwrap().process.terminate();
     }

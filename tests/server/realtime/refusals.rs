@@ -95,13 +95,6 @@ async fn a_reply_that_cannot_start_still_ends() {
 }
 
 #[tokio::test]
-async fn webrtc_is_refused_by_name() {
-    let server = Server::usual().await;
-    let offer = server.post("/v1/realtime/calls").header("content-type", "application/sdp").body("v=0");
-    assert_refused(offer.send().await.unwrap(), 400, "unsupported_value", "WebRTC").await;
-}
-
-#[tokio::test]
 async fn a_plain_request_is_told_that_the_route_is_a_websocket() {
     let server = Server::usual().await;
     assert_refused(server.get("/v1/realtime").await, 400, "invalid_upgrade", "WebSocket").await;

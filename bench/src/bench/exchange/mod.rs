@@ -9,19 +9,18 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 use tokio::time::Instant;
-use tokio_tungstenite::tungstenite::Message;
 
 use super::player::Player;
 use super::questions::{PACKET_SAMPLES, Question};
 use super::report::{Outcome, Turn, ms};
 use super::room::Room;
-use crate::socket::{append, audio_of, message};
+use crate::socket::{Outgoing, append, audio_of, message};
 
 pub const PAUSE_BETWEEN_TURNS: Duration = Duration::from_secs(1);
 /// A reply with less than this left would end by itself before any server could stop it.
 const WORTH_INTERRUPTING: Duration = Duration::from_secs(1);
 
-static SILENCE: LazyLock<Message> = LazyLock::new(|| append(&[0.0; PACKET_SAMPLES]));
+static SILENCE: LazyLock<Outgoing> = LazyLock::new(|| append(&[0.0; PACKET_SAMPLES]));
 
 /// What the caller means to do.
 #[derive(Clone, Copy)]
@@ -57,7 +56,11 @@ impl Reply {
             "response.output_audio_transcript.delta" | "response.audio_transcript.delta" => {
                 self.said += delta
             }
-            "response.done" => self.ending = Some(event["response"].clone()),
+            "response.done" => {
+                self.ending = Some(event["response"].clone());
+                let silence = Duration::from_millis(event["stalled_ms"].as_u64().unwrap_or(0));
+                self.player.iter_mut().for_each(|player| player.note_silence(silence));
+            }
             _ => {}
         }
     }
@@ -102,7 +105,7 @@ pub struct Exchange<'a> {
     /// The call's room, if it has one.
     pub room: Option<Room<'a>>,
     /// For the caller to send, in order.
-    pub outbox: Vec<Message>,
+    pub outbox: Vec<Outgoing>,
 }
 
 impl<'a> Exchange<'a> {

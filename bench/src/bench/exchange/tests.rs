@@ -29,7 +29,7 @@ fn live(intent: Intent, after: Option<Lived>, script: &[(u64, Value)]) -> Result
             outcome = outcome.or((event["type"] == "closed").then(|| exchange.outcome_if_closed()));
         }
         if let Some(outcome) = outcome {
-            let sent = exchange.outbox.iter().map(|sent| sent.to_string().parse::<Value>().unwrap());
+            let sent = exchange.outbox.iter().map(|sent| sent.message.to_string().parse::<Value>().unwrap());
             let sent = sent.filter(|event| event["audio"].is_null()).collect();
             let (turn, reply) = exchange.finish(outcome);
             return Ok(Lived { turn, reply, ended: now, sent });

@@ -1,22 +1,20 @@
-//! The threads that Ingest actors run on, apart from the sockets and the stages.
+//! Threads for one kind of calls' work, such as Ingest, apart from the sockets and the stages.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use actix::{Arbiter, ArbiterHandle};
 
-use crate::Budget;
-
 /// Hands its threads to calls round-robin. They end with the actix system.
-pub struct IngestThreads {
+pub struct Arbiters {
     /// At least one.
     threads: Vec<ArbiterHandle>,
     assigned: AtomicUsize,
 }
 
-impl IngestThreads {
-    pub fn start(budget: &Budget) -> Self {
-        let start = |number| Arbiter::builder().name(move |_, _| format!("ingest-{number}")).build().handle();
-        let threads = (0..budget.ingest_threads.max(1)).map(start).collect();
+impl Arbiters {
+    pub fn start(name: &'static str, count: usize) -> Self {
+        let start = |number| Arbiter::builder().name(move |_, _| format!("{name}-{number}")).build().handle();
+        let threads = (0..count.max(1)).map(start).collect();
         Self { threads, assigned: AtomicUsize::new(0) }
     }
 
@@ -33,13 +31,11 @@ mod tests {
     use tokio::sync::oneshot;
 
     use super::*;
-    use crate::ComputeDevice;
 
     #[test]
     fn calls_take_the_threads_in_turn() {
         actix::System::new().block_on(async {
-            let pool =
-                IngestThreads::start(&Budget { ingest_threads: 3, ..Budget::new(ComputeDevice::Gpu, 1) });
+            let pool = Arbiters::start("test", 3);
             let mut ids = Vec::new();
             for _ in 0..6 {
                 let (report, id) = oneshot::channel();

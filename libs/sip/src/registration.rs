@@ -1,0 +1,205 @@
+//! Registering to a PBX, as an extension does.
+
+use std::net::SocketAddr;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use async_trait::async_trait;
+use rsipstack::dialog::authenticate::Credential;
+use rsipstack::dialog::registration::Registration;
+use rsipstack::platform::tls::{TlsClientConfig, TlsConnector, TlsStream, set_client_connector};
+use rsipstack::sip::prelude::HeadersExt;
+use rsipstack::sip::{Auth, Param, Scheme, StatusCode, Transport, Uri, parse_uri};
+use rsipstack::transport::SipAddr;
+use rustls_platform_verifier::ConfigVerifierExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
+use tokio::net::{TcpStream, lookup_host};
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
+
+use crate::dialog::contact;
+use crate::{Credentials, Shared};
+
+const EXPIRY_SECONDS: u32 = 120;
+/// The registration is renewed at least this often, which keeps a NAT's mapping open.
+const LONGEST_REFRESH: Duration = Duration::from_secs(25);
+const FIRST_RETRY: Duration = Duration::from_secs(2);
+/// A PBX may ban an address that keeps trying a wrong password.
+const LONGEST_RETRY: Duration = Duration::from_secs(300);
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A shutdown waits for it.
+const WITHDRAWAL_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub struct Registrar(Uri);
+
+impl FromStr for Registrar {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let is_sip = |uri: &Uri| matches!(uri.scheme, Some(Scheme::Sip | Scheme::Sips)) && uri.auth.is_none();
+        let mut uri = parse_uri(text)
+            .ok()
+            .filter(is_sip)
+            .context("it must be like sip:pbx.example.com;transport=tcp")?;
+        if uri.scheme == Some(Scheme::Sips) {
+            (uri.scheme, uri.params) = (Some(Scheme::Sip), vec![Param::Transport(Transport::Tls)]);
+        }
+        let registrar = Self(uri);
+        ensure!(
+            [Transport::Udp, Transport::Tcp, Transport::Tls].contains(&registrar.transport()),
+            "its transport must be udp, tcp or tls"
+        );
+        Ok(registrar)
+    }
+}
+
+impl Registrar {
+    fn transport(&self) -> Transport {
+        SipAddr::try_from(&self.0).ok().and_then(|address| address.r#type).unwrap_or(Transport::Udp)
+    }
+
+    async fn addresses(&self) -> Result<Vec<SocketAddr>> {
+        let usual = if self.transport() == Transport::Tls { 5061 } else { 5060 };
+        let port = self.0.host_with_port.port.map_or(usual, |port| port.value().to_owned());
+        Ok(lookup_host((self.0.host().to_string().trim_matches(['[', ']']), port)).await?.collect())
+    }
+}
+
+impl From<Credentials> for Credential {
+    fn from(Credentials { username, password }: Credentials) -> Self {
+        Self { username, password, ..Self::default() }
+    }
+}
+
+pub(crate) async fn maintain(
+    shared: Arc<Shared>,
+    registrar: Registrar,
+    is_registered: Arc<AtomicBool>,
+    stop: impl Future,
+) {
+    set_client_connector(Arc::new(Connector { server_name: registrar.0.host().to_string() }));
+    let credential = shared.screen.access.credentials.clone().map(Into::into);
+    let (mut registration, name) =
+        (Registration::new(Arc::clone(&shared.layer.endpoint), credential), &registrar.0);
+    let renew = async {
+        let mut retry = None;
+        loop {
+            let attempt =
+                timeout(ATTEMPT_TIMEOUT, register(&shared, &mut registration, &registrar, EXPIRY_SECONDS));
+            match attempt.await.context("it did not answer").flatten() {
+                Ok(()) => {
+                    if !is_registered.swap(true, Ordering::AcqRel) {
+                        tracing::info!("registered at {name}");
+                    }
+                    retry = None;
+                }
+                Err(error) => {
+                    tracing::warn!("cannot register at {name}: {error:#}");
+                    is_registered.store(false, Ordering::Release);
+                    retry = Some(retry.map_or(FIRST_RETRY, |last| LONGEST_RETRY.min(last * 2)));
+                }
+            }
+            let refresh = (Duration::from_secs(registration.expires().into()) / 2)
+                .clamp(FIRST_RETRY / 2, LONGEST_REFRESH);
+            sleep(retry.unwrap_or(refresh)).await;
+        }
+    };
+    tokio::select! {
+        () = renew => {}
+        _ = stop => {}
+    }
+    timeout(WITHDRAWAL_TIMEOUT, register(&shared, &mut registration, &registrar, 0)).await.ok();
+    is_registered.store(false, Ordering::Release);
+}
+
+async fn register(
+    shared: &Shared,
+    registration: &mut Registration,
+    registrar: &Registrar,
+    seconds: u32,
+) -> Result<()> {
+    let addresses = registrar.addresses().await?;
+    shared.screen.access.trust_registrar(addresses.iter().map(SocketAddr::ip).collect());
+    let is_ipv4 = shared.addresses.bound[0].1.is_ipv4();
+    let address = addresses.into_iter().find(|address| address.is_ipv4() || !is_ipv4);
+    let (address, transport) = (address.context("it has no IPv4 address")?, registrar.transport());
+    registration.outbound_proxy = Some(address);
+    let auth = registration
+        .credential
+        .as_ref()
+        .map(|credential| Auth { user: credential.username.clone(), password: None });
+    let uri = || Uri { auth, ..contact(shared.addresses.seen_by(address.ip(), transport), transport) };
+    registration.contact.get_or_insert_with(|| uri().into());
+
+    let mut response = registration.register(registrar.0.clone(), Some(seconds)).await?;
+    let least = response.header_value("Min-Expires").and_then(|least| least.trim().parse().ok());
+    if response.status_code == StatusCode::IntervalTooBrief && least.is_some() {
+        response = registration.register(registrar.0.clone(), least).await?;
+    }
+    ensure!(response.status_code == StatusCode::OK, "it answered {}", response.status_code);
+    Ok(())
+}
+
+/// The stack's way out over TLS. It trusts what the system trusts.
+struct Connector {
+    /// The stack is given the registrar's address, and no longer knows its name.
+    server_name: String,
+}
+
+type ClientStream = tokio_rustls::client::TlsStream<TcpStream>;
+
+struct Connection {
+    reader: Mutex<ReadHalf<ClientStream>>,
+    writer: Mutex<WriteHalf<ClientStream>>,
+    local: SocketAddr,
+}
+
+#[async_trait]
+impl TlsConnector for Connector {
+    async fn connect(
+        &self,
+        _: &TlsClientConfig,
+        address: SocketAddr,
+    ) -> rsipstack::Result<Box<dyn TlsStream>> {
+        let connect = async {
+            let tls =
+                tokio_rustls::TlsConnector::from(Arc::new(rustls::ClientConfig::with_platform_verifier()?));
+            let stream = TcpStream::connect(address).await?;
+            let local = stream.local_addr()?;
+            let (reader, writer) =
+                tokio::io::split(tls.connect(self.server_name.clone().try_into()?, stream).await?);
+            anyhow::Ok(Connection { reader: reader.into(), writer: writer.into(), local })
+        };
+        // The stack would only try again, and in the end report a timeout.
+        let connection =
+            connect.await.inspect_err(|error| tracing::warn!("cannot open TLS to {address}: {error:#}"));
+        Ok(Box::new(connection.map_err(|error| rsipstack::Error::Error(error.to_string()))?))
+    }
+}
+
+#[async_trait]
+impl TlsStream for Connection {
+    async fn recv(&self) -> rsipstack::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(4096);
+        self.reader.lock().await.read_buf(&mut bytes).await?;
+        Ok(bytes)
+    }
+
+    async fn send_all(&self, bytes: Vec<u8>) -> rsipstack::Result<()> {
+        let mut writer = self.writer.lock().await;
+        writer.write_all(&bytes).await?;
+        Ok(writer.flush().await?)
+    }
+
+    async fn shutdown(&self) -> rsipstack::Result<()> {
+        Ok(self.writer.lock().await.shutdown().await?)
+    }
+
+    fn local_addr(&self) -> rsipstack::Result<SocketAddr> {
+        Ok(self.local)
+    }
+}
