@@ -25,6 +25,7 @@ COPY --from=build /release/LICENSE /release/THIRD-PARTY.txt /usr/share/doc/antip
 ENV ANTIPHON_HOST=0.0.0.0 HF_HOME=/models XDG_CACHE_HOME=/cache
 USER 65532:65532
 VOLUME /models
-EXPOSE 8000
+# WebRTC takes the UDP port, and needs ANTIPHON_PUBLIC_ADDRESS.
+EXPOSE 8000 8000/udp
 ENTRYPOINT ["antiphon"]
 CMD ["serve"]

@@ -21,14 +21,14 @@ const CHUNK_BYTES: usize = 64 << 10;
 pub struct Form(Vec<(String, Vec<u8>)>);
 
 impl Form {
-    /// `key` is the name of `limit` in the settings.
+    /// `key` is the name of `limit` in the settings, if it can be set.
     pub async fn read(
         request: &HttpRequest,
         body: Body,
         limit: usize,
-        key: &'static str,
+        key: Option<&'static str>,
     ) -> Result<(Self, Reservation), ApiError> {
-        let (bytes, held) = body.bytes(limit, Some(key)).await?;
+        let (bytes, held) = body.bytes(limit, key).await?;
         let malformed = |error| {
             ApiError::bad_request("invalid_body", format!("expected a multipart/form-data body: {error}"))
         };

@@ -32,11 +32,12 @@ def serve(binary: Path, *flags: str, keys: str = "") -> Iterator[str]:
 
 @contextmanager
 def start(
-    binary: Path, *flags: str, keys: str = ""
+    binary: Path, *flags: str, keys: str = "", variables: dict[str, str] | None = None
 ) -> Iterator[tuple[subprocess.Popen[str], str]]:
     """Runs a server on a free loopback port, and gives it and its base URL once ready."""
     env = {k: v for k, v in os.environ.items() if not k.startswith("ANTIPHON_")}
     env |= {"HF_HUB_DISABLE_TELEMETRY": "1", "ANTIPHON_API_KEYS": keys}
+    env |= variables or {}
     command = [str(binary.resolve()), "serve", "--host=127.0.0.1", "--port=0", *flags]
     urls: queue.Queue[str | None] = queue.Queue()
     with subprocess.Popen(

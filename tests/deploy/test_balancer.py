@@ -17,11 +17,31 @@ from websockets.sync.client import connect
 CALLERS, TURNS = 2, 3
 # Far more speech than a server renders ahead of its playback.
 REPLY_TOKENS = 30
+# With no candidates, as a browser's first offer has.
+OFFER = f"""v=0
+o=- 1 1 IN IP4 127.0.0.1
+s=-
+t=0 0
+a=group:BUNDLE 0
+m=audio 9 UDP/TLS/RTP/SAVPF 111
+c=IN IP4 0.0.0.0
+a=ice-ufrag:test
+a=ice-pwd:{"0" * 22}
+a=fingerprint:sha-256 {":".join(["00"] * 32)}
+a=setup:actpass
+a=mid:0
+a=sendrecv
+a=rtcp-mux
+a=rtpmap:111 opus/48000/2
+"""
 
 
 @contextmanager
-def dial(address):
-    url, headers = f"ws://{address}/v1/realtime", {"Authorization": f"Bearer {KEY}"}
+def dial(address, query=""):
+    url, headers = (
+        f"ws://{address}/v1/realtime{query}",
+        {"Authorization": f"Bearer {KEY}"},
+    )
     with connect(
         url, additional_headers=headers, open_timeout=PATIENCE_S, ping_interval=None
     ) as call:
@@ -134,3 +154,21 @@ def test_a_caller_is_refused_only_when_every_replica_is_full(binary):
 
         for path, status in [("/", 200), ("/metrics", 404), ("/%6detrics", 404)]:
             assert httpx.get(f"http://{address}{path}").status_code == status, path
+
+
+def test_a_sideband_and_a_hang_up_find_their_calls_replica(binary):
+    empty = ["--asr=none", "--thinker=none", "--talker=none"]
+    named = [[*empty, f"--replica=replica{number}"] for number in (1, 2)]
+    headers = {"Authorization": f"Bearer {KEY}"}
+    with cluster(binary, *named) as (address, _):
+        calls = f"http://{address}/v1/realtime/calls"
+        answers = [httpx.post(calls, headers=headers, content=OFFER) for _ in range(4)]
+        ids = sorted(answer.headers["location"].split("/")[-1] for answer in answers)
+        assert {call_id.split("_")[1] for call_id in ids} == {"replica1", "replica2"}
+        for call_id in ids:
+            with dial(address, f"?call_id={call_id}") as sideband:
+                httpx.post(
+                    f"{calls}/{call_id}/hangup", headers=headers
+                ).raise_for_status()
+                with pytest.raises(ConnectionClosedOK, match="the call has ended"):
+                    expect(sideband, "no such event")

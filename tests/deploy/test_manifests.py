@@ -23,11 +23,11 @@ def load(variant):
     objects = {
         each["kind"]: each for text in texts for each in yaml.safe_load_all(text)
     }
-    literals = index["configMapGenerator"][0]["literals"]
+    literals = index.get("configMapGenerator", [{"literals": []}])[0]["literals"]
     return dict(literal.split("=") for literal in literals), objects
 
 
-@pytest.mark.parametrize("variant", ["cpu", "gpu"])
+@pytest.mark.parametrize("variant", ["cpu", "gpu", "webrtc"])
 def test_every_object_fits_its_schema_and_a_misspelt_field_does_not(variant):
     _, objects = load(variant)
     for version in VERSIONS:
@@ -83,7 +83,8 @@ def test_a_pod_has_time_to_drain():
 def test_the_server_has_the_settings_probes_and_metric_that_they_name(binary):
     settings, objects = load("cpu")
     usage = subprocess.check_output([binary, "serve", "--help"], text=True)
-    assert {*settings, *load("gpu")[0]} <= {
+    [media] = load("webrtc")[1]["Deployment"]["spec"]["template"]["spec"]["containers"]
+    assert {*settings, *load("gpu")[0], *(each["name"] for each in media["env"])} <= {
         *re.findall(r"ANTIPHON_\w+", usage),
         "ANTIPHON_LOG_FORMAT",
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use antiphon_rtp::{Codec, Packet, Peer, PeerEvent, Received, Stream};
 use antiphon_sip::OutgoingCall;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tokio::net::UdpSocket;
 use tokio::time::sleep_until;
@@ -97,7 +97,12 @@ impl Line {
 
     pub async fn send_event(&mut self, event: Outgoing) -> Result<()> {
         match &mut self.kind {
-            Kind::WebRtc(peer) => peer.send_message(event.message.to_text()?),
+            Kind::WebRtc(peer) => {
+                ensure!(
+                    peer.send_message(event.message.to_text()?),
+                    "an event is too large for a data channel"
+                );
+            }
             // If it has closed, the next read says so.
             Kind::Sip(phone) => _ = phone.sideband.send(event.message).await,
         }

@@ -137,6 +137,17 @@ impl Description {
         Self { address, codecs, sends, receives, crypto, ..self.clone() }
     }
 
+    /// As an offer of all that can be done, since the peer may be moving the call to a party with other needs.
+    pub fn reopened(&self) -> Self {
+        let mut offer = Self { sends: true, receives: true, ..self.clone() };
+        let is_new = |&(usual, codec): &(u8, Codec)| {
+            self.keypad_type != Some(usual)
+                && self.codecs.iter().all(|known| known.0 != usual && known.1 != codec)
+        };
+        offer.codecs.extend(CODECS.map(|(usual, _, codec)| (usual, codec)).into_iter().filter(is_new));
+        offer
+    }
+
     pub fn write(&self, session_id: u32, version: u64) -> String {
         let (ip, port, [before, after]) = (self.address.ip(), self.address.port(), &self.declined);
         let host = format!("IN {} {ip}", if ip.is_ipv4() { "IP4" } else { "IP6" });

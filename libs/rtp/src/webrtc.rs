@@ -177,20 +177,19 @@ impl Peer {
         self.wake(now);
     }
 
-    /// A client need not open a channel, so messages that have waited too long for one are dropped.
-    pub fn send_message(&mut self, text: &str) {
-        match self.channel.and_then(|id| self.rtc.channel(id)) {
-            Some(mut channel) => {
-                if matches!(channel.write(false, text.as_bytes()), Ok(false)) {
-                    self.events.push_back(PeerEvent::Overflowed);
-                }
-                self.drain();
-            }
-            None if self.early.iter().map(String::len).sum::<usize>() < MAX_MESSAGE_BYTES => {
-                self.early.push(text.into())
-            }
-            None => {}
-        }
+    /// Returns false if it is larger than the other end takes. A client need not open a channel, so messages that
+    /// have waited too long for one are dropped.
+    pub fn send_message(&mut self, text: &str) -> bool {
+        let Some(mut channel) = self.channel.and_then(|id| self.rtc.channel(id)) else {
+            let has_room = self.early.iter().map(String::len).sum::<usize>() < MAX_MESSAGE_BYTES;
+            self.early.extend((has_room && text.len() <= MAX_MESSAGE_BYTES).then(|| text.into()));
+            return text.len() <= MAX_MESSAGE_BYTES;
+        };
+        let written =
+            (text.len() <= MAX_MESSAGE_BYTES).then(|| channel.write(false, text.as_bytes()).ok()).flatten();
+        self.events.extend((written == Some(false)).then_some(PeerEvent::Overflowed));
+        self.drain();
+        written.is_some()
     }
 
     /// Whether the other end has acknowledged every message.
@@ -227,7 +226,7 @@ impl Peer {
         if !self.rtc.is_alive() {
             self.events.push_back(PeerEvent::Closed);
         } else if self.channel.is_some() {
-            std::mem::take(&mut self.early).iter().for_each(|text| self.send_message(text));
+            std::mem::take(&mut self.early).iter().for_each(|text| _ = self.send_message(text));
         }
     }
 

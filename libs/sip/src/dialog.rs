@@ -12,7 +12,8 @@ use rsipstack::sip::{
     Header, Host, Method, Param, Request, Response, Scheme, StatusCode, StatusCodeKind, Transport, Uri,
 };
 use rsipstack::transaction::transaction::Transaction;
-use tokio::time::timeout;
+use rsipstack::transport::SipConnection;
+use tokio::time::{sleep, timeout};
 
 use crate::screen::{SDP, allow, has_type, quoted, warning};
 use crate::{CALL_ID_HEADER, Shared};
@@ -22,7 +23,8 @@ const RESPONSE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a hang-up is waited for. The BYE is repeated after that, but nothing depends on it.
 const BYE_TIMEOUT: Duration = Duration::from_millis(500);
 const REQUEST_TIMEOUT: u16 = 408;
-const NO_SUCH_CALL: u16 = 481;
+/// What a peer that is there may answer to `OPTIONS`. The other failures come from a proxy that has lost it.
+const OWN_REFUSALS: [u16; 8] = [403, 405, 406, 415, 486, 488, 491, 501];
 const MAX_TARGET_BYTES: usize = 1024;
 
 pub enum Event {
@@ -46,6 +48,8 @@ pub struct Dialog {
     invite: Request,
     peer: SocketAddr,
     local: IpAddr,
+    /// A transfer's end is told once its NOTIFY has been answered, so that our BYE does not overtake that.
+    transferred: Option<u16>,
     has_hung_up: bool,
 }
 
@@ -67,7 +71,21 @@ pub(crate) async fn dispatch(shared: &Arc<Shared>, mut transaction: Transaction)
             let retry = vec![Header::RetryAfter("1".into())];
             return transaction.reply_with(StatusCode::ServerInternalError, retry, None).await;
         }
-        inner.handle(&mut transaction).await
+        // The stack has no timer for a request that could not be answered, or whose dialog a BYE has ended early.
+        let removed = inner.cancel_token().clone();
+        tokio::select! {
+            handled = inner.handle(&mut transaction) => return handled,
+            () = async { removed.cancelled().await; sleep(BYE_TIMEOUT).await } => {}
+        }
+        if transaction
+            .last_response
+            .as_ref()
+            .is_none_or(|last| last.status_code.kind() == StatusCodeKind::Provisional)
+        {
+            transaction.reply(StatusCode::RequestTerminated).await?;
+        }
+        timeout(RESPONSE_TIMEOUT, transaction.receive()).await.ok();
+        Ok(())
     });
     dialog
 }
@@ -83,12 +101,20 @@ impl Dialog {
             (contact(local, transport), shared.screen.access.credentials.clone().map(Into::into));
         let inner =
             shared.layer.get_or_create_server_invite(transaction, sender, credential, Some(contact)).ok()?;
-        if let Some(target) = target_behind_nat(invite, peer) {
-            stack::Dialog::Invite(inner.clone()).set_remote_target(target, None);
-        }
+        let is_direct = invite.record_route_header().is_none();
+        retarget(&inner, invite, is_direct);
         shared.screen.peers.lock().insert(inner.id(), peer);
         let (shared, invite) = (Arc::clone(shared), invite.clone());
-        Some(Self { shared, inner, states, invite, peer, local: local.ip(), has_hung_up: false })
+        Some(Self {
+            shared,
+            inner,
+            states,
+            invite,
+            peer,
+            local: local.ip(),
+            transferred: None,
+            has_hung_up: false,
+        })
     }
 
     /// Where the INVITE came from.
@@ -148,11 +174,16 @@ impl Dialog {
                 Some(DialogState::Updated(_, request, handle))
                     if request.method == Method::Invite || !request.body.is_empty() =>
                 {
+                    retarget(&self.inner, &request, self.invite.record_route_header().is_none());
                     return Event::Renegotiated(Renegotiation { offer: request.body, handle });
                 }
                 Some(DialogState::Info(_, request, handle)) => (key_of(&request).map(Event::Key), handle),
                 Some(DialogState::Notify(_, request, handle)) => {
-                    (transfer_status(&request).map(Event::Transferred), handle)
+                    self.transferred = self.transferred.or(transfer_status(&request));
+                    (None, handle)
+                }
+                Some(DialogState::Confirmed(..)) if let Some(status) = self.transferred.take() => {
+                    return Event::Transferred(status);
                 }
                 Some(DialogState::Updated(_, _, handle) | DialogState::Options(_, _, handle)) => {
                     (None, handle)
@@ -179,12 +210,12 @@ impl Dialog {
         }
     }
 
-    /// Whether the peer still knows of the call. Even a refusal shows that.
+    /// Whether the peer is still in the call.
     pub fn is_alive(&self) -> impl Future<Output = bool> + use<> {
         let inner = self.inner.clone();
         async move {
-            ![REQUEST_TIMEOUT, NO_SUCH_CALL]
-                .contains(&status_of(inner.request(Method::Options, None, None)).await)
+            let status = status_of(inner.request(Method::Options, None, None)).await;
+            status < 300 || OWN_REFUSALS.contains(&status)
         }
     }
 
@@ -270,13 +301,24 @@ pub(crate) fn contact(address: SocketAddr, transport: Transport) -> Uri {
     Uri { scheme: Some(Scheme::Sip), host_with_port: address.into(), params, ..Uri::default() }
 }
 
-/// A phone behind a NAT gives its private address as its contact, and can be reached only where its INVITE came from.
-fn target_behind_nat(invite: &Request, source: SocketAddr) -> Option<Uri> {
-    let uri = invite.typed_contact_headers().ok()?.into_iter().next()?.uri;
-    let is_hidden =
-        matches!(uri.host(), Host::IpAddr(IpAddr::V4(ip)) if ip.is_private() && source.ip() != *ip);
-    (is_hidden && invite.record_route_header().is_none())
-        .then(|| Uri { host_with_port: source.into(), ..uri })
+/// Has our requests go to the contact of this one. `is_direct` says that no proxy stays in the path.
+fn retarget(dialog: &InviteDialog, request: &Request, is_direct: bool) {
+    if let Some(target) = target_of(request, is_direct) {
+        stack::Dialog::Invite(dialog.clone()).set_remote_target(target, None);
+    }
+}
+
+/// A phone behind a NAT gives its private address as its contact, and can be reached only where its requests come from.
+fn target_of(request: &Request, is_direct: bool) -> Option<Uri> {
+    let uri = request.typed_contact_headers().ok()?.into_iter().next()?.uri;
+    let (_, source) = SipConnection::parse_target_from_via(request.via_header().ok()?).ok()?;
+    // The second is carriers' 100.64.0.0/10.
+    let is_private = matches!(uri.host(), Host::IpAddr(IpAddr::V4(ip)) if ip.is_private() || matches!(ip.octets(), [100, 64..128, ..]));
+    Some(if is_direct && is_private && *uri.host() != source.host {
+        Uri { host_with_port: source, ..uri }
+    } else {
+        uri
+    })
 }
 
 /// The key of an INFO request, which some phones send in place of RTP's events.
@@ -342,9 +384,14 @@ mod tests {
 
     #[test]
     fn a_private_contact_is_replaced_by_its_source_unless_a_proxy_stays_in_the_path() {
-        let target = |headers| target_behind_nat(&request(headers, ""), "192.0.2.7:777".parse().unwrap());
-        assert_eq!(target("m: <sip:a@10.0.0.2:5060>").unwrap().to_string(), "sip:a@192.0.2.7:777");
-        assert_eq!(target("m: <sip:a@192.0.2.8:5060>"), None);
-        assert_eq!(target("m: <sip:a@10.0.0.2>\r\nRecord-Route: <sip:192.0.2.7;lr>"), None);
+        let target = |host, is_direct| {
+            let headers = format!("v: SIP/2.0/UDP {host};received=192.0.2.7;rport=777\r\nm: <sip:a@{host}>");
+            target_of(&request(&headers, ""), is_direct).unwrap().to_string()
+        };
+        assert_eq!([target("10.0.0.2:5060", true), target("100.70.0.2", true)], ["sip:a@192.0.2.7:777"; 2]);
+        assert_eq!(
+            [target("192.0.2.8", true), target("10.0.0.2", false)],
+            ["sip:a@192.0.2.8", "sip:a@10.0.0.2"]
+        );
     }
 }

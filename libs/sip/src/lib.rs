@@ -8,6 +8,7 @@ mod caller;
 mod dialog;
 mod registration;
 mod screen;
+mod tls_client;
 mod transport;
 
 use std::collections::HashMap;
@@ -20,6 +21,7 @@ use ipnet::IpNet;
 use rsipstack::EndpointBuilder;
 use rsipstack::dialog::DialogId;
 use rsipstack::dialog::dialog_layer::DialogLayer;
+use rsipstack::platform::tls::set_client_connector;
 use rsipstack::sip::Transport;
 use rsipstack::transaction::TransactionReceiver;
 use rsipstack::transport::TransportLayer;
@@ -98,6 +100,7 @@ impl UserAgent {
         let Settings { udp, tcp, tls, public_address, allow, credentials, max_connections } = settings;
         let screen =
             Arc::new(Screen { access: Access::new(allow, credentials), peers: Peers::default(), is_ready });
+        set_client_connector(Arc::new(tls_client::Connector));
         let endpoint = EndpointBuilder::new()
             .with_user_agent(USER_AGENT)
             .with_transport_layer(TransportLayer::new(CancellationToken::new()))

@@ -7,17 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use async_trait::async_trait;
 use rsipstack::dialog::authenticate::Credential;
 use rsipstack::dialog::registration::Registration;
-use rsipstack::platform::tls::{TlsClientConfig, TlsConnector, TlsStream, set_client_connector};
 use rsipstack::sip::prelude::HeadersExt;
 use rsipstack::sip::{Auth, Param, Scheme, StatusCode, Transport, Uri, parse_uri};
 use rsipstack::transport::SipAddr;
-use rustls_platform_verifier::ConfigVerifierExt;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
-use tokio::net::{TcpStream, lookup_host};
-use tokio::sync::Mutex;
+use tokio::net::lookup_host;
 use tokio::time::{sleep, timeout};
 
 use crate::dialog::contact;
@@ -81,7 +76,6 @@ pub(crate) async fn maintain(
     is_registered: Arc<AtomicBool>,
     stop: impl Future,
 ) {
-    set_client_connector(Arc::new(Connector { server_name: registrar.0.host().to_string() }));
     let credential = shared.screen.access.credentials.clone().map(Into::into);
     let (mut registration, name) =
         (Registration::new(Arc::clone(&shared.layer.endpoint), credential), &registrar.0);
@@ -127,7 +121,8 @@ async fn register(
     let is_ipv4 = shared.addresses.bound[0].1.is_ipv4();
     let address = addresses.into_iter().find(|address| address.is_ipv4() || !is_ipv4);
     let (address, transport) = (address.context("it has no IPv4 address")?, registrar.transport());
-    registration.outbound_proxy = Some(address);
+    // TLS needs the name, to check the certificate against.
+    registration.outbound_proxy = Some(address).filter(|_| transport != Transport::Tls);
     let auth = registration
         .credential
         .as_ref()
@@ -142,64 +137,4 @@ async fn register(
     }
     ensure!(response.status_code == StatusCode::OK, "it answered {}", response.status_code);
     Ok(())
-}
-
-/// The stack's way out over TLS. It trusts what the system trusts.
-struct Connector {
-    /// The stack is given the registrar's address, and no longer knows its name.
-    server_name: String,
-}
-
-type ClientStream = tokio_rustls::client::TlsStream<TcpStream>;
-
-struct Connection {
-    reader: Mutex<ReadHalf<ClientStream>>,
-    writer: Mutex<WriteHalf<ClientStream>>,
-    local: SocketAddr,
-}
-
-#[async_trait]
-impl TlsConnector for Connector {
-    async fn connect(
-        &self,
-        _: &TlsClientConfig,
-        address: SocketAddr,
-    ) -> rsipstack::Result<Box<dyn TlsStream>> {
-        let connect = async {
-            let tls =
-                tokio_rustls::TlsConnector::from(Arc::new(rustls::ClientConfig::with_platform_verifier()?));
-            let stream = TcpStream::connect(address).await?;
-            let local = stream.local_addr()?;
-            let (reader, writer) =
-                tokio::io::split(tls.connect(self.server_name.clone().try_into()?, stream).await?);
-            anyhow::Ok(Connection { reader: reader.into(), writer: writer.into(), local })
-        };
-        // The stack would only try again, and in the end report a timeout.
-        let connection =
-            connect.await.inspect_err(|error| tracing::warn!("cannot open TLS to {address}: {error:#}"));
-        Ok(Box::new(connection.map_err(|error| rsipstack::Error::Error(error.to_string()))?))
-    }
-}
-
-#[async_trait]
-impl TlsStream for Connection {
-    async fn recv(&self) -> rsipstack::Result<Vec<u8>> {
-        let mut bytes = Vec::with_capacity(4096);
-        self.reader.lock().await.read_buf(&mut bytes).await?;
-        Ok(bytes)
-    }
-
-    async fn send_all(&self, bytes: Vec<u8>) -> rsipstack::Result<()> {
-        let mut writer = self.writer.lock().await;
-        writer.write_all(&bytes).await?;
-        Ok(writer.flush().await?)
-    }
-
-    async fn shutdown(&self) -> rsipstack::Result<()> {
-        Ok(self.writer.lock().await.shutdown().await?)
-    }
-
-    fn local_addr(&self) -> rsipstack::Result<SocketAddr> {
-        Ok(self.local)
-    }
 }

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use bytes::{Buf, BytesMut};
+use bytes::BytesMut;
 use rsipstack::platform::net::UdpSocket as StackSocket;
 use rsipstack::sip::{SipMessage, Transport};
 use rsipstack::transaction::endpoint::EndpointInnerRef;
 use rsipstack::transport::channel::ChannelConnection;
+use rsipstack::transport::connection::{KEEPALIVE_REQUEST, KEEPALIVE_RESPONSE};
 use rsipstack::transport::stream::{SipCodec, SipCodecType};
 use rsipstack::transport::udp::UdpConnection;
 use rsipstack::transport::{SipAddr, SipConnection, TransportEvent};
@@ -29,7 +30,8 @@ use crate::screen::{Screen, answer_unparsed};
 const STALL: Duration = Duration::from_secs(10);
 /// How long a peer that is not on the allow-list may hold a connection without a call.
 const STRANGERS_STAY: Duration = Duration::from_secs(30);
-const KEEPALIVE_RESPONSE: &[u8] = b"\r\n";
+/// How much of a malformed message on a connection is searched for the headers that a response needs.
+const SALVAGED_BYTES: usize = 4096;
 
 #[derive(Clone)]
 pub struct Listeners {
@@ -142,7 +144,11 @@ impl Listeners {
                 biased;
                 Some(TransportEvent::Incoming(message, ..)) = from_stack.recv() => write(&mut stream, &message.to_bytes()).await?,
                 _ = review.tick() => {
-                    if !self.screen.access.trusts(peer.ip()) && !self.screen.peers.lock().values().any(|it| *it == peer) {
+                    let has_call = self.screen.peers.lock().values().any(|it| *it == peer);
+                    if has_call {
+                        // A proxy closes a connection that is idle, and the call's BYE would have no way back.
+                        write(&mut stream, KEEPALIVE_REQUEST).await?;
+                    } else if !self.screen.access.trusts(peer.ip()) {
                         return Ok(());
                     }
                 }
@@ -168,14 +174,13 @@ async fn next_message(
     stream: &mut (impl AsyncWrite + Unpin),
 ) -> Result<Option<SipMessage>> {
     loop {
-        let mut rest = unread.clone();
-        let decoded = SipCodec::new().decode(&mut rest);
-        if decoded.is_err()
-            && let Some(response) = answer_unparsed(unread)
-        {
+        // The codec consumes what it cannot parse.
+        let head =
+            unread[..if unread.starts_with(b"\r") { 0 } else { unread.len().min(SALVAGED_BYTES) }].to_vec();
+        let decoded = SipCodec::new().decode(unread);
+        if let Some(response) = decoded.as_ref().err().and_then(|_| answer_unparsed(&head)) {
             write(stream, &SipMessage::from(response).to_bytes()).await?;
         }
-        unread.advance(unread.len() - rest.len());
         match decoded? {
             Some(SipCodecType::Message(message)) => return Ok(Some(message)),
             Some(SipCodecType::KeepaliveRequest) => write(stream, KEEPALIVE_RESPONSE).await?,
@@ -196,6 +201,8 @@ struct Datagrams(UdpSocket);
 #[async_trait]
 impl StackSocket for Datagrams {
     async fn recv_from(&self, buffer: &mut [u8]) -> rsipstack::Result<(usize, SocketAddr)> {
+        // The stack queues without bound, so it must have dealt with the last one. A flood then overflows the socket.
+        tokio::task::yield_now().await;
         let (len, source) = self.0.recv_from(buffer).await?;
         let message = &buffer[..len];
         if let Some(response) = SipMessage::try_from(message).err().and_then(|_| answer_unparsed(message)) {

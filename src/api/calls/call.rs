@@ -51,6 +51,8 @@ pub struct MediaCall<L> {
     heard: Vec<f32>,
     messages: VecDeque<Bytes>,
     message_bytes: usize,
+    /// It goes before those, so that a browser cannot shut out its own backend.
+    from_sideband: Option<Bytes>,
     is_session_busy: bool,
     last_input: Instant,
 
@@ -95,6 +97,7 @@ impl<L: Leg> MediaCall<L> {
             heard: Vec::new(),
             messages: VecDeque::new(),
             message_bytes: 0,
+            from_sideband: None,
             is_session_busy: false,
             last_input: Instant::now(),
             encoder,
@@ -142,8 +145,8 @@ impl<L: Leg> MediaCall<L> {
             output = charged_to(&self.share, self.session.next()), if !self.is_playing_out => {
                 self.take_from_session(output.map(|(output, _permit)| output))
             }
-            Some(message) = self.entry.messages.recv(), if self.messages.is_empty() => {
-                self.queue_message(message);
+            Some(message) = self.entry.messages.recv(), if self.from_sideband.is_none() => {
+                self.from_sideband = Some(message);
                 Ok(())
             }
         }
@@ -174,7 +177,10 @@ impl<L: Leg> MediaCall<L> {
             LegEvent::Message(_) if self.message_bytes > MOST_WAITING_BYTES => {
                 return Err(self.refuse(ApiError::too_large("the events that wait", MOST_WAITING_BYTES)));
             }
-            LegEvent::Message(message) => self.queue_message(message),
+            LegEvent::Message(message) => {
+                self.message_bytes += MESSAGE_OVERHEAD_BYTES + message.len();
+                self.messages.push_back(message);
+            }
             LegEvent::Key(key) => {
                 self.record.write(Line::Key { key });
                 self.announce(&ServerEvent::DtmfReceived {
@@ -264,10 +270,12 @@ impl<L: Leg> MediaCall<L> {
         MOST_WAITING_AUDIO.as_secs() * u64::from(self.leg.track().input_rate) > self.heard.len() as u64
     }
 
-    fn queue_message(&mut self, message: Bytes) {
-        self.last_input = Instant::now();
-        self.message_bytes += MESSAGE_OVERHEAD_BYTES + message.len();
-        self.messages.push_back(message);
+    fn next_message(&mut self) -> Option<Bytes> {
+        self.from_sideband.take().or_else(|| {
+            self.messages
+                .pop_front()
+                .inspect(|message| self.message_bytes -= MESSAGE_OVERHEAD_BYTES + message.len())
+        })
     }
 
     /// Gives it all the audio and one message at a time, so that neither starves the other.
@@ -280,8 +288,10 @@ impl<L: Leg> MediaCall<L> {
             self.session.push(Input::Audio(take(&mut self.heard)));
             self.is_session_busy = true;
         }
-        if let Some(message) = self.messages.pop_front_if(|_| self.share.paused_until().is_none()) {
-            self.message_bytes -= MESSAGE_OVERHEAD_BYTES + message.len();
+        if self.share.paused_until().is_none()
+            && let Some(message) = self.next_message()
+        {
+            self.last_input = Instant::now();
             charge_message(&self.share, &message, false);
             self.session.push(Input::Json(message));
             self.is_session_busy = true;

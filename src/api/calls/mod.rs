@@ -15,6 +15,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use actix::ArbiterHandle;
 use actix_web::web;
 use antiphon_actors::Arbiters;
 use antiphon_config::Config;
@@ -52,26 +53,24 @@ impl Calls {
     pub fn is_registered(&self) -> bool {
         self.is_registered.load(Ordering::Acquire)
     }
-
-    /// Runs `work` on the next media thread, to its end even if the result is no longer wanted.
-    async fn run<T: Send + 'static>(
-        &self,
-        work: impl AsyncFnOnce() -> T + Send + 'static,
-    ) -> Result<T, ApiError> {
-        let (sender, result) = oneshot::channel();
-        self.threads
-            .assign()
-            .spawn_fn(move || _ = actix::spawn(async move { sender.send(work().await).ok() }));
-        result.await.map_err(|_| ApiError::internal("the call crashed as it began"))
-    }
 }
 
-/// Starts to read the sockets.
+/// Runs `work` on `thread`, to its end even if the result is no longer wanted.
+async fn run_on<T: Send + 'static>(
+    thread: &ArbiterHandle,
+    work: impl AsyncFnOnce() -> T + Send + 'static,
+) -> Result<T, ApiError> {
+    let (sender, result) = oneshot::channel();
+    thread.spawn_fn(move || _ = actix::spawn(async move { sender.send(work().await).ok() }));
+    result.await.map_err(|_| ApiError::internal("the call crashed as it began"))
+}
+
+/// Starts to read the sockets. SIP's signalling has a thread of its own, so that no flood of it makes a frame late.
 pub async fn listen(state: &web::Data<State>, telephone: Option<Telephone>) -> Result<()> {
     let port = Arc::clone(&state.media.webrtc);
-    state.media.run(async move || port.start()).await??;
+    run_on(state.media.threads.assign(), async move || port.start()).await??;
     let (shared, Some(telephone)) = (state.clone(), telephone) else { return Ok(()) };
-    state.media.run(async move || telephone.start(shared).await).await?
+    run_on(Arbiters::start("sip", 1).assign(), async move || telephone.start(shared).await).await?
 }
 
 /// A socket that is bound to all of IPv6 also takes IPv4, whose peers it knows by mapped addresses.

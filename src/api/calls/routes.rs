@@ -24,6 +24,7 @@ pub const HANG_UP_PATH: &str = "/v1/realtime/calls/{call_id}/hangup";
 pub const SDP: &str = "application/sdp";
 
 const MAX_OFFER_BYTES: usize = 64 << 10;
+const MAX_FORM_BYTES: usize = 2 << 20;
 const REJECTIONS: std::ops::RangeInclusive<i64> = 400..=699;
 const DECLINE: i64 = 603;
 
@@ -59,11 +60,12 @@ pub async fn create(
     credential: web::ReqData<Credential>,
     body: Body,
 ) -> Result<HttpResponse, ApiError> {
-    state.check_ready()?;
+    // First, since a client secret may post here, and no other limit counts these bodies.
+    let reservation = state.admit_call()?;
     let (engine, limits): (&Engine, _) = (state.engine()?, state.limits);
     let mut object = initial_session(&request, &credential, engine)?;
     let offer = if request.content_type().eq_ignore_ascii_case("multipart/form-data") {
-        let (form, _held) = Form::read(&request, body, limits.body_bytes, "body_bytes").await?;
+        let (form, _held) = Form::read(&request, body, MAX_FORM_BYTES, None).await?;
         let CallRequest { sdp, session } = CallRequest::deserialize(form).map_err(ApiError::internal)?;
         if let Some(session) = session {
             let patch = web::block(move || json::object(session.as_bytes(), &limits)).await;
@@ -77,7 +79,7 @@ pub async fn create(
     if offer.len() > MAX_OFFER_BYTES {
         return Err(ApiError::too_large("the offer", MAX_OFFER_BYTES).at("sdp"));
     }
-    let (id, answer) = webrtc::answer(&state, offer, object, credential.secret_id()).await?;
+    let (id, answer) = webrtc::answer(&state, offer, object, credential.secret_id(), reservation).await?;
     Ok(HttpResponse::Created()
         .content_type(SDP)
         .insert_header((LOCATION, format!("{PATH}/{id}")))

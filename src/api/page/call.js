@@ -40,6 +40,8 @@ export class Call {
   });
   /** @type {Connection | undefined} */
   #connection;
+  /** @type {MediaStreamTrack | null} */
+  #microphone = null;
   #serverInstructions = "";
   #hearing = false;
   /** @type {Map<string, Line>} Lines that were sent, by id, until the server takes or rejects them. */
@@ -62,6 +64,10 @@ export class Call {
 
   get connected() {
     return this.#connection?.greeted ?? false;
+  }
+
+  get isOverWebRtc() {
+    return Boolean(this.#connection?.peer);
   }
 
   /** @returns {"connecting" | "hearing" | "speaking" | "thinking" | undefined} */
@@ -95,8 +101,8 @@ export class Call {
         this.#listener.onChange();
       },
       (how) => {
-        // A reply that has all arrived needs no connection to play to its end.
-        if (!this.#reply?.arrived) this.#cut("cut off");
+        // A reply that has all arrived needs no socket to play to its end.
+        if (!this.#reply?.arrived || this.isOverWebRtc) this.#cut("cut off");
         this.#disconnect();
         this.#listener.onDrop(how);
       },
@@ -114,6 +120,7 @@ export class Call {
 
   #disconnect() {
     this.#connection?.close();
+    if (this.isOverWebRtc) this.#player.followTrack(false);
     this.#connection = this.#response = undefined;
     this.#hearing = false;
     this.#unconfirmed.clear();
@@ -137,10 +144,17 @@ export class Call {
     });
   }
 
+  /** @param {MediaStreamTrack | null} track What WebRTC sends, in place of what `hear` is given. */
+  useMicrophone(track) {
+    this.#microphone = track;
+    if (this.#connection?.peer) this.#connection.peer.microphone = track;
+  }
+
   /** @param {Float32Array} samples */
   hear(samples) {
     clearTimeout(this.#silenceTimer);
-    this.#send({ type: "input_audio_buffer.append", audio: encode(samples) });
+    if (this.isOverWebRtc) this.#closeWhenIdle();
+    else this.#send({ type: "input_audio_buffer.append", audio: encode(samples) });
   }
 
   /** Stands in for a muted microphone for a while, since only silence ends a turn. */
@@ -169,6 +183,7 @@ export class Call {
 
   interrupt() {
     this.#send({ type: "response.cancel", event_id: BEST_EFFORT });
+    if (this.isOverWebRtc) this.#send({ type: "output_audio_buffer.clear" });
     this.#response = undefined;
     this.#cut("interrupted");
     this.#listener.onChange();
@@ -188,16 +203,21 @@ export class Call {
     const reply = this.#reply;
     if (!reply) return;
     this.#reply = undefined;
-    const playedMs = Math.max(0, Math.round(reply.audioMs - this.#player.stop()));
+    const playedMs = Math.max(0, Math.round(this.#player.stop(reply.audioMs)));
     reply.line.cut(reply.heard(playedMs), remark);
     const about = { item_id: reply.line.id, event_id: BEST_EFFORT };
-    this.#send({ type: "conversation.item.truncate", content_index: 0, audio_end_ms: playedMs, ...about });
+    // On a track the server is the player, and truncates by itself.
+    if (!this.isOverWebRtc) {
+      this.#send({ type: "conversation.item.truncate", content_index: 0, audio_end_ms: playedMs, ...about });
+    }
     // The server knows when each word is spoken, so its account replaces the estimate.
     this.#send({ type: "conversation.item.retrieve", ...about });
   }
 
   #finishIfPlayed() {
     if (!this.#reply?.arrived || this.#player.playing) return;
+    // A short reply is done before the track has begun it.
+    if (this.isOverWebRtc && this.#reply.isSpoken && !this.#reply.isOnTrack) return;
     this.#reply.line.finish();
     this.#reply = undefined;
   }
@@ -208,6 +228,8 @@ export class Call {
     switch (event.type) {
       case "session.created":
         if (event.session.type === "realtime") this.#serverInstructions = event.session.instructions ?? "";
+        this.#player.useTrack(this.#connection?.peer?.voice);
+        this.useMicrophone(this.#microphone);
         this.configure();
         for (const line of transcript.history()) this.#tell(line);
         break;
@@ -253,6 +275,17 @@ export class Call {
           this.#reply.audioMs += (1000 * samples.length) / RATE_HZ;
           this.#player.play(samples);
         }
+        break;
+      case "output_audio_buffer.started":
+        if (this.#reply) this.#reply.isOnTrack = true;
+        this.#player.followTrack(true);
+        break;
+      case "output_audio_buffer.stopped":
+        this.#player.followTrack(false);
+        break;
+      case "output_audio_buffer.cleared":
+        this.#cut("interrupted");
+        this.#player.followTrack(false);
         break;
       case "response.done":
         this.#conclude(event.response);

@@ -1,6 +1,9 @@
-// A Realtime socket that notices when nobody is at the other end. A frozen server or a broken network closes nothing.
+// A Realtime connection, over a WebSocket or WebRTC, that notices when nobody is at the other end. A frozen server or a
+// broken network closes nothing.
 
+import { Peer } from "./peer.js";
 import { BASE_URL } from "./server.js";
+import { wantsWebRtc } from "./settings.js";
 
 /** @import { RealtimeClientEvent, RealtimeServerEvent } from "openai/resources/realtime/realtime" */
 
@@ -27,8 +30,9 @@ export class Connection {
    */
   constructor(subprotocols, onEvent, onDrop) {
     this.#onDrop = onDrop;
-    this.#socket = new WebSocket(`${BASE_URL.replace(/^http/, "ws")}/realtime`, subprotocols);
-    this.#socket.onmessage = ({ data }) => {
+    const url = `${BASE_URL.replace(/^http/, "ws")}/realtime`;
+    this.#socket = wantsWebRtc() ? new Peer() : new WebSocket(url, subprotocols);
+    this.#socket.onmessage = (/** @type {MessageEvent} */ { data }) => {
       this.#greeted = true;
       this.#settle(true);
       this.#watch();
@@ -36,6 +40,11 @@ export class Connection {
     };
     this.#socket.onclose = () => this.#drop();
     this.#watch();
+  }
+
+  /** Present if it is over WebRTC. */
+  get peer() {
+    return this.#socket instanceof Peer ? this.#socket : undefined;
   }
 
   get greeted() {

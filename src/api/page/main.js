@@ -11,7 +11,7 @@ import { clearProblem, problemKind, showProblem, showTrouble, watchNotice } from
 import { loudness } from "./pcm.js";
 import { Problem } from "./problems.js";
 import { subprotocols, useKey } from "./server.js";
-import { showCatalogue, watchSettings } from "./settings.js";
+import { showCatalogue, wantsWebRtc, watchSettings } from "./settings.js";
 import { watchSheet } from "./sheet.js";
 import { guardUnsaved } from "./storage.js";
 import { Transcript } from "./transcript.js";
@@ -124,7 +124,7 @@ async function startTalking() {
   clearProblem();
   try {
     if (!(await connect())) return;
-    releaseMicrophone = await openMicrophone(
+    const { track, release } = await openMicrophone(
       (samples) => {
         inputLevel = Math.max(inputLevel, loudness(samples));
         call.hear(samples);
@@ -134,6 +134,8 @@ async function startTalking() {
         showProblem(problem, startTalking);
       },
     );
+    releaseMicrophone = release;
+    call.useMicrophone(track);
     // The browser's question may have outlasted the connection.
     if (!(await connect())) stopTalking();
   } catch (problem) {
@@ -148,6 +150,7 @@ async function startTalking() {
 function stopTalking() {
   releaseMicrophone?.();
   releaseMicrophone = undefined;
+  call.useMicrophone(null);
   call.hearSilence();
   render();
 }
@@ -185,7 +188,11 @@ watchNotice({
   },
   onClear: render,
 });
-watchSettings(() => call.configure());
+watchSettings(() => {
+  if (!call.connected || call.isOverWebRtc === wantsWebRtc()) return call.configure();
+  call.close();
+  if (releaseMicrophone) void connect();
+});
 watchSheet();
 showLevels(byId("levels", HTMLCanvasElement), () => {
   const peak = inputLevel;

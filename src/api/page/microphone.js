@@ -1,4 +1,4 @@
-// The microphone, as packets at the wire's rate.
+// The microphone, as a track and as packets at the wire's rate.
 
 import { RATE_HZ } from "./pcm.js";
 import { Problem, microphoneProblem } from "./problems.js";
@@ -11,7 +11,7 @@ const CUTOFF_HZ = 9000;
  * Asks for the microphone, and throws a `Problem` if it cannot be had.
  * @param {(samples: Float32Array) => void} onPacket
  * @param {(problem: Problem) => void} onLost
- * @returns {Promise<() => void>} What releases it.
+ * @returns {Promise<{track: MediaStreamTrack | null, release: () => void}>}
  */
 export async function openMicrophone(onPacket, onLost) {
   if (!isSecureContext) throw new Problem("insecure");
@@ -39,9 +39,12 @@ export async function openMicrophone(onPacket, onLost) {
     context.createMediaStreamSource(stream).connect(lowPass()).connect(lowPass()).connect(capture);
     // The worklet writes nothing, but only nodes that lead to the destination are sure to run.
     capture.connect(context.destination);
-    return () => {
-      capture.port.onmessage = null;
-      release();
+    return {
+      track: tracks[0] ?? null,
+      release() {
+        capture.port.onmessage = null;
+        release();
+      },
     };
   } catch (error) {
     release();

@@ -19,8 +19,8 @@ const FILES: &[(&str, &str, &str)] = &files! {
     "text/css; charset=utf-8": "theme.css" "layout.css" "panel.css" "transcript.css" "notice.css" "dock.css";
     "text/javascript; charset=utf-8": "main.js" "archive.js" "call.js" "capture.js" "composer.js"
         "connection.js" "conversations.js" "delay.js" "dom.js" "health.js" "levels.js" "line.js" "microphone.js"
-        "notice.js" "pcm.js" "player.js" "problems.js" "reply.js" "server.js" "settings.js" "sheet.js"
-        "storage.js" "transcript.js";
+        "notice.js" "pcm.js" "peer.js" "player.js" "problems.js" "reply.js" "server.js" "settings.js"
+        "sheet.js" "storage.js" "transcript.js";
 };
 
 pub fn has(path: &str) -> bool {

@@ -1,4 +1,5 @@
-// Plays a reply's chunks back to back, and knows how much of it is still to be heard.
+// Plays a reply's chunks back to back, and knows how much of it is still to be heard. Over WebRTC the server does that,
+// and this only plays its track.
 
 import { RATE_HZ, loudness } from "./pcm.js";
 
@@ -15,11 +16,16 @@ export class Player {
   #startsAtS = 0;
   #endsAtS = 0;
   #onDrained;
+  /** A browser cancels the echo of a track only if an element plays it. */
+  #speaker = new Audio();
+  /** @type {MediaStreamAudioSourceNode | undefined} */
+  #trackSource;
+  /** @type {number | undefined} When the reply on the track began. */
+  #trackStartedMs;
 
   /** @param {() => void} onDrained */
   constructor(onDrained) {
     this.#onDrained = onDrained;
-    this.#analyser.connect(this.#context.destination);
   }
 
   /** Browsers allow sound only after this was called during a click or a key press. */
@@ -28,7 +34,7 @@ export class Player {
   }
 
   get playing() {
-    return this.#queued.size > 0;
+    return this.#queued.size > 0 || this.#trackStartedMs !== undefined;
   }
 
   get level() {
@@ -45,6 +51,7 @@ export class Player {
     buffer.copyToChannel(samples, 0);
     const source = new AudioBufferSourceNode(this.#context, { buffer });
     source.connect(this.#analyser);
+    source.connect(this.#context.destination);
     source.onended = () => {
       if (this.#queued.delete(source) && !this.playing) this.#onDrained();
     };
@@ -55,12 +62,38 @@ export class Player {
     this.#endsAtS += buffer.duration;
   }
 
-  /** Falls silent, and tells how many milliseconds were left to play. */
-  stop() {
+  /** @param {MediaStreamTrack | undefined} track */
+  useTrack(track) {
+    const stream = track ? new MediaStream([track]) : null;
+    this.#speaker.autoplay = true;
+    this.#speaker.srcObject = stream;
+    this.#trackSource?.disconnect();
+    this.#trackSource = undefined;
+    // A context with a rate of its own may not take a stream in Firefox, which then shows no level.
+    try {
+      if (stream) (this.#trackSource = this.#context.createMediaStreamSource(stream)).connect(this.#analyser);
+    } catch (error) {
+      if (!(error instanceof DOMException)) throw error;
+    }
+  }
+
+  /** @param {boolean} playing Whether the server says that a reply is on the track. */
+  followTrack(playing) {
+    this.#trackStartedMs = playing ? performance.now() : undefined;
+    if (!playing) this.#onDrained();
+  }
+
+  /**
+   * Falls silent, and tells how many milliseconds of the reply were played.
+   * @param {number} queuedMs How much of it was given to `play`.
+   */
+  stop(queuedMs) {
+    const onTrackMs = this.#trackStartedMs && performance.now() - this.#trackStartedMs;
+    this.#trackStartedMs = undefined;
     const unplayedS = Math.max(0, this.#endsAtS - Math.max(this.#startsAtS, this.#context.currentTime));
     for (const source of this.#queued) source.stop();
     this.#queued.clear();
     this.#endsAtS = 0;
-    return 1000 * unplayedS;
+    return onTrackMs ?? queuedMs - 1000 * unplayedS;
   }
 }

@@ -24,7 +24,7 @@ const WORDING = /** @type {const} */ ({
   refused: [
     "The server did not take the call.",
     "It may be at its limit of calls, need this address in --allowed-origins, " +
-      "or be behind a proxy that does not pass WebSockets.",
+      "or be behind a proxy that does not pass WebSockets. WebRTC also needs its UDP port to be reachable.",
   ],
   lost: ["The connection was lost.", "The conversation is kept, and goes on from here when you try again."],
   waiting: ["The last question is still waiting for its answer.", ""],

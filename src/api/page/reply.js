@@ -8,16 +8,22 @@ const MS_PER_CHARACTER = 70;
 const WORDS = new Intl.Segmenter(undefined, { granularity: "word" });
 
 export class Reply {
-  /** How much audio has come. */
+  /** How much audio has come, unless it comes on a track. */
   audioMs = 0;
   /** Whether that is all of it. */
   arrived = false;
+  /** Whether a track has begun to play it. */
+  isOnTrack = false;
   /** @type {{text: string, startMs: number}[]} The server sends a phrase's words just before its audio. */
   #phrases = [];
 
   /** @param {Line} line */
   constructor(line) {
     this.line = line;
+  }
+
+  get isSpoken() {
+    return this.#phrases.length > 0;
   }
 
   /** @param {string} text Words whose audio comes next. */
@@ -34,10 +40,10 @@ export class Reply {
    */
   heard(playedMs) {
     // A reply that has no voice is read as it is written.
-    if (this.#phrases.length === 0) return this.line.text;
+    if (!this.isSpoken) return this.line.text;
     let characters = 0;
     for (const [index, { text, startMs }] of this.#phrases.entries()) {
-      const likelyEndMs = this.arrived ? 0 : startMs + MS_PER_CHARACTER * text.length;
+      const likelyEndMs = this.arrived && this.audioMs > 0 ? 0 : startMs + MS_PER_CHARACTER * text.length;
       const endMs = this.#phrases[index + 1]?.startMs ?? Math.max(this.audioMs, likelyEndMs);
       if (playedMs > startMs) characters += text.length * Math.min(1, (playedMs - startMs) / (endMs - startMs));
     }

@@ -38,6 +38,17 @@ export async function subprotocols() {
   return secret.value ? ["realtime", `openai-insecure-api-key.${secret.value}`] : ["realtime"];
 }
 
+/**
+ * Starts a WebRTC call, or throws.
+ * @param {string} offer
+ * @returns {Promise<string>} The answer.
+ */
+export async function postOffer(offer) {
+  const response = await ask(`${BASE_URL}/realtime/calls`, offer);
+  if (!response.ok) throw new Error(response.statusText);
+  return response.text();
+}
+
 /** @typedef {"ready" | "loading" | "draining" | "frozen" | "offline"} Readiness */
 
 /** @type {Record<string, Readiness>} By error code. A proxy with nothing behind it answers 503 too, but with none. */

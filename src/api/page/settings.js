@@ -12,11 +12,16 @@ const REST_MS = 500;
 const voice = byId("voice", HTMLSelectElement);
 const instructions = byId("instructions", HTMLTextAreaElement);
 const turns = byId("turns", HTMLSelectElement);
+const transport = byId("transport", HTMLSelectElement);
 
 /** @returns {Choices} An empty voice or instructions mean the server's own. */
 export function choices() {
   const detector = /** @type {Choices["turns"]} */ (turns.value);
   return { voice: voice.value, instructions: instructions.value.trim(), turns: detector };
+}
+
+export function wantsWebRtc() {
+  return transport.value === "webrtc";
 }
 
 /** @param {() => void} onChange */
@@ -30,7 +35,7 @@ export function watchSettings(onChange) {
     clearTimeout(timer);
     timer = window.setTimeout(tell, REST_MS);
   };
-  for (const control of [voice, instructions, turns]) {
+  for (const control of [voice, instructions, turns, transport]) {
     restore(control);
     control.addEventListener("input", () => {
       keep(control.id, control.value);

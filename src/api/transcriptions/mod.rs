@@ -44,7 +44,7 @@ async fn recognise(
     body: Body,
 ) -> Result<HttpResponse, ApiError> {
     let engine = state.engine()?;
-    let (form, upload) = Form::read(request, body, state.limits.upload_bytes, "upload_bytes").await?;
+    let (form, upload) = Form::read(request, body, state.limits.upload_bytes, Some("upload_bytes")).await?;
     let recogniser = engine.stages.recogniser()?;
     let mut request = TranscriptionRequest::from_form(form)?;
     let (options, file) = (request.output_options(task)?, std::mem::take(&mut request.file));

@@ -15,7 +15,8 @@ pub struct Phone {
     call_id: u64,
     sequence: u32,
     /// With the server's tag, once it has given one.
-    to: String,
+    pub to: String,
+    pub ringing: Option<Message>,
 }
 
 pub struct Message(pub String);
@@ -43,7 +44,14 @@ impl Phone {
         let bind = async || UdpSocket::bind("127.0.0.1:0").await.unwrap();
         let (socket, rtp) = (bind().await, bind().await);
         socket.connect(("127.0.0.1", sip_port)).await.unwrap();
-        Self { socket, rtp, call_id: rand::random(), sequence: 0, to: "<sip:desk@127.0.0.1>".into() }
+        Self {
+            socket,
+            rtp,
+            call_id: rand::random(),
+            sequence: 0,
+            ringing: None,
+            to: "<sip:desk@127.0.0.1>".into(),
+        }
     }
 
     pub fn sdp(&self, direction: &str) -> String {

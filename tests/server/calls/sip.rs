@@ -97,7 +97,7 @@ async fn a_call_rings_until_the_webhooks_owner_or_the_caller_decides() {
     let ring = async |headers: &str| {
         let mut phone = Phone::new(port).await;
         phone.send("INVITE", &[SDP, headers].concat(), &phone.sdp("sendrecv")).await;
-        phone.until(|message| message.status() == 180).await;
+        phone.ringing = Some(phone.until(|message| message.status() == 180).await);
         (phone, announced.recv_timeout(PATIENCE).unwrap())
     };
     let post = async |id: &str, verb, body| {
@@ -117,6 +117,10 @@ async fn a_call_rings_until_the_webhooks_owner_or_the_caller_decides() {
         assert_eq!(phone.final_response("INVITE").await.status(), status);
     }
     assert_eq!(ring("X-Broken: yes\r\n").await.0.final_response("INVITE").await.status(), 503);
+    let (mut phone, _) = ring("").await;
+    phone.to = phone.ringing.take().unwrap().header("To").into();
+    phone.send("BYE", "", "").await;
+    phone.until(|message| message.status() == 487).await;
     let (mut phone, id) = ring("").await;
     phone.send("CANCEL", "", "").await;
     assert_eq!(phone.final_response("INVITE").await.status(), 487);

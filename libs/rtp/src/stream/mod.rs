@@ -13,6 +13,9 @@ use crate::sdp::Description;
 use crate::srtp::{Cipher, Crypto};
 use crate::{Codec, Packet, SdpError};
 
+/// After this many frames without its audio, the peer may have moved to another port, as when a NAT forgets it.
+const LATCH_FRAMES: u32 = 50;
+
 #[derive(Debug, PartialEq)]
 pub enum Received {
     Audio(Packet),
@@ -31,6 +34,8 @@ pub struct Stream {
     remote: Option<Description>,
     /// Where the peer's packets really come from, which behind a NAT is not what its SDP says.
     latched: Option<SocketAddr>,
+    /// The frames sent since audio last came from there.
+    unheard_frames: u32,
     inbound: Option<Cipher>,
     outbound: Option<Cipher>,
     keypad: Keypad,
@@ -51,6 +56,7 @@ impl Stream {
             signalling,
             remote: None,
             latched: None,
+            unheard_frames: 0,
             inbound: None,
             outbound: None,
             keypad: Keypad::default(),
@@ -72,9 +78,7 @@ impl Stream {
 
     /// For a peer that asks us to offer. Its reply goes to [`take_answer`](Self::take_answer).
     pub fn offer(&mut self) -> String {
-        let mut local = self.local.clone();
-        (local.sends, local.receives) = (true, true);
-        self.publish(local)
+        self.publish(self.local.reopened())
     }
 
     pub fn take_answer(&mut self, answer: &[u8]) -> Result<(), SdpError> {
@@ -106,7 +110,7 @@ impl Stream {
             *cipher = crypto.clone().map(renew).transpose()?;
         }
         self.latched.take_if(|_| old_address != Some(remote.address));
-        self.remote = Some(remote);
+        (self.remote, self.unheard_frames) = (Some(remote), LATCH_FRAMES);
         Ok(())
     }
 
@@ -127,7 +131,7 @@ impl Stream {
     /// Nothing, unless it is RTP from the peer. Without SRTP, that means from the host of its SDP or its signalling.
     pub fn receive(&mut self, datagram: &[u8], source: SocketAddr) -> Option<Received> {
         let remote = self.remote.as_ref()?;
-        let is_known = match self.latched {
+        let is_known = match self.latched.filter(|_| self.unheard_frames < LATCH_FRAMES) {
             Some(latched) => latched == source,
             None => [remote.address.ip(), self.signalling].contains(&source.ip()),
         };
@@ -148,7 +152,7 @@ impl Stream {
         else {
             return Some(Received::Other);
         };
-        self.latched = Some(source);
+        (self.latched, self.unheard_frames) = (Some(source), 0);
         Some(Received::Audio(Packet {
             ssrc: packet.ssrc(),
             timestamp,
@@ -161,7 +165,8 @@ impl Stream {
     pub fn send(&mut self, frame: u32, payload: &[u8]) -> Option<(Vec<u8>, SocketAddr)> {
         let remote = self.remote.as_ref().filter(|remote| remote.receives)?;
         let (payload_type, codec) = remote.codecs[0];
-        self.sequence = self.sequence.wrapping_add(1);
+        (self.sequence, self.unheard_frames) =
+            (self.sequence.wrapping_add(1), self.unheard_frames.saturating_add(1));
         let packet = RtpPacketBuilder::<&[u8], &[u8]>::new()
             .marker_bit(self.last_frame.replace(frame) != Some(frame.wrapping_sub(1)))
             .payload_type(payload_type)

@@ -98,6 +98,12 @@ fn replies_go_where_the_peers_packets_come_from_and_a_stranger_cannot_divert_the
     assert!(matches!(server.receive(&datagram, at("192.0.2.9:777")), Some(Received::Audio(_))));
     assert_eq!(server.receive(&datagram, at("192.0.2.9:778")), None);
     assert_eq!(server.send(1, &[2; 160]).unwrap().1, at("192.0.2.9:777"));
+
+    (2..60).for_each(|frame| _ = server.send(frame, &[2; 160]));
+    assert_eq!(server.receive(&datagram, at("198.51.100.7:4000")), None);
+    assert!(server.receive(&datagram, at("192.0.2.9:778")).is_some());
+    assert_eq!(server.send(60, &[2; 160]).unwrap().1, at("192.0.2.9:778"));
+    assert!(server.offer().contains("RTP/AVP 0 8 101"));
 }
 
 #[test]

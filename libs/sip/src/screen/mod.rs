@@ -146,14 +146,22 @@ pub fn has_type(request: &Request, media_type: &str) -> bool {
     value.split(';').next().is_some_and(|given| given.trim().eq_ignore_ascii_case(media_type))
 }
 
+/// The stack notes an IPv6 source as `received=[[::1]]`, cannot read that back, and would respond to another address.
+fn mend_received(request: &mut Request) {
+    if let Some(via) = request.via_header_mut().ok().filter(|via| via.value().contains("received=[[")) {
+        *via = via.value().replacen("received=[[", "received=", 1).replacen("]]", "", 1).into();
+    }
+}
+
 pub struct Inspector(pub Arc<Screen>);
 
 #[async_trait]
 impl TransportEventInspector for Inspector {
-    async fn handle(&self, event: TransportEvent) -> Option<TransportEvent> {
-        let TransportEvent::Incoming(SipMessage::Request(request), connection, source) = &event else {
+    async fn handle(&self, mut event: TransportEvent) -> Option<TransportEvent> {
+        let TransportEvent::Incoming(SipMessage::Request(request), connection, source) = &mut event else {
             return Some(event);
         };
+        mend_received(request);
         let Some(response) = self.0.answer(request, source.get_socketaddr().ok()?.ip()) else {
             return Some(event);
         };

@@ -95,3 +95,19 @@ fn fuzz_sip() {
         outcome.join(", ")
     });
 }
+
+#[test]
+fn a_response_to_an_ipv6_peer_goes_where_its_request_came_from() {
+    let request = SipMessage::try_from(INVITE.replace("127.0.0.1:5070;", "phone.example;")).unwrap();
+    let source = "[2001:db8::7]:777".parse().unwrap();
+    let Ok(SipMessage::Request(mut request)) =
+        SipConnection::update_msg_received(request, source, Transport::Udp)
+    else {
+        panic!("not a request")
+    };
+    mend_received(&mut request);
+    assert_eq!(
+        SipConnection::get_destination(&response(&request, StatusCode::OK, vec![]).into()).unwrap(),
+        source
+    );
+}

@@ -112,7 +112,8 @@ impl SipLeg {
                 let is_first = std::mem::replace(&mut self.phase, Phase::Acknowledged) != Phase::Acknowledged;
                 let is_bad = std::mem::take(&mut self.awaits_answer)
                     && self.media.stream.take_answer(&answer).is_err();
-                (is_first && is_bad).then_some(LegEvent::Ended("invalid_answer"))
+                // Some peers refresh a session with no SDP at all, and mean that nothing changes.
+                (is_bad && (is_first || !answer.is_empty())).then_some(LegEvent::Ended("invalid_answer"))
             }
             Event::Renegotiated(request) => {
                 self.renegotiate(request);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use actix_web::web;
 use antiphon_protocol::{Dialect, ServerEvent, SessionObject};
-use antiphon_rtp::{Codec, MAX_MESSAGE_BYTES, Peer, PeerEvent};
+use antiphon_rtp::{Codec, Peer, PeerEvent};
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{Instrument, Span};
 
@@ -14,7 +14,9 @@ pub use self::port::Port;
 use self::port::Route;
 use super::call::MediaCall;
 use super::leg::{Leg, LegEvent, LegState};
+use super::run_on;
 use crate::api::State;
+use crate::api::admission::Reservation;
 use crate::api::error::ApiError;
 
 /// Even a muted browser sends one of ICE's checks every few seconds.
@@ -28,8 +30,9 @@ pub async fn answer(
     offer: String,
     object: SessionObject,
     secret: Option<u64>,
+    reservation: Reservation,
 ) -> Result<(String, String), ApiError> {
-    let (reservation, shared, span) = (state.admit_call()?, state.clone(), Span::current());
+    let (shared, span) = (state.clone(), Span::current());
     // Making a certificate and reading a long offer would make other calls' frames late.
     let addresses = state.media.webrtc.addresses.clone();
     let answered = web::block(move || Peer::answer(&offer, &addresses, Instant::now().into_std())).await;
@@ -45,7 +48,7 @@ pub async fn answer(
         actix::spawn(call.serve(shutdown, reservation).in_current_span());
         Ok((id, answer))
     };
-    state.media.run(start).await?
+    run_on(state.media.threads.assign(), start).await?
 }
 
 struct WebRtcLeg {
@@ -121,11 +124,12 @@ impl Leg for WebRtcLeg {
     }
 
     fn send_event(&mut self, json: &str) {
-        if json.len() <= MAX_MESSAGE_BYTES {
-            return self.peer.send_message(json);
+        if !self.peer.send_message(json) {
+            let message =
+                format!("a server event of {} bytes was too large for the data channel", json.len());
+            let error = ServerEvent::from(&ApiError::bad_request("event_too_large", message).0);
+            Dialect::Ga.encode(&error).iter().for_each(|json| _ = self.peer.send_message(json));
         }
-        let error = ApiError::too_large("a server event for the data channel", MAX_MESSAGE_BYTES);
-        Dialect::Ga.encode(&ServerEvent::from(&error.0)).iter().for_each(|json| self.peer.send_message(json));
     }
 
     async fn hang_up(mut self) {
