@@ -71,6 +71,8 @@ pub struct Dialling {
     pub transport: Transport,
     pub sip_port: u16,
     pub impairment: Impairment,
+    /// Whether replies' audio is wanted, and not only its times.
+    pub decodes: bool,
 }
 
 #[derive(Clone)]
@@ -152,12 +154,14 @@ impl Endpoint {
     /// Opens a call, and applies `session` to it. The settings that result come back too.
     pub(super) async fn call(&self, model: Option<&str>, session: Value) -> Result<(Socket, Value)> {
         let query = Vec::from_iter(model.map(|model| ("model", model)));
-        let Dialling { transport, sip_port, mut impairment } = self.dialling;
+        let Dialling { transport, sip_port, mut impairment, decodes } = self.dialling;
         impairment.seed = impairment.seed.rotate_left(32) ^ self.calls.fetch_add(1, Ordering::Relaxed);
         let link = match transport {
             Transport::WebSocket => Link::WebSocket(self.websocket(&query).await?),
-            Transport::WebRtc => Link::Track(TrackCall::start(self.webrtc(&query).await?, impairment)?),
-            Transport::Sip => Link::Track(TrackCall::start(self.sip(sip_port).await?, impairment)?),
+            Transport::WebRtc => {
+                Link::Track(TrackCall::start(self.webrtc(&query).await?, impairment, decodes)?)
+            }
+            Transport::Sip => Link::Track(TrackCall::start(self.sip(sip_port).await?, impairment, decodes)?),
         };
         let mut socket = Socket::new(link, self.key.clone());
         socket.send(message(&json!({"type": "session.update", "session": session}))).await?;

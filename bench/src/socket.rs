@@ -37,6 +37,8 @@ pub struct Outgoing {
     pub message: Message,
     /// What a track sends in place of an append.
     pub samples: Option<Arc<[f32]>>,
+    /// Those as one frame of Opus, if that was encoded ahead.
+    pub opus: Option<Arc<[u8]>>,
 }
 
 pub struct WebSocket(pub Box<WebSocketStream<MaybeTlsStream<TcpStream>>>);
@@ -131,7 +133,7 @@ pub fn parse_event(json: &[u8]) -> Result<Value> {
 }
 
 pub fn message(event: &Value) -> Outgoing {
-    Outgoing { message: Message::text(event.to_string()), samples: None }
+    Outgoing { message: Message::text(event.to_string()), samples: None, opus: None }
 }
 
 pub fn append(samples: &[f32]) -> Outgoing {

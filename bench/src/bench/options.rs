@@ -227,7 +227,12 @@ impl Options {
 
     pub fn dialling(&self, transport: Transport) -> Dialling {
         let Lines { sip_port, loss, jitter, .. } = self.lines;
-        Dialling { transport, sip_port, impairment: Impairment { loss, jitter, seed: self.seed } }
+        Dialling {
+            transport,
+            sip_port,
+            decodes: self.rooms.echo.is_some(),
+            impairment: Impairment { loss, jitter, seed: self.seed },
+        }
     }
 
     /// For callers and chat requests.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use antiphon_pcm::WIRE_RATE;
+use antiphon_rtp::{Codec, Encoder};
 use anyhow::{Context, Result, ensure};
 
 use super::routes::{Server, Upload};
@@ -57,6 +58,17 @@ impl Question {
         let spoken: Vec<_> = samples.iter().map(|sample| sample * gain).collect();
         let packets = spoken.chunks(PACKET_SAMPLES).map(append).collect();
         Ok(Self { name, samples, spoken, packets, lead: PACKET * (lead / PACKET_SAMPLES) as u32 })
+    }
+
+    /// Spares the run that work, which would be taken from a server on the same cores.
+    pub fn encode_opus(&mut self) -> Result<()> {
+        let mut encoder = Encoder::new(Codec::Opus)?;
+        for (packet, samples) in self.packets.iter_mut().zip(self.spoken.chunks(PACKET_SAMPLES)) {
+            let mut frame = samples.to_vec();
+            frame.resize(PACKET_SAMPLES, 0.0);
+            packet.opus = Some(encoder.encode(&frame)?.into());
+        }
+        Ok(())
     }
 
     pub fn length(&self) -> Duration {

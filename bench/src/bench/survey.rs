@@ -56,6 +56,9 @@ pub async fn conduct(
     {
         questions = questions::spoken_by(&subjects[0].server).await?;
     }
+    if transports.contains(&Transport::WebRtc) {
+        questions.iter_mut().try_for_each(Question::encode_opus)?;
+    }
     if options.content.speak {
         let first = &subjects[0];
         first.showing("speaking the tasks", tasks::speak(&mut folders, &first.server)).await?;

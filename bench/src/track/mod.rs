@@ -29,10 +29,11 @@ pub struct TrackCall {
 }
 
 impl TrackCall {
-    pub fn start(line: Line, impairment: Impairment) -> Result<Self> {
+    /// Unless it `decodes`, replies come as silence of their length.
+    pub fn start(line: Line, impairment: Impairment, decodes: bool) -> Result<Self> {
         let ((outgoing, inbox), (outbox, events)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let (uplink, replies) =
-            (Uplink::new(line.codec(), impairment, Instant::now())?, Replies::new(line.codec())?);
+            (Uplink::new(line.codec(), impairment, Instant::now())?, Replies::new(line.codec(), decodes)?);
         let mut task = Task { line, uplink, replies, inbox, outbox, unsent: VecDeque::new() };
         tokio::spawn(async move {
             if let Err(error) = task.run().await {
@@ -98,7 +99,7 @@ impl Task {
     async fn send(&mut self) -> Result<()> {
         loop {
             let now = Instant::now();
-            while let Some((frame, payload)) = self.uplink.next_frame(now)? {
+            while let Some((frame, payload)) = self.uplink.next_frame(now) {
                 for datagram in self.line.packetize(frame, &payload) {
                     self.uplink.launch(datagram, now);
                 }
@@ -110,7 +111,9 @@ impl Task {
                 .unsent
                 .pop_front_if(|outgoing| outgoing.samples.is_some() || !self.uplink.is_speaking())
             {
-                Some(Outgoing { samples: Some(samples), .. }) => self.uplink.queue(&samples, now),
+                Some(Outgoing { samples: Some(samples), opus, .. }) => {
+                    self.uplink.queue(&samples, opus, now)?
+                }
                 Some(event) => self.line.send_event(event).await?,
                 None => return Ok(()),
             }

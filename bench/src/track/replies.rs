@@ -13,6 +13,8 @@ use serde_json::{Value, json};
 pub struct Replies {
     receiver: Receiver,
     resampler: Resampler,
+    /// What stands for each frame, if none is decoded.
+    silence: Option<Value>,
     is_playing: bool,
     /// The latest packet between replies, which is a reply's first if `started` comes next. No others are decoded.
     latest: Option<Packet>,
@@ -23,9 +25,18 @@ pub struct Replies {
 }
 
 impl Replies {
-    pub fn new(codec: Codec) -> Result<Self> {
+    pub fn new(codec: Codec, decodes: bool) -> Result<Self> {
         let (receiver, resampler) = (Receiver::new(codec)?, Resampler::new(codec.decoder_rate(), WIRE_RATE)?);
-        Ok(Self { receiver, resampler, is_playing: false, latest: None, held: None, ending: Value::Null })
+        let silence = (!decodes).then(|| delta(&[0.0; WIRE_RATE as usize / 50]));
+        Ok(Self {
+            receiver,
+            resampler,
+            silence,
+            is_playing: false,
+            latest: None,
+            held: None,
+            ending: Value::Null,
+        })
     }
 
     pub fn hear_audio(&mut self, packet: Packet) -> Vec<Value> {
@@ -33,11 +44,13 @@ impl Replies {
             self.latest = Some(packet);
             return Vec::new();
         }
+        if let Some(silence) = &self.silence {
+            return vec![silence.clone()];
+        }
         let (mut samples, now) = (Vec::new(), Instant::now());
         self.receiver.push(packet, now);
         self.receiver.pull(now, &mut samples);
-        let delta = STANDARD.encode(to_pcm16(&self.resampler.push(&samples)));
-        vec![json!({"type": "response.output_audio.delta", "delta": delta})]
+        vec![delta(&self.resampler.push(&samples))]
     }
 
     pub fn hear_event(&mut self, event: Value) -> Vec<Value> {
@@ -64,6 +77,10 @@ impl Replies {
         done["stalled_ms"] = self.ending["stalled_ms"].clone();
         Some(done)
     }
+}
+
+fn delta(samples: &[f32]) -> Value {
+    json!({"type": "response.output_audio.delta", "delta": STANDARD.encode(to_pcm16(samples))})
 }
 
 /// Whether it has audio that will be played to its end, unless something stops it.

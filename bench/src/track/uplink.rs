@@ -2,6 +2,7 @@
 //! the time, and touches no socket.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use antiphon_pcm::{Resampler, WIRE_RATE};
@@ -28,7 +29,9 @@ pub struct Impairment {
 pub struct Uplink {
     resampler: Resampler,
     encoder: Encoder,
-    unspoken: VecDeque<f32>,
+    /// What has been encoded, and the part of a frame after that.
+    frames: VecDeque<Arc<[u8]>>,
+    partial: Vec<f32>,
     began: Instant,
     next_frame: u32,
     impairment: Impairment,
@@ -43,7 +46,8 @@ impl Uplink {
         Ok(Self {
             resampler: Resampler::new(WIRE_RATE, codec.encoder_rate())?,
             encoder: Encoder::new(codec)?,
-            unspoken: VecDeque::new(),
+            frames: VecDeque::new(),
+            partial: Vec::new(),
             began: now,
             next_frame: 0,
             impairment,
@@ -53,16 +57,28 @@ impl Uplink {
         })
     }
 
-    pub fn queue(&mut self, samples: &[f32], now: Instant) {
+    /// `opus` is the same audio, if it has been encoded already.
+    pub fn queue(&mut self, samples: &[f32], opus: Option<Arc<[u8]>>, now: Instant) -> Result<()> {
         let current = (now - self.began).div_duration_f64(FRAME) as u32;
         if !self.is_speaking() && current > self.next_frame + LATEST_FRAMES {
             self.next_frame = current;
         }
-        self.unspoken.extend(self.resampler.push(samples));
+        if let Some(frame) = opus.filter(|_| self.encoder.codec() == Codec::Opus) {
+            self.frames.push_back(frame);
+            return Ok(());
+        }
+        self.partial.extend(self.resampler.push(samples));
+        let frames = self.partial.chunks_exact(self.encoder.codec().frame_len());
+        let rest = frames.remainder().into();
+        for frame in frames {
+            self.frames.push_back(self.encoder.encode(frame)?.into());
+        }
+        self.partial = rest;
+        Ok(())
     }
 
     pub fn is_speaking(&self) -> bool {
-        self.unspoken.len() >= self.encoder.codec().frame_len()
+        !self.frames.is_empty()
     }
 
     /// A frame may leave a little early, so that a caller who keeps its own pace is never held up here.
@@ -71,13 +87,10 @@ impl Uplink {
     }
 
     /// Its number and its payload.
-    pub fn next_frame(&mut self, now: Instant) -> Result<Option<(u32, Vec<u8>)>> {
-        if self.frame_due().is_none_or(|due| due > now) {
-            return Ok(None);
-        }
-        let frame: Vec<_> = self.unspoken.drain(..self.encoder.codec().frame_len()).collect();
+    pub fn next_frame(&mut self, now: Instant) -> Option<(u32, Arc<[u8]>)> {
+        self.frame_due().filter(|&due| due <= now)?;
         self.next_frame += 1;
-        Ok(Some((self.next_frame - 1, self.encoder.encode(&frame)?.into())))
+        Some((self.next_frame - 1, self.frames.pop_front()?))
     }
 
     pub fn launch(&mut self, datagram: Datagram, now: Instant) {
@@ -105,11 +118,11 @@ mod tests {
     fn audio_leaves_in_real_time_and_a_bad_line_loses_and_reorders_its_share() {
         let (start, jitter) = (Instant::now(), Duration::from_millis(40));
         let mut uplink = Uplink::new(Codec::Opus, Impairment { loss: 0.05, jitter, seed: 1 }, start).unwrap();
-        uplink.queue(&vec![0.0; 40 * WIRE_RATE as usize], start);
+        uplink.queue(&vec![0.0; 40 * WIRE_RATE as usize], None, start).unwrap();
         let (mut frames, mut now) = (Vec::new(), start);
         while let Some(deadline) = uplink.deadline() {
             now = deadline;
-            while let Some((frame, _)) = uplink.next_frame(now).unwrap() {
+            while let Some((frame, _)) = uplink.next_frame(now) {
                 uplink.launch((frame.to_le_bytes().into(), ([127, 0, 0, 1], 1).into()), now);
             }
             frames.extend(

@@ -10,7 +10,8 @@ const G711_RATE: u32 = 8000;
 const OPUS_CLOCK_RATE: u32 = 48_000;
 /// Opus's own limit, in frames. G.711 is held to the same.
 const LONGEST_PACKET_FRAMES: u32 = 6;
-const OPUS_BITRATE_BPS: i32 = 32_000;
+/// With FEC, and without.
+const OPUS_BITRATES_BPS: [i32; 2] = [32_000, 48_000];
 /// Of 10. Encoding is most of what a call's transport costs.
 const OPUS_COMPLEXITY: i32 = 1;
 /// Opus spends bits on FEC only if it is told to expect loss.
@@ -81,7 +82,18 @@ pub struct Encoder {
 impl Encoder {
     pub fn new(codec: Codec) -> Result<Self, CodecError> {
         let opus = (codec == Codec::Opus).then(opus_encoder).transpose()?;
-        Ok(Self { codec, opus, silent_frames: 0, payload: Vec::new() })
+        let mut encoder = Self { codec, opus, silent_frames: 0, payload: Vec::new() };
+        encoder.set_fec(true);
+        Ok(encoder)
+    }
+
+    /// Only Opus's speech layer has FEC. Its transform layer takes a third of the time, for half as many bits again.
+    pub fn set_fec(&mut self, is_on: bool) {
+        if let Some(opus) = &mut self.opus {
+            (opus.use_inband_fec, opus.bitrate_bps) = (is_on, OPUS_BITRATES_BPS[usize::from(!is_on)]);
+            (opus.packet_loss_perc, opus.signal_type) =
+                if is_on { (EXPECTED_LOSS_PERCENT, Some(Signal::Voice)) } else { (0, Some(Signal::Music)) };
+        }
     }
 
     pub fn codec(&self) -> Codec {
@@ -107,9 +119,7 @@ impl Encoder {
 
 fn opus_encoder() -> Result<Box<OpusEncoder>, CodecError> {
     let mut opus = Box::new(OpusEncoder::new(WIRE_RATE.cast_signed(), 1, Application::Voip)?);
-    (opus.bitrate_bps, opus.complexity) = (OPUS_BITRATE_BPS, OPUS_COMPLEXITY);
-    (opus.use_inband_fec, opus.packet_loss_perc) = (true, EXPECTED_LOSS_PERCENT);
-    opus.signal_type = Some(Signal::Voice);
+    opus.complexity = OPUS_COMPLEXITY;
     Ok(opus)
 }
 
@@ -144,6 +154,37 @@ impl Decoder {
             (Self::Opus(opus), Some(packet)) => _ = opus.decode_fec(&packet.payload, out.len(), out),
             (Self::Opus(opus), None) => _ = opus.decode(&[], out.len(), out),
             (Self::G711(concealer), _) => concealer.conceal(out),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use opus_pure::OpusMode;
+
+    use super::*;
+
+    #[test]
+    fn opus_changes_its_layer_with_fec_and_the_sound_goes_on() {
+        let (mut encoder, mut decoder) =
+            (Encoder::new(Codec::Opus).unwrap(), Decoder::new(Codec::Opus).unwrap());
+        let tone: Vec<_> =
+            (0..480).map(|index| 0.3 * (index as f32 * std::f32::consts::TAU / 120.0).sin()).collect();
+        for (has_fec, mode) in
+            [(true, OpusMode::Hybrid), (false, OpusMode::CeltOnly), (true, OpusMode::Hybrid)]
+        {
+            encoder.set_fec(has_fec);
+            for frame in 0..10 {
+                let (payload, mut heard): (Arc<[u8]>, _) =
+                    (encoder.encode(&tone).unwrap().into(), [0.0; 320]);
+                assert!(frame < 2 || opus_pure::packet::mode(&payload).unwrap() == mode);
+                decoder.decode(&Packet { ssrc: 1, timestamp: 0, codec: Codec::Opus, payload }, &mut heard);
+                // The tone's own is 0.21.
+                let rms = (heard.iter().map(|sample| sample * sample).sum::<f32>() / 320.0).sqrt();
+                assert!((0.14..0.28).contains(&rms), "{has_fec} {frame}: {rms}");
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use str0m::change::{SdpAnswer, SdpOffer, SdpPendingOffer};
 use str0m::channel::ChannelId;
@@ -10,6 +10,7 @@ use str0m::ice::StunMessage;
 use str0m::media::{Direction, MediaKind, Mid};
 use str0m::net::{Protocol, Receive};
 use str0m::rtp::{RtpPacket, RtpWrite};
+use str0m::stats::MediaEgressStats;
 use str0m::{Candidate, Event, Input, Output, Rtc, RtcConfig};
 
 use crate::{Codec, Packet};
@@ -18,6 +19,9 @@ use crate::{Codec, Packet};
 pub const MAX_MESSAGE_BYTES: usize = 256 << 10;
 /// Of the messages that the other end has yet to acknowledge, or that wait for the channel to open.
 const MAX_UNSENT_BYTES: usize = 4 * MAX_MESSAGE_BYTES;
+/// How often the other end's reports of loss are read, and how long FEC stays on after one.
+const STATS_INTERVAL: Duration = Duration::from_secs(1);
+const LOSS_MEMORY: Duration = Duration::from_secs(60);
 const CHANNEL_LABEL: &str = "oai-events";
 
 #[derive(Debug, thiserror::Error)]
@@ -54,6 +58,9 @@ pub struct Peer {
     early: Vec<String>,
     events: VecDeque<PeerEvent>,
     deadline: Instant,
+    /// When the other end last said whether it had lost any of our audio, and when it last had.
+    last_report: Option<Instant>,
+    last_loss: Option<Instant>,
     /// The next packet's, and the timestamp of the call's first frame.
     sequence: u64,
     epoch: u32,
@@ -105,6 +112,7 @@ impl Peer {
     fn new(config: RtcConfig, addresses: &[SocketAddr], now: Instant) -> Result<Self, NegotiationError> {
         // In RTP mode, packets come as they arrive, and ordering them is left to our jitter buffer.
         let config = config.clear_codecs().enable_opus(true, false).set_rtp_mode(true);
+        let config = config.set_stats_interval(Some(STATS_INTERVAL));
         let mut rtc = config.set_sctp_max_buffered_amount(MAX_UNSENT_BYTES).build(now);
         let candidates = addresses.iter().filter_map(|&address| Candidate::host(address, Protocol::Udp).ok());
         let added = Vec::from_iter(candidates.filter_map(|it| Some(rtc.add_local_candidate(it)?.addr())));
@@ -117,6 +125,8 @@ impl Peer {
             early: Vec::new(),
             events: VecDeque::new(),
             deadline: now,
+            last_report: None,
+            last_loss: None,
             sequence: (rand::random::<u16>() / 2).into(),
             epoch: rand::random(),
         })
@@ -128,6 +138,11 @@ impl Peer {
 
     pub fn is_connected(&self) -> bool {
         self.rtc.is_connected()
+    }
+
+    /// Whether the line loses our audio, or has yet to be reported on.
+    pub fn needs_fec(&self) -> bool {
+        self.last_report.is_none_or(|report| self.last_loss.is_some_and(|loss| report < loss + LOSS_MEMORY))
     }
 
     /// Take all of them after any other call.
@@ -244,6 +259,10 @@ impl Peer {
                     Packet { ssrc: *header.ssrc, timestamp: header.timestamp, codec: Codec::Opus, payload };
                 self.events.push_back(PeerEvent::Audio(packet));
             }
+            Event::MediaEgressStats(MediaEgressStats { loss: Some(loss), timestamp, .. }) => {
+                self.last_report = Some(timestamp);
+                self.last_loss = (loss > 0.0).then_some(timestamp).or(self.last_loss);
+            }
             Event::ChannelClose(id) if self.channel == Some(id) => self.events.push_back(PeerEvent::Closed),
             Event::Closed => self.events.push_back(PeerEvent::Closed),
             _ => {}
@@ -282,15 +301,36 @@ mod tests {
         told
     }
 
+    /// A client and a server that have yet to connect.
+    fn negotiated(now: Instant) -> [Peer; 2] {
+        let (mut client, offer) = Peer::offer(address(1), now).unwrap();
+        let (server, answer) = Peer::answer(offer.replace("\r\n", "\n").trim(), &[address(2)], now).unwrap();
+        client.take_answer(&answer).unwrap();
+        [client, server]
+    }
+
+    #[test]
+    fn fec_is_on_until_the_line_proves_clean_and_again_when_it_loses_audio() {
+        let mut now = Instant::now();
+        let (mut peers, mut needs_fec) = (negotiated(now), Vec::new());
+        for second in 0..45 {
+            exchange(&mut peers, &mut now);
+            for frame in 0..4 {
+                peers[1].send_frame(second * 50 + frame, &[1, 2], now);
+                if second >= 30 && frame == 0 {
+                    assert_eq!(peers[1].take_rtp().len(), 1);
+                }
+            }
+            needs_fec.push(peers[1].needs_fec());
+        }
+        assert_eq!([needs_fec[0], needs_fec[29], needs_fec[44]], [true, false, true]);
+    }
+
     #[test]
     fn two_ends_exchange_audio_and_messages_and_see_each_other_close() {
         let mut now = Instant::now();
-        let (mut client, offer) = Peer::offer(address(1), now).unwrap();
-        let (mut server, answer) =
-            Peer::answer(offer.replace("\r\n", "\n").trim(), &[address(2)], now).unwrap();
-        client.take_answer(&answer).unwrap();
-        server.send_message("early");
-        let mut peers = [client, server];
+        let mut peers = negotiated(now);
+        peers[1].send_message("early");
         assert_eq!(exchange(&mut peers, &mut now), [vec!["early"], vec![]]);
         assert!(!peers[1].receive(&[0x80; 40], address(3), now));
         peers[0].send_frame(0, &[1, 2], now);

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::mem::take;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use actix_web::http::StatusCode;
@@ -12,7 +13,7 @@ use actix_web::web::{self, Bytes};
 use antiphon_actors::InputShare;
 use antiphon_protocol::{Dialect, Input, Output, ServerEvent, SessionObject};
 use antiphon_rtp::{Encoder, FRAME, MAX_MESSAGE_BYTES, Receiver};
-use tokio::time::{Instant, Interval, interval};
+use tokio::time::{Instant, Interval, interval_at};
 
 use super::leg::{Leg, LegEvent, LegState};
 use super::registry::{Control, Entry};
@@ -101,7 +102,7 @@ impl<L: Leg> MediaCall<L> {
             is_session_busy: false,
             last_input: Instant::now(),
             encoder,
-            ticks: interval(FRAME),
+            ticks: frame_clock(),
             frames: 0,
             leg_state: LegState::Connecting,
             is_playing_out: false,
@@ -253,6 +254,7 @@ impl<L: Leg> MediaCall<L> {
                 if self.encoder.codec() != codec {
                     self.encoder = Encoder::new(codec)?;
                 }
+                self.encoder.set_fec(self.leg.needs_fec());
                 let mut frame = vec![0.0; codec.frame_len()];
                 self.session.play(&mut frame);
                 self.leg.send_frame(self.frames, self.encoder.encode(&frame)?);
@@ -310,4 +312,10 @@ impl<L: Leg> MediaCall<L> {
         self.announce(&ServerEvent::from(&error.0));
         error.code()
     }
+}
+
+/// All calls tick together, so that their thread wakes once a frame for them, and interrupts a step on the CPU once.
+fn frame_clock() -> Interval {
+    static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+    interval_at(*EPOCH + FRAME.mul_f64(EPOCH.elapsed().div_duration_f64(FRAME).ceil()), FRAME)
 }

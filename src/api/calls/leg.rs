@@ -34,6 +34,9 @@ pub trait Leg {
     fn state(&self) -> LegState;
     /// What to encode with. It may change, but never its sample rates.
     fn codec(&self) -> Codec;
+    fn needs_fec(&self) -> bool {
+        false
+    }
     /// `frame` counts from the start of the call.
     fn send_frame(&mut self, frame: u32, payload: &[u8]);
     /// Takes a server event as JSON, if the caller's side has a use for them.

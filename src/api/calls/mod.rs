@@ -27,7 +27,7 @@ pub use self::sip::Telephone;
 use super::State;
 use super::error::ApiError;
 
-/// Encoding and decoding Opus takes about a hundredth of a core for each call.
+/// A WebRTC call takes one or two hundredths of a core.
 const CORES_PER_MEDIA_THREAD: usize = 4;
 
 pub struct Calls {

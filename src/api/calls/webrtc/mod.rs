@@ -119,6 +119,10 @@ impl Leg for WebRtcLeg {
         Codec::Opus
     }
 
+    fn needs_fec(&self) -> bool {
+        self.peer.needs_fec()
+    }
+
     fn send_frame(&mut self, frame: u32, payload: &[u8]) {
         self.peer.send_frame(frame, payload, Instant::now().into_std());
     }
