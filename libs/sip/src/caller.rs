@@ -4,7 +4,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use rsipstack::EndpointBuilder;
 use rsipstack::dialog::dialog::{DialogState, DialogStateReceiver};
 use rsipstack::dialog::dialog_layer::DialogLayer;
 use rsipstack::dialog::invitation::InviteOption;
@@ -15,8 +14,8 @@ use rsipstack::transport::TransportLayer;
 use rsipstack::transport::udp::UdpConnection;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::USER_AGENT;
 use crate::dialog::contact;
+use crate::endpoint_builder;
 use crate::screen::SDP;
 
 /// A call that was placed, whether or not it was answered. It has a socket of its own, until it is dropped.
@@ -35,12 +34,8 @@ impl OutgoingCall {
         let socket = UdpConnection::create_connection(local, None, Some(stop.clone())).await?;
         let own = contact(socket.get_addr().get_socketaddr()?, Transport::Udp);
         transports.add_transport(socket.into());
-        let mut builder = EndpointBuilder::new();
-        let endpoint = builder
-            .with_user_agent(USER_AGENT)
-            .with_transport_layer(transports)
-            .with_cancel_token(stop.clone())
-            .build();
+        let endpoint =
+            endpoint_builder().with_transport_layer(transports).with_cancel_token(stop.clone()).build();
         let (mut requests, layer) =
             (endpoint.incoming_transactions()?, Arc::new(DialogLayer::new(Arc::clone(&endpoint.inner))));
         tokio::spawn(async move { endpoint.serve().await });

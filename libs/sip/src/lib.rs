@@ -24,6 +24,7 @@ use rsipstack::dialog::dialog_layer::DialogLayer;
 use rsipstack::platform::tls::set_client_connector;
 use rsipstack::sip::Transport;
 use rsipstack::transaction::TransactionReceiver;
+use rsipstack::transaction::endpoint::EndpointOption;
 use rsipstack::transport::TransportLayer;
 use tokio_util::sync::CancellationToken;
 
@@ -93,6 +94,14 @@ impl Addresses {
     }
 }
 
+/// By default the stack would sign each `Call-ID` with its makers' domain.
+fn endpoint_builder() -> EndpointBuilder {
+    let mut builder = EndpointBuilder::new();
+    let option = EndpointOption { callid_suffix: Some("antiphon".into()), ..EndpointOption::default() };
+    builder.with_user_agent(USER_AGENT).with_option(option);
+    builder
+}
+
 impl UserAgent {
     /// Its tasks run on the current runtime, for as long as that does. `is_ready` says whether a call would be answered
     /// now, which trunks ask with `OPTIONS`.
@@ -101,8 +110,7 @@ impl UserAgent {
         let screen =
             Arc::new(Screen { access: Access::new(allow, credentials), peers: Peers::default(), is_ready });
         set_client_connector(Arc::new(tls_client::Connector));
-        let endpoint = EndpointBuilder::new()
-            .with_user_agent(USER_AGENT)
+        let endpoint = endpoint_builder()
             .with_transport_layer(TransportLayer::new(CancellationToken::new()))
             .with_transport_inspector(Box::new(screen::Inspector(Arc::clone(&screen))))
             .build();

@@ -130,6 +130,10 @@ async fn register(
     let uri = || Uri { auth, ..contact(shared.addresses.seen_by(address.ip(), transport), transport) };
     registration.contact.get_or_insert_with(|| uri().into());
 
+    // The stack would send on a connection that it only makes later, with the `Via` of UDP, and hide why it failed.
+    let target = registration.outbound_proxy.map_or_else(|| registrar.0.host_with_port.clone(), Into::into);
+    shared.layer.endpoint.transport_layer.lookup(&SipAddr::new(transport, target), None).await?;
+
     let mut response = registration.register(registrar.0.clone(), Some(seconds)).await?;
     let least = response.header_value("Min-Expires").and_then(|least| least.trim().parse().ok());
     if response.status_code == StatusCode::IntervalTooBrief && least.is_some() {

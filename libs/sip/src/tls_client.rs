@@ -39,10 +39,8 @@ impl TlsConnector for Connector {
             );
             anyhow::Ok(Connection { reader: reader.into(), writer: writer.into(), local })
         };
-        // The stack would only try again, and in the end report a timeout.
-        let connection =
-            connect.await.inspect_err(|error| tracing::warn!("cannot open TLS to {address}: {error:#}"));
-        Ok(Box::new(connection.map_err(|error| rsipstack::Error::Error(error.to_string()))?))
+        let failed = |error| rsipstack::Error::Error(format!("cannot open TLS to {address}: {error:#}"));
+        Ok(Box::new(connect.await.map_err(failed)?))
     }
 }
 
