@@ -82,7 +82,9 @@ def test_each_path_takes_just_its_described_methods(api):
     for path, operations in api.description["paths"].items():
         for method in ["get", "post", "put", "delete"]:
             if method in operations:
-                usual = (404,) if path == "/v1/encoder/rows" else (200, 400)
+                # This server is no encoder, and has no such call.
+                is_absent = path == "/v1/encoder/rows" or "{call_id}" in path
+                usual = (404,) if is_absent else (200, 400)
                 assert api.send(method, path).status_code in usual, (method, path)
             else:
                 assert api.http.request(method, path).status_code == 405, (method, path)
