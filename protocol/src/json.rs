@@ -73,10 +73,6 @@ impl<T> Parsed<T> {
 }
 
 impl<T> Field<T> {
-    pub fn new(value: Option<T>) -> Self {
-        Self(Ok(value))
-    }
-
     pub fn required(self, param: &str) -> Result<T, Error> {
         self.at(param)?.ok_or_else(|| Error::missing(param))
     }

@@ -1,8 +1,9 @@
 //! OpenAI's Realtime protocol, with no socket in it.
 //!
 //! A transport gives a [`Session`] client events and audio samples, and takes server events and audio samples
-//! from it. On a [`Track`] the session keeps its audio, and the transport takes a frame at a time. The session reaches the rest of the server only through the traits in [`engine`]: this crate knows
-//! nothing of HTTP servers, WebSockets or models.
+//! from it. On a [`Track`] the session keeps its audio, and the transport takes a frame at a time. The
+//! session reaches the rest of the server only through the traits in [`engine`]: this crate knows nothing of HTTP
+//! servers, WebSockets or models.
 //!
 //! The REST routes share [`Error`], [`json`], [`content`] and [`tools`], which mean the same on every route.
 
