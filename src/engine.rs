@@ -85,7 +85,7 @@ impl Engine {
 /// Starts a thread for each device, and has it load its stages. They take turns, since they share the disk and the hub.
 async fn load(config: &Config) -> Result<(Devices, Loaded)> {
     let (mut started, mut loaded) = (Vec::<(Arc<Device>, Vec<Stage>)>::new(), Loaded::default());
-    for placement in Placement::of(config)? {
+    for placement in Placement::for_serving(config)? {
         let (config, stages) = (config.clone(), placement.stages.clone());
         let load = move || {
             let hardware = Hardware::open(&placement, &config)?;

@@ -49,7 +49,7 @@ pub struct ModelFlags {
     /// The device of the voice, in place of --device
     #[arg(long, env = "ANTIPHON_TALKER_DEVICE", value_name = "DEVICE")]
     talker_device: Option<String>,
-    /// auto is bf16 on a GPU, and int8 on the CPU; int4 and fp8 quantise a GPU's thinker and talker
+    /// auto is bf16 on a GPU, and int8 on the CPU; int4 quantises the thinker; on a GPU, int4 and fp8 quantise its talker too
     #[arg(long, env = "ANTIPHON_PRECISION")]
     precision: Option<Precision>,
     /// The most sequences in one step of a stage

@@ -51,7 +51,7 @@ impl Hardware {
                 format!("cpu.instruction_set is {name:?}, and this processor has {}", names.join(", "))
             })?;
         }
-        options.threads = config.cpu.threads.unwrap_or(options.threads);
+        options.threads = placement.threads.unwrap_or(options.threads);
         options.padded = config.cpu.padded;
         Ok(Self::Cpu(Cpu::new(options)?.into(), options))
     }

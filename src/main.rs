@@ -2,6 +2,7 @@
 
 mod api;
 mod check;
+mod core_groups;
 mod engine;
 mod flags;
 mod hardware;

@@ -1,10 +1,12 @@
 //! From the `device` and `precision` settings to which stages run where.
 
-use antiphon_config::{self as config, Config};
+use antiphon_config::{self as config, Config, CpuConfig};
 use antiphon_kernels::cuda::Card;
 use antiphon_kernels::{Error, Precision};
 use antiphon_models::Stage;
 use anyhow::{Context, Result, bail};
+
+use crate::core_groups;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum DeviceChoice {
@@ -15,13 +17,17 @@ pub enum DeviceChoice {
 }
 
 /// A device, and the stages that share it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Placement {
     pub device: DeviceChoice,
     /// The key and value that chose it, for errors.
     pub setting: String,
     pub stages: Vec<Stage>,
+    /// For the CPU, if it is not to have one for each core.
+    pub threads: Option<usize>,
     precision: config::Precision,
+    /// What `auto` means on the CPU.
+    prefers_int4: bool,
     /// Whether the CPU and a card are both in use. Each then takes the precision only if it has it.
     is_mixed: bool,
 }
@@ -29,7 +35,35 @@ pub struct Placement {
 impl Placement {
     /// At least one, and no device twice.
     pub fn of(config: &Config) -> Result<Vec<Self>> {
-        Self::given(config, || Card::find(0).map_err(|reason| pass_over_gpu(&reason.into())).is_ok())
+        Self::given(config, has_card)
+    }
+
+    /// The same, but a CPU with many cores is a device for each of its [groups](core_groups).
+    pub fn for_serving(config: &Config) -> Result<Vec<Self>> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        if let Some(threads) = core_groups::configured_threads(&config.cpu).filter(|&threads| threads > cores)
+        {
+            tracing::warn!(
+                "the settings ask for {threads} threads, and this process may use only {cores} cores"
+            );
+        }
+        Ok(Self::of(config)?.into_iter().flat_map(|it| it.in_groups(&config.cpu, cores, has_card)).collect())
+    }
+
+    fn in_groups(self, config: &CpuConfig, cores: usize, has_card: impl FnOnce() -> bool) -> Vec<Self> {
+        let groups = core_groups::divide(&self.stages, config, cores);
+        let is_cpu =
+            || self.device == DeviceChoice::Cpu || (self.device == DeviceChoice::Auto && !has_card());
+        if groups.is_empty() || !is_cpu() {
+            return vec![self];
+        }
+        let group = |(stages, threads)| Self {
+            device: DeviceChoice::Cpu,
+            stages,
+            threads: Some(threads),
+            ..self.clone()
+        };
+        groups.into_iter().map(group).collect()
     }
 
     /// `has_card` is asked only where `auto` must be told from another stage's device.
@@ -62,7 +96,9 @@ impl Placement {
                     device,
                     setting,
                     stages: vec![stage],
+                    threads: config.cpu.threads,
                     precision: config.precision,
+                    prefers_int4: config.cpu.prefer_int4,
                     is_mixed,
                 }),
             }
@@ -85,11 +121,20 @@ impl Placement {
     pub fn cpu_precision(&self) -> Result<Precision> {
         match self.precision {
             config::Precision::F32 => Ok(Precision::F32),
+            config::Precision::Auto if self.prefers_int4 => Ok(Precision::Int4),
             config::Precision::Auto | config::Precision::Int8 => Ok(Precision::Int8),
+            config::Precision::Int4 => Ok(Precision::Int4),
             _ if self.is_mixed => Ok(Precision::Int8),
-            _ => bail!("precision {} is not available on the CPU: use int8 or f32", self.gpu_precision()?),
+            _ => bail!(
+                "precision {} is not available on the CPU: use int8, int4 or f32",
+                self.gpu_precision()?
+            ),
         }
     }
+}
+
+fn has_card() -> bool {
+    Card::find(0).map_err(|reason| pass_over_gpu(&reason.into())).is_ok()
 }
 
 fn parse(name: &str, config: &Config) -> Option<DeviceChoice> {
@@ -154,14 +199,37 @@ mod tests {
 
     #[test]
     fn a_precision_is_refused_only_if_no_device_has_it() {
-        let mixed = place("cpu", "precision = 'int4'\nasr.device = 'cpu'", true).unwrap();
+        let mixed = place("cpu", "precision = 'fp8'\nasr.device = 'cpu'", true).unwrap();
         assert_eq!(
             (mixed[0].cpu_precision().unwrap(), mixed[1].gpu_precision().unwrap()),
-            (Precision::Int8, Precision::Int4)
+            (Precision::Int8, Precision::Fp8)
         );
-        let alone = place("cpu", "precision = 'int4'\nasr.device = 'cpu'", false).unwrap();
+        let alone = place("cpu", "precision = 'fp8'\nasr.device = 'cpu'", false).unwrap();
         assert!(
-            alone[0].cpu_precision().unwrap_err().to_string().contains("int4 is not available on the CPU")
+            alone[0].cpu_precision().unwrap_err().to_string().contains("fp8 is not available on the CPU")
         );
+    }
+
+    #[test]
+    fn a_preference_for_int4_binds_neither_a_gpu_nor_a_precision_that_is_named() {
+        let precisions = |file: &str| {
+            let placement = place("cpu", &format!("cpu.prefer_int4 = true\n{file}"), true).unwrap().remove(0);
+            (placement.cpu_precision().unwrap(), placement.gpu_precision().ok())
+        };
+        assert_eq!(precisions(""), (Precision::Int4, Some(Precision::Bf16)));
+        assert_eq!(precisions("precision = 'int8'"), (Precision::Int8, None));
+    }
+
+    #[test]
+    fn only_the_cpu_is_divided_into_groups() {
+        let devices = |file, has_card| {
+            let config = Config::layered("cpu", file).unwrap();
+            let placements = Placement::given(&config, || has_card).unwrap().into_iter();
+            let groups = placements.flat_map(|it| it.in_groups(&config.cpu, 32, || has_card));
+            groups.map(|it| (it.device, it.threads)).collect::<Vec<_>>()
+        };
+        assert_eq!(devices("", true), [(Auto, None)]);
+        assert_eq!(devices("", false), [(Cpu, Some(8)), (Cpu, Some(8)), (Cpu, Some(12))]);
+        assert_eq!(devices("talker.device = 'cpu'", true), [(Cuda(0), None), (Cpu, None)]);
     }
 }

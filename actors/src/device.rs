@@ -12,7 +12,7 @@ use actix::{Message, Recipient};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use crate::fair_share::Ledger;
+use crate::fair_share::{Ledger, Utilization};
 use crate::metrics::{Metrics, StageMetrics};
 use crate::schedule::{Class, Rank, Urgency};
 use crate::turn::{Failure, catch_panic};
@@ -30,8 +30,13 @@ const SERVING_MEMORY: Duration = Duration::from_millis(200);
 /// back to find a whole step in its way.
 const LONGEST_HOLD: Duration = Duration::from_millis(100);
 
-/// It is given the time at which it began.
-type Step = Box<dyn FnOnce(&mut Models, Instant) + Send>;
+/// No opportunistic work starts on a device that is busier than this. It would too often be in a caller's way, since a
+/// step cannot be preempted.
+const QUIET_UTILIZATION: f64 = 0.25;
+
+type Step = Box<dyn FnOnce(&mut Models) -> Report + Send>;
+/// Sends a step's result to its stage. It is given the time at which the step began.
+type Report = Box<dyn FnOnce(Instant)>;
 
 enum LaneState {
     Idle,
@@ -79,6 +84,8 @@ struct Offers {
     busy_since: Option<Instant>,
     /// When a step that is not background work last began.
     served_call: Option<Instant>,
+    /// By all but opportunistic work.
+    utilization: Utilization,
     hold: Hold,
     yield_request: YieldRequest,
     closed: bool,
@@ -97,7 +104,7 @@ impl Offers {
             _ => None,
         });
         // Background work that has starved ranks higher, and so is not held.
-        let ranked = ranked.filter(|(rank, _)| !is_held || rank.class != Class::Background);
+        let ranked = ranked.filter(|(rank, _)| !is_held || rank.class < Class::Background);
         match std::mem::replace(ranked.min_by_key(|(rank, _)| *rank)?.1, LaneState::Taken) {
             LaneState::Offered(urgency, step) => {
                 self.served_call = (!urgency.is_background()).then_some(now).or(self.served_call);
@@ -189,7 +196,8 @@ impl Device {
             Ok((mut models, rest)) => {
                 report.send(Ok(rest)).ok();
                 while let Some(step) = scheduler.next_step() {
-                    step(&mut models, Instant::now());
+                    let began = Instant::now();
+                    step(&mut models)(began);
                 }
             }
             Err(error) => _ = report.send(Err(error)),
@@ -213,9 +221,18 @@ impl Device {
         self.0.lock().served_call.is_some_and(|began| began.elapsed() < SERVING_MEMORY)
     }
 
-    /// The same policy as a task on the caller's clock, where each step takes `step_time`.
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.0.lock().utilization.at(Instant::now()) < QUIET_UTILIZATION
+    }
+
+    /// The same policy as a task on the caller's clock, where each step takes `step_time`, and then what `cost`
+    /// makes of the work that it did.
     #[cfg(test)]
-    pub(crate) fn simulated(mut models: Models, step_time: Duration) -> Self {
+    pub(crate) fn simulated(
+        mut models: Models,
+        step_time: Duration,
+        cost: impl Fn() -> Duration + 'static,
+    ) -> Self {
         let device = Self(Arc::default());
         let scheduler = Arc::clone(&device.0);
         actix::spawn(async move {
@@ -226,7 +243,11 @@ impl Device {
                 if let Some(step) = step {
                     let began = Instant::now();
                     tokio::time::sleep(step_time).await;
-                    step(&mut models, began);
+                    let report = step(&mut models);
+                    if let Some(cost) = Some(cost()).filter(|cost| !cost.is_zero()) {
+                        tokio::time::sleep(cost).await;
+                    }
+                    report(began);
                 }
             }
         });
@@ -328,7 +349,12 @@ impl Lane {
         ledger.charge(urgency.payer.as_ref(), *took, Instant::now());
         let is_excess = urgency.is_background() && urgency.payer.is_some();
         self.metrics().excess_seconds.inc_by(if is_excess { took.as_secs_f64() } else { 0.0 });
-        self.device.0.lock().lanes[self.index] = LaneState::Planning;
+        let mut offers = self.device.0.lock();
+        offers.lanes[self.index] = LaneState::Planning;
+        if !urgency.is_opportunistic() {
+            offers.utilization.add(*took, Instant::now());
+        }
+        drop(offers);
         self.waiting_since.set(None);
         faults::reach(self.stage, "actor");
     }
@@ -344,18 +370,20 @@ impl Lane {
         let waiting_since = self.waiting_since.get().unwrap_or_else(Instant::now);
         self.waiting_since.set(Some(waiting_since));
         let (name, metrics, offered) = (self.stage, self.metrics.clone(), urgency.clone());
-        let step = move |models: &mut Models, began: Instant| {
+        let step = move |models: &mut Models| -> Report {
             let result = catch_panic(|| {
                 faults::reach(name, "step");
                 faults::reach(name, "hang");
                 run(models, &plan)
             });
-            metrics.waits.observe((began - waiting_since).as_secs_f64());
-            let took = began.elapsed();
-            metrics.steps.observe(took.as_secs_f64());
-            metrics.batch_sizes.observe(plan.sequences() as f64);
-            metrics.failures.inc_by(result.is_err().into());
-            stage.do_send(StepOutput { urgency, plan, result, took });
+            Box::new(move |began| {
+                metrics.waits.observe((began - waiting_since).as_secs_f64());
+                let took = began.elapsed();
+                metrics.steps.observe(took.as_secs_f64());
+                metrics.batch_sizes.observe(plan.sequences() as f64);
+                metrics.failures.inc_by(result.is_err().into());
+                stage.do_send(StepOutput { urgency, plan, result, took });
+            })
         };
         self.set(LaneState::Offered(offered, Box::new(step)));
     }
@@ -386,7 +414,7 @@ mod tests {
     fn wait_ms(upload_ms: u64, call: &Urgency) -> u64 {
         let (mut offers, start) = (Offers::default(), Instant::now());
         let mut runs = |urgency: &Urgency, at_ms| {
-            offers.lanes = vec![LaneState::Offered(urgency.clone(), Box::new(|_, _| {}))];
+            offers.lanes = vec![LaneState::Offered(urgency.clone(), Box::new(|_| Box::new(drop)))];
             offers.take_most_urgent(start + Duration::from_millis(at_ms)).is_some()
         };
         let upload = turn(Upload).urgency();
@@ -416,8 +444,10 @@ mod tests {
             (turn(Upload).urgency(), turn(Speculative).urgency(), true),
         ];
         for (running, waiting, expected) in cases {
-            let mut offers =
-                Offers { lanes: vec![LaneState::Offered(running, Box::new(|_, _| {}))], ..Offers::default() };
+            let mut offers = Offers {
+                lanes: vec![LaneState::Offered(running, Box::new(|_| Box::new(drop)))],
+                ..Offers::default()
+            };
             assert!(offers.take_most_urgent(Instant::now()).is_some());
             offers.yield_request.make_for(&waiting);
             assert_eq!(offers.yield_request.is_made(), expected, "{waiting:?}");

@@ -25,6 +25,8 @@ pub enum Priority {
     Speculative,
     /// A REST request.
     Upload,
+    /// Nobody: it may spare later work, and takes only time that nothing else wants.
+    Opportunistic,
 }
 
 /// What ranks a step, and the call that pays for it.
@@ -36,8 +38,12 @@ pub(crate) struct Urgency {
 
 #[derive(Clone, Copy, Debug)]
 enum Need {
-    /// A reply that is being played, and runs out at this time.
-    Playback(Instant),
+    /// A reply that is being played.
+    Playback {
+        runs_out: Instant,
+        /// How long before that it is near underrun.
+        margin: Duration,
+    },
     /// A turn that has been waiting for its first output since this time.
     FirstOutput(Instant),
     /// Other live work, last served at this time.
@@ -51,6 +57,7 @@ enum Need {
         /// Since when its stage has run no step for any background work.
         starved_since: Instant,
     },
+    Opportunistic(Instant),
 }
 
 /// Most urgent first.
@@ -61,6 +68,7 @@ pub(crate) enum Class {
     Live,
     Speculative,
     Background,
+    Opportunistic,
 }
 
 /// The lowest goes first.
@@ -75,8 +83,23 @@ impl Urgency {
         self.need.rank(now)
     }
 
+    /// Opportunistic work is background work too.
     pub fn is_background(&self) -> bool {
-        matches!(self.need, Need::Background { .. })
+        matches!(self.need, Need::Background { .. } | Need::Opportunistic(_))
+    }
+
+    pub fn is_opportunistic(&self) -> bool {
+        matches!(self.need, Need::Opportunistic(_))
+    }
+
+    /// A player's work is near underrun this much sooner, and a turn's goes before that of turns up to this much older.
+    pub fn sooner_by(mut self, time: Duration) -> Self {
+        match &mut self.need {
+            Need::Playback { margin, .. } => *margin += time,
+            Need::FirstOutput(since) => *since = since.checked_sub(time).unwrap_or(*since),
+            _ => {}
+        }
+        self
     }
 
     /// Whether it is for a call's turn that has yet to be heard.
@@ -88,8 +111,8 @@ impl Urgency {
 impl Need {
     fn rank(self, now: Instant) -> Rank {
         let (class, at) = match self {
-            Self::Playback(end) if end < now + UNDERRUN_MARGIN => (Class::NearUnderrun, end),
-            Self::Playback(end) => (Class::Live, end),
+            Self::Playback { runs_out, margin } if runs_out < now + margin => (Class::NearUnderrun, runs_out),
+            Self::Playback { runs_out, .. } => (Class::Live, runs_out),
             Self::FirstOutput(since) => (Class::FirstOutput, since),
             // As urgent as a player with a second in hand, so text and speech share the device.
             Self::Live(last_served) => (Class::Live, last_served + Duration::from_secs(1)),
@@ -102,6 +125,7 @@ impl Need {
             Self::Background { last_served, debt, .. } => {
                 (Class::Background, last_served + debt.unwrap_or(LARGEST_DEBT))
             }
+            Self::Opportunistic(since) => (Class::Opportunistic, since),
         };
         Rank { class, at }
     }
@@ -166,10 +190,14 @@ impl SchedulingState {
 
     /// For a reply that is being played. It can go no faster than it is heard, so it is not charged.
     pub fn playback_urgency(&self, runs_out: Instant) -> Urgency {
-        if self.is_extra { self.urgency() } else { Urgency { need: Need::Playback(runs_out), payer: None } }
+        let need = Need::Playback { runs_out, margin: UNDERRUN_MARGIN };
+        if self.is_extra { self.urgency() } else { Urgency { need, payer: None } }
     }
 
     fn within_share(&self, need: Need) -> Urgency {
+        if self.priority == Priority::Opportunistic {
+            return Urgency { need: Need::Opportunistic(self.arrived), payer: None };
+        }
         let (account, starved_since) = (self.account.as_ref(), self.starved_since);
         let is_background = self.priority == Priority::Upload
             || self.is_extra
@@ -202,19 +230,22 @@ mod tests {
             debt: debt.map(ms),
             starved_since: now - ms(starved),
         };
+        let playback = |runs_out| Need::Playback { runs_out, margin: UNDERRUN_MARGIN };
         let most_urgent_first = [
-            Need::Playback(now - ms(10)),
-            Need::Playback(now + ms(400)),
+            playback(now - ms(10)),
+            playback(now + ms(400)),
+            Need::Playback { runs_out: now + ms(900), margin: ms(1000) },
             background(1500, None, 1000),
             Need::FirstOutput(now - ms(300)),
             Need::FirstOutput(now),
-            Need::Playback(now + ms(600)),
+            playback(now + ms(600)),
             Need::Live(now),
-            Need::Playback(now + ms(2000)),
+            playback(now + ms(2000)),
             Need::Speculative(now - ms(200)),
             background(5000, None, 900),
             background(0, Some(2500), 0),
             background(0, None, 0),
+            Need::Opportunistic(now - ms(50_000)),
         ];
         for pair in most_urgent_first.windows(2) {
             assert!(pair[0].rank(now) < pair[1].rank(now), "{pair:?}");

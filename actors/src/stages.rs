@@ -124,6 +124,13 @@ impl Stages {
         self.devices.each().map(Device::step_age).max().unwrap_or_default()
     }
 
+    /// Whether the thinker and its encoders are this server's own, and every device is quiet.
+    pub(crate) fn has_time_to_prefill(&self) -> bool {
+        self.processors.local_thinker().is_some()
+            && self.processors.encoder.as_ref().is_none_or(|placement| placement.remote().is_none())
+            && self.devices.each().all(Device::is_quiet)
+    }
+
     /// How often speech has been cut off for lasting far longer than its text.
     pub fn speech_overruns(&self) -> u64 {
         self.overruns.load(Ordering::Relaxed)

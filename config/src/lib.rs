@@ -172,14 +172,30 @@ pub struct TurnsConfig {
     pub ignore_background: bool,
     /// Whether a session may ask for noise reduction.
     pub noise_reduction: bool,
+    /// Whether a quiet server hears and prefills a turn while it is still being spoken.
+    pub streaming_prefill: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CpuConfig {
     pub threads: Option<usize>,
+    /// With this many threads or more, each stage has a group of them.
+    pub groups_from: usize,
+    /// The sizes of those groups, on any number of cores.
+    pub stage_threads: Option<StageThreads>,
+    /// Whether a `precision` of `auto` is int4, and not int8.
+    pub prefer_int4: bool,
     pub instruction_set: Option<String>,
     pub padded: bool,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StageThreads {
+    pub asr: usize,
+    pub thinker: usize,
+    pub talker: usize,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -233,6 +249,9 @@ impl Config {
             ("talker.slots", self.talker.slots.unwrap_or(1), 1..=4096),
             ("talker.context", self.talker.context, 256..=8192),
             ("cpu.threads", self.cpu.threads.unwrap_or(1), 1..=1024),
+            ("cpu.stage_threads.asr", self.cpu.stage_threads.map_or(1, |own| own.asr), 1..=1024),
+            ("cpu.stage_threads.thinker", self.cpu.stage_threads.map_or(1, |own| own.thinker), 1..=1024),
+            ("cpu.stage_threads.talker", self.cpu.stage_threads.map_or(1, |own| own.talker), 1..=1024),
         ];
         for (key, value, range) in counts.into_iter().chain(self.limits.ranges()) {
             ensure!(

@@ -51,7 +51,6 @@ impl Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Given one of a GPU's, the CPU serves as its reference: it quantises the same weights, and works in f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {
     /// Nothing is rounded below f32.
@@ -60,9 +59,9 @@ pub enum Precision {
     Bf16,
     /// On the CPU: products in int8 with a scale per 64 inputs, and keys and values in f16.
     Int8,
-    /// On a GPU: bf16, but for the weights that are [`Storage::Quantizable`].
+    /// Bf16 on a GPU and int8 on the CPU, but for the weights that are [`Storage::Quantizable`].
     Int4,
-    /// Likewise.
+    /// Likewise, on a GPU.
     Fp8,
 }
 
@@ -71,8 +70,8 @@ impl Precision {
     pub fn quantization(self, storage: Storage, inputs: usize) -> Option<Quantization> {
         let format = match (self, storage) {
             (Self::Bf16 | Self::Int4 | Self::Fp8, Storage::Quantized(stored)) => stored,
-            (Self::Int4, Storage::Quantizable) => Quantization::Int4,
-            (Self::Fp8, Storage::Quantizable) => Quantization::Fp8,
+            (Self::Int4, Storage::Quantizable | Storage::Sensitive) => Quantization::Int4,
+            (Self::Fp8, Storage::Quantizable | Storage::Sensitive) => Quantization::Fp8,
             _ => return None,
         };
         inputs.is_multiple_of(GROUP).then_some(format)

@@ -36,6 +36,8 @@ pub trait EngineClient: 'static {
     fn uses_asr_context(&self) -> bool;
     /// Whether talk that is far quieter than the caller's counts as silence.
     fn ignores_background(&self) -> bool;
+    /// Whether a turn may be heard and prefilled while it is still being spoken.
+    fn streams_prefill(&self) -> bool;
     /// A loader for the media of one event, which share its limits.
     fn media_loader(&self) -> impl LoadMedia;
 }

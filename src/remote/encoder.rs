@@ -35,7 +35,7 @@ impl From<Priority> for WirePriority {
         match priority {
             Priority::Live => Self::Live,
             Priority::Speculative => Self::Speculative,
-            Priority::Upload => Self::Upload,
+            Priority::Upload | Priority::Opportunistic => Self::Upload,
         }
     }
 }

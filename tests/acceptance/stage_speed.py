@@ -3,6 +3,7 @@
 PEERS is a folder with peers.py, which wraps CTranslate2, llama.cpp and onnxruntime.
 Run this with the Python that has those, on an idle machine. The two sides alternate,
 since a machine's speed drifts. With --intelligibility, Whisper listens to both voices.
+With --int4, SmolLM2-1.7B races llama.cpp's Q4_0, and then itself in int8.
 """
 
 import argparse
@@ -10,7 +11,9 @@ import importlib
 import io
 import itertools
 import json
+import re
 import statistics
+import subprocess
 import sys
 import time
 import wave
@@ -22,6 +25,7 @@ from typing import Any, NamedTuple
 from urllib.request import Request, urlopen
 
 import numpy as np
+import q4_0
 from harness import normalise, serve
 
 QUESTION = "Would you tell me which river runs through the middle of Paris?"
@@ -32,8 +36,11 @@ SENTENCE = (
 )
 PROMPT_TOKENS, DECODED_TOKENS, STREAMS = 128, 32, 8
 WIRE_RATE = 24_000
+# What a step of SmolLM2-360M reads in int8: its weights with their scales, and 144 tokens of its KV cache.
+STEP_GB = (361_758_720 * 66 / 64 + 144 * 40_960) / 1e9
 # Long enough for either side's idle threads to stop spinning.
 REST_S = 0.15
+HEADING = f"{'in a second':<36}{'Antiphon':>10}{'peer':>10}{'ratio':>8}"
 
 # Does the work once, and gives its amount and the seconds that it took.
 Work = Callable[[], tuple[float, float]]
@@ -109,22 +116,26 @@ def speech(peers: Any, server: Antiphon) -> Iterator[Contest]:
     )
 
 
-def thinking(peers: Any, server: Antiphon) -> Iterator[Contest]:
-    thinkers = [peers.Thinker(peers.LLMS[1], STREAMS, flash) for flash in (False, True)]
-    tokens = (thinkers[0].tokenize(SENTENCE) * 8)[:PROMPT_TOKENS]
-    numbers, pool = itertools.count(1000), ThreadPoolExecutor(STREAMS)
-    story = thinkers[0].model.detokenize(tokens[:-13]).decode()
+class Thinking:
+    """Prefill and decoding over a server's sockets."""
 
-    def our_prefill() -> float:
-        usage = server.chat(f"{next(numbers)} {story}", 1)
+    numbers = itertools.count(1000)
+
+    def __init__(self, server: Antiphon, thinker: Any) -> None:
+        self.server, self.pool = server, ThreadPoolExecutor(STREAMS)
+        self.tokens = (thinker.tokenize(SENTENCE) * 8)[:PROMPT_TOKENS]
+        self.story = thinker.model.detokenize(self.tokens[:-13]).decode()
+
+    def prefill(self) -> float:
+        usage = self.server.chat(f"{next(self.numbers)} {self.story}", 1)
         cached = usage["prompt_tokens_details"]["cached_tokens"]
         return float(usage["prompt_tokens"] - cached)
 
-    def our_decoding(streams: int) -> Work:
-        prompts = [f"{next(numbers)} {story}" for _ in range(streams)]
+    def decoding(self, streams: int) -> Work:
+        prompts = [f"{next(self.numbers)} {self.story}" for _ in range(streams)]
 
         def decode(count: int) -> float:
-            usages = pool.map(lambda prompt: server.chat(prompt, count), prompts)
+            usages = self.pool.map(lambda text: self.server.chat(text, count), prompts)
             return sum(usage["completion_tokens"] for usage in usages)
 
         def run() -> tuple[float, float]:
@@ -135,6 +146,53 @@ def thinking(peers: Any, server: Antiphon) -> Iterator[Contest]:
             return many - few, seconds - base
 
         return run
+
+
+def thinking(peers: Any, server: Antiphon) -> Iterator[Contest]:
+    thinkers = [peers.Thinker(peers.LLMS[1], STREAMS, flash) for flash in (False, True)]
+    ours = Thinking(server, thinkers[0])
+    yield from against_llama_cpp(ours, thinkers)
+    one_stream = ours.decoding(1)
+
+    def our_reading() -> tuple[float, float]:
+        tokens, seconds = one_stream()
+        return tokens * STEP_GB, seconds
+
+    yield Contest("GB read, against the roofline", our_reading, [roofline(peers)])
+
+
+def roofline(peers: Any) -> Work:
+    """The best rate at which the peers' roofline.c reads 2 GB."""
+    source, program = (
+        Path(peers.__file__).with_name("roofline.c"),
+        peers.ROOT / "roofline",
+    )
+    flags = ["-O2", "-mavx2", "-mfma", "-pthread"]
+    subprocess.run(["cc", *flags, source, "-o", program], check=True)
+
+    def run() -> tuple[float, float]:
+        report = subprocess.check_output([program, str(peers.THREADS)], text=True)
+        return max(map(float, re.findall(r"2000 MB.* ([\d.]+) GB/s", report))), 1
+
+    return run
+
+
+def int4(peers: Any, binary: Path, rounds: int) -> None:
+    thinkers = [q4_0.thinker(peers, STREAMS, flash) for flash in (False, True)]
+    flags = ["--device=cpu", f"--thinker={q4_0.MODEL}", "--asr=none", "--talker=none"]
+    with (
+        serve(binary, *flags, "--precision=int4") as url,
+        serve(binary, *flags, "--precision=int8") as int8_url,
+    ):
+        ours, int8 = (Thinking(Antiphon(it), thinkers[0]) for it in (url, int8_url))
+        for contest in against_llama_cpp(ours, thinkers):
+            race(contest, rounds)
+        name = "tokens decoded, against int8"
+        race(Contest(name, ours.decoding(1), [int8.decoding(1)]), rounds)
+
+
+def against_llama_cpp(ours: Thinking, thinkers: list[Any]) -> Iterator[Contest]:
+    tokens = ours.tokens
 
     def their_prefill(thinker: Any) -> float:
         thinker.forget(0)
@@ -157,11 +215,11 @@ def thinking(peers: Any, server: Antiphon) -> Iterator[Contest]:
         return run
 
     prefills = [timed(partial(their_prefill, thinker)) for thinker in thinkers]
-    yield Contest("tokens prefilled", timed(our_prefill), prefills)
+    yield Contest("tokens prefilled", timed(ours.prefill), prefills)
     for streams in (1, STREAMS):
         yield Contest(
             f"tokens decoded, {streams} at once",
-            our_decoding(streams),
+            ours.decoding(streams),
             [their_decoding(thinker, streams) for thinker in thinkers],
         )
 
@@ -175,7 +233,10 @@ def race(contest: Contest, rounds: int) -> None:
         (rate(contest.ours), max(map(rate, contest.theirs))) for _ in range(rounds)
     ]
     ours, theirs = map(statistics.median, zip(*rates, strict=True))
-    print(f"{contest.name:<36}{ours:>10.1f}{theirs:>10.1f}{ours / theirs:>8.2f}")
+    print(
+        f"{contest.name:<36}{ours:>10.1f}{theirs:>10.1f}{ours / theirs:>8.2f}",
+        flush=True,
+    )
 
 
 def intelligibility(peers: Any, server: Antiphon, sentences: list[str]) -> None:
@@ -200,16 +261,20 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", choices=("transcription", "speech", "thinking"))
     parser.add_argument("--intelligibility", type=Path, help="sentences, one a line")
+    parser.add_argument("--int4", action="store_true")
     options = parser.parse_args()
     sys.path.insert(0, str(options.peers))
     peers = importlib.import_module("peers")
+    if options.int4:
+        print(HEADING)
+        return int4(peers, options.binary, options.rounds)
     with serve(options.binary, "--device=cpu") as url:
         server = Antiphon(url)
         if options.intelligibility:
             lines = options.intelligibility.read_text().splitlines()
             intelligibility(peers, server, [line for line in lines if line])
             return
-        print(f"{'in a second':<36}{'Antiphon':>10}{'peer':>10}{'ratio':>8}")
+        print(HEADING)
         for stage in (transcription, speech, thinking):
             if options.only in (None, stage.__name__):
                 for contest in stage(peers, server):

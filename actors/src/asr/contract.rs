@@ -84,6 +84,8 @@ pub struct Admission {
     pub attempt: Attempt,
     /// The middle of each pause between the clip's utterances, in samples.
     pub pauses: Vec<usize>,
+    /// Text that the transcript may repeat, for speculative decoding.
+    pub draft: Arc<str>,
 }
 
 /// Where a clip stands after a step of decoding.

@@ -29,6 +29,14 @@ use crate::{Failure, Models, Priority};
 pub struct Transcribe {
     pub speech: Speech,
     pub params: Arc<AsrParams>,
+    /// A transcript of its start, or else empty. It can make decoding faster, and never changes the result.
+    pub draft: Arc<str>,
+}
+
+impl Transcribe {
+    pub fn new(speech: Speech, params: Arc<AsrParams>) -> Self {
+        Self { speech, params, draft: Arc::default() }
+    }
 }
 
 pub(crate) struct Asr {
@@ -110,13 +118,13 @@ impl Handler<Submit<Transcribe, Result<AsrEvent, Failure>>> for Asr {
         message: Submit<Transcribe, Result<AsrEvent, Failure>>,
         context: &mut Context<Self>,
     ) {
-        let Submit { request: Transcribe { speech, params }, scheduling, sink } = message;
+        let Submit { request: Transcribe { speech, params, draft }, scheduling, sink } = message;
         let pauses = speech.pauses();
         let clips = speech
             .clips(self.processor.limits().longest_clip_samples)
             .map(|(start, samples)| Clip::new(start, samples, &pauses))
             .collect();
-        self.queue.jobs.insert(sink.turn, Job { sink, scheduling, params, clips, parts: Vec::new() });
+        self.queue.jobs.insert(sink.turn, Job { sink, scheduling, params, draft, clips, parts: Vec::new() });
         self.replan(context);
     }
 }

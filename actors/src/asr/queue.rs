@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -10,7 +11,7 @@ use super::{
     Preprocessed, Transcript,
 };
 use crate::ingest::quietest_middle;
-use crate::schedule::{Rank, SchedulingState, Urgency};
+use crate::schedule::{Class, Rank, SchedulingState, Urgency};
 use crate::{Failure, OutputSink, SPEECH_RATE, TurnId};
 
 /// The most slots that one long recording holds, which bounds its memory and leaves room for others.
@@ -20,6 +21,10 @@ const BULK_SAMPLES: usize = 15 * SPEECH_RATE as usize;
 /// A truncated clip is split in two until it is this short, which is then the most speech that is lost.
 const MIN_SAMPLES_TO_SPLIT: usize = 4 * SPEECH_RATE as usize;
 
+/// Clips that were encoded together end their decoding before the first goes on to the thinker. That delays it by a few
+/// short steps, and they then share the thinker's long ones.
+const DECODING_HEAD_START: Duration = Duration::from_secs(3);
+
 /// A clip's turn and first sample, which stay the same when its neighbours are split.
 type ClipId = (TurnId, usize);
 
@@ -27,6 +32,7 @@ pub struct Job {
     pub sink: OutputSink<Result<AsrEvent, Failure>>,
     pub scheduling: SchedulingState,
     pub params: Arc<AsrParams>,
+    pub draft: Arc<str>,
     pub clips: Vec<Clip>,
     /// The deltas sent so far, one for each of the first clips.
     pub parts: Vec<Transcript>,
@@ -169,6 +175,10 @@ impl Entry<'_> {
     fn is_background(&self) -> bool {
         self.job.scheduling.urgency().is_background()
     }
+
+    fn is_opportunistic(&self) -> bool {
+        self.rank.class == Class::Opportunistic
+    }
 }
 
 #[derive(Default)]
@@ -246,8 +256,8 @@ impl Queue {
         let decoding = with_state(|state| matches!(state, State::Decoding(_)));
         // Timing words makes a step several times as long, which a call should not wait for.
         let for_call = decoding.clone().next().is_some_and(|first| !first.is_background());
-        let decoding = decoding
-            .filter(|entry| !for_call || !entry.is_background() || entry.job.params.detail < Detail::Words);
+        let may_join = |entry: &Entry| entry.job.params.detail < Detail::Words && !entry.is_opportunistic();
+        let decoding = decoding.filter(|entry| !for_call || !entry.is_background() || may_join(entry));
         let decoding: Vec<_> = decoding.take(processor.limits().max_batch).collect();
         let admissible = admissible(&entries, processor);
 
@@ -257,10 +267,15 @@ impl Queue {
         let Some(lead) =
             for_encoder.filter(|lead| decoding.first().is_none_or(|first| lead.rank <= first.rank))
         else {
-            return Some((decoding.first()?.job.urgency(), Plan::of(&decoding, Work::Decode)));
+            return Some((
+                decoding.first()?.job.urgency().sooner_by(DECODING_HEAD_START),
+                Plan::of(&decoding, Work::Decode),
+            ));
         };
-        let is_preemptible =
-            |entry: &&Entry| entry.is_background() && !entry.clip.was_preempted && !lead.is_background();
+        let is_preemptible = |entry: &&Entry| match entry.is_opportunistic() {
+            true => !lead.is_opportunistic(),
+            false => entry.is_background() && !entry.clip.was_preempted && !lead.is_background(),
+        };
         if !encoding.iter().all(is_preemptible) {
             return Some((lead.job.urgency(), Plan::of(&encoding, Work::Encode)));
         }
@@ -362,7 +377,8 @@ fn admissible<'a>(entries: &'a [Entry<'a>], processor: &dyn AsrProcessor) -> Vec
         holders.push((entry, slot));
         let pauses = entry.clip.pauses.iter().map(|pause| pause - entry.clip.start).collect();
         let (features, params) = (input.features.clone(), Arc::clone(&entry.job.params));
-        chosen.push((entry, Admission { slot, features, params, attempt, pauses }));
+        let draft = if entry.id.1 == 0 { Arc::clone(&entry.job.draft) } else { Arc::default() };
+        chosen.push((entry, Admission { slot, features, params, attempt, pauses, draft }));
     }
     chosen
 }

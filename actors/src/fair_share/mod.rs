@@ -6,7 +6,9 @@
 mod device;
 mod input;
 mod load;
+mod utilization;
 
 pub(crate) use self::device::{Account, LARGEST_DEBT, Ledger};
 pub use self::input::{InputPool, InputShare};
 pub use self::load::InputLoad;
+pub(crate) use self::utilization::Utilization;

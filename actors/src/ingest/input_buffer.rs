@@ -44,7 +44,7 @@ impl InputBuffer {
     ) -> Result<Self, RateError> {
         let (format, mut endpointer) =
             (settings.format, Endpointer::new(settings.turns, longest_turn_seconds));
-        endpointer.interim_transcripts = settings.interim_transcripts;
+        endpointer.reports_interim_audio = settings.wants_interim_audio();
         let resampler = Resampler::new(format.rate(), SPEECH_RATE)?;
         Ok(Self {
             format,
@@ -96,13 +96,13 @@ impl InputBuffer {
                 self.take();
                 Ok(Some(SpeechEvent::Cleared))
             }
-            Input::Configure(InputSettings { format, turns, interim_transcripts, reduces_noise }) => {
+            Input::Configure(settings @ InputSettings { format, turns, reduces_noise, .. }) => {
                 self.set_format(format)?;
                 if reduces_noise != self.reduces_noise {
                     self.flush_noise_suppressor();
                     self.reduces_noise = reduces_noise;
                 }
-                self.endpointer.interim_transcripts = interim_transcripts;
+                self.endpointer.reports_interim_audio = settings.wants_interim_audio();
                 Ok(self.endpointer.set_rules(turns))
             }
         }

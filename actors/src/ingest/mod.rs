@@ -86,7 +86,15 @@ pub struct InputSettings {
     pub turns: Option<TurnRules>,
     /// Whether transcript deltas are sent while a turn is still being spoken.
     pub interim_transcripts: bool,
+    /// Whether a quiet server hears and prefills a turn while it is still being spoken.
+    pub streaming_prefill: bool,
     pub reduces_noise: bool,
+}
+
+impl InputSettings {
+    fn wants_interim_audio(&self) -> bool {
+        self.interim_transcripts || (self.streaming_prefill && self.turns.is_some())
+    }
 }
 
 pub(crate) enum Input {

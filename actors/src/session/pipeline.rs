@@ -37,6 +37,27 @@ pub fn sink<E: Send + 'static>(
     })
 }
 
+/// The request for a written reply to `messages`, which follow the instructions.
+pub fn think_request(
+    mut messages: Vec<thinker::Message>,
+    settings: &ReplySettings,
+    conversation: Option<Conversation>,
+) -> Think {
+    if !settings.instructions.is_empty() {
+        messages.insert(0, thinker::Message::text(Role::System, &settings.instructions));
+    }
+    let &ReplySettings { sampling, max_tokens, overflow, .. } = settings;
+    Think {
+        messages,
+        tools: settings.tools.clone(),
+        sampling,
+        max_tokens,
+        overflow,
+        conversation,
+        ..Think::default()
+    }
+}
+
 /// Dropping it stops the reply's compute in both stages.
 pub struct Pipeline {
     pub turn: TurnId,
@@ -62,27 +83,18 @@ impl Pipeline {
         scheduling: SchedulingState,
         session: &Recipient<Delivery<StageEvent>>,
     ) -> Result<Self, Failure> {
-        let (mut items, mut messages): (Vec<_>, Vec<_>) = history.unzip();
-        if !settings.instructions.is_empty() {
-            messages.insert(0, thinker::Message::text(Role::System, &settings.instructions));
-        } else if messages.first().is_some_and(|first| first.role == Role::System) {
+        let (mut items, messages): (Vec<_>, Vec<_>) = history.unzip();
+        if settings.instructions.is_empty()
+            && messages.first().is_some_and(|first| first.role == Role::System)
+        {
             items.remove(0);
         }
         let turn = TurnId::next();
         let speak =
             |voice| stages.speak_since(voice, scheduling.clone(), sink(turn, session, StageEvent::Talker));
         let speech_stream = settings.voice.map(speak).transpose()?;
-        let &ReplySettings { sampling, max_tokens, overflow, .. } = settings;
-        let request = Think {
-            messages,
-            tools: settings.tools.clone(),
-            sampling,
-            max_tokens,
-            overflow,
-            conversation,
-            spoken: speech_stream.is_some(),
-            ..Think::default()
-        };
+        let request =
+            Think { spoken: speech_stream.is_some(), ..think_request(messages, settings, conversation) };
         let thinker_request =
             stages.think_since(request, scheduling, sink(turn, session, StageEvent::Thinker))?;
         let behind_speech = speech_stream.is_some().then(Vec::new);

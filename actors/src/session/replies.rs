@@ -3,14 +3,14 @@
 use tokio::time::Instant;
 
 use super::history::{Entry, fresh_id};
-use super::pipeline::{Pipeline, StageEvent};
+use super::pipeline::{Pipeline, StageEvent, think_request};
 use super::protocol::MOST_OUT_OF_BAND;
 use super::reply::{ContextEntry, Reply};
 use super::{ContextItem, NewItem, Outcome, Refusal, ReplyRequest, ReplySettings, Session};
 use crate::talker::TalkerEvent;
-use crate::thinker::{Message, Part, Role};
+use crate::thinker::{Message, Part, Role, Think};
 use crate::turn_taking::{self, ResponseTrigger};
-use crate::{Delivery, Failure, Priority};
+use crate::{Delivery, Failure, OutputSink, Priority, TurnId};
 
 impl Session {
     /// The position of the conversation's own reply, as opposed to the out-of-band responses.
@@ -120,6 +120,7 @@ impl Session {
             && reply.resent.is_empty()
             && !self.turn_taking.awaits_transcript(self.takes_audio())
         {
+            self.turn_work.prefill = None;
             let pipeline = self.start_pipeline(reply);
             // This holds even if it could not start, since another would fail too.
             if reply.answers_history() {
@@ -161,13 +162,28 @@ impl Session {
         )
     }
 
+    /// Leaves the history and the start of a turn in the prefix cache. A conversation's pages are with one request at
+    /// a time, so this one is dropped before any other starts.
+    pub(super) fn prefill(&mut self, content: Part) {
+        self.turn_work.prefill = None;
+        let history = self.history.messages().map(|(_, message)| message);
+        let messages = history.chain([Message { role: Role::User, parts: vec![content] }]).collect();
+        let request = think_request(messages, &self.settings.reply, self.conversation.clone());
+        let scheduling = self.scheduling(Priority::Opportunistic, Instant::now());
+        // Whatever fails here will fail in the reply, which reports it.
+        let unread = OutputSink::new(TurnId::next(), drop);
+        self.turn_work.prefill =
+            self.stages.think_since(Think { prefill_only: true, ..request }, scheduling, unread).ok();
+    }
+
     /// Starts the reply to the history followed by a turn that is not in it yet.
     pub(super) fn start_speculative_reply(
-        &self,
+        &mut self,
         item: String,
         content: Part,
         since: Instant,
     ) -> Result<Pipeline, Failure> {
+        self.turn_work.prefill = None;
         let messages =
             self.history.messages().chain([(item, Message { role: Role::User, parts: vec![content] })]);
         let (conversation, scheduling) =

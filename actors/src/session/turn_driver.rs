@@ -30,6 +30,7 @@ const SILENCE: &str = "(I have said nothing for a while.)";
 pub struct TurnWork {
     transcriptions: Vec<(TranscriptionId, RequestHandle)>,
     prediction: Option<JoinSet<()>>,
+    pub prefill: Option<RequestHandle>,
     pub speculative_reply: Option<Pipeline>,
 }
 
@@ -40,6 +41,7 @@ impl Session {
             answer_turns: settings.answer_turns,
             interruptible: settings.interruptible,
             interim_transcripts: settings.input.interim_transcripts,
+            streaming_prefill: settings.input.streaming_prefill && self.stages.has_time_to_prefill(),
             is_semantic: self.is_semantic(),
             idle_timeout: settings.idle_timeout,
             has_asr: self.stages.recogniser().is_ok(),
@@ -74,8 +76,8 @@ impl Session {
     /// Returns the event that reports its failure, if it failed.
     fn perform(&mut self, action: Action) -> Option<turn_taking::Event> {
         match action {
-            Action::StartTranscription { id, speech, priority, purpose } => {
-                match self.transcribe(speech, priority, purpose) {
+            Action::StartTranscription { id, speech, priority, purpose, draft } => {
+                match self.transcribe(speech, draft, priority, purpose) {
                     Ok(handle) => self.turn_work.transcriptions.push((id, handle)),
                     Err(failure) => return Some(turn_taking::Event::Transcribed(id, Err(failure))),
                 }
@@ -94,6 +96,7 @@ impl Session {
                 self.ingest.address.do_send(EndOfTurnWait(pause, completeness))
             }
 
+            Action::Prefill(content) => self.prefill(content),
             Action::StartSpeculativeReply { item, content, since } => {
                 // If it cannot start, the ordinary reply will fail in the same way, and report it.
                 self.turn_work.speculative_reply = self.start_speculative_reply(item, content, since).ok();
@@ -131,12 +134,13 @@ impl Session {
     fn transcribe(
         &mut self,
         speech: Speech,
+        draft: Arc<str>,
         priority: Priority,
         purpose: Purpose,
     ) -> Result<RequestHandle, Failure> {
         let reply = self.history.unanswered_reply().unwrap_or_default();
         let params = self.asr_context.params(&self.settings, reply, purpose, self.stages.recogniser()?)?;
-        let request = Transcribe { speech, params };
+        let request = Transcribe { speech, params, draft };
         let mut scheduling = self.scheduling(priority, Instant::now());
         scheduling.incidental = purpose == Purpose::Caption;
         self.stages.transcribe_since(

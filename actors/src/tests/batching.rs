@@ -113,3 +113,38 @@ fn a_seed_repeats_a_sampled_reply_alone_or_in_a_batch() {
         assert_ne!(replies[2], replies[3]);
     });
 }
+
+#[test]
+fn replies_with_seconds_in_hand_wait_for_company() {
+    simulate(async {
+        let server = Server::start(LIMITS);
+        let calls = (0..8).map(|index| {
+            let mut caller = server.call(settings());
+            async move {
+                tokio::time::sleep(ms(index * 1300)).await;
+                caller.converse(&format!("caller{index} wants 80")).await;
+                caller.replies()[0].playback().0
+            }
+        });
+        assert_eq!(together(calls).await, [ms(0); 8]);
+        let steps = server.steps(Kind::Think);
+        let mean_batch = steps.iter().map(|step| step.rows).sum::<usize>() as f64 / steps.len() as f64;
+        assert!(mean_batch > 3.5, "{mean_batch}");
+    });
+}
+
+#[test]
+fn a_new_prompt_rides_with_a_reply_that_is_near_underrun() {
+    simulate(async {
+        let server = Server::start(LIMITS);
+        let mut playing = server.call(settings());
+        playing.ask("answer curtly in 40").await;
+        playing.until_audio().await;
+        let before = server.steps(Kind::Think).len();
+        let _new = server.think(request(&"word ".repeat(20)), Priority::Live);
+        tokio::time::sleep(4 * STEP).await;
+        let shapes: Vec<_> =
+            server.steps(Kind::Think)[before..].iter().map(|step| (step.rows, step.tokens)).collect();
+        assert!(shapes.contains(&(2, 1 + LIMITS.prefill_chunk / 4)), "{shapes:?}");
+    });
+}

@@ -10,7 +10,7 @@ use crate::asr::Attempt;
 use crate::session::Outcome;
 use crate::talker::VoiceSettings;
 use crate::thinker::{SampledToken, ScheduledSequence, ThinkerLimits, ThinkerModel};
-use crate::{Device, Failure, Models, Priority, Stages};
+use crate::{Device, Failure, Models, OutputSink, Priority, Stages, TurnId};
 
 #[test]
 fn a_clip_is_retried_only_once() {
@@ -87,18 +87,15 @@ fn an_underrun_is_counted_unless_its_client_stopped_reading() {
         caller.until_reply_ends().await;
         assert_eq!(server.metric("stalls_total"), 0.0);
 
-        let crowd = (0..40).map(|_| {
-            let mut caller = server.call(settings());
-            async move {
-                caller.converse("say 40").await;
-                caller.replies()[0].playback().0.as_secs_f64()
-            }
-        });
-        let underrun: f64 = together(crowd).await.iter().sum();
-        assert!(
-            underrun > 1.0 && (server.metric("stall_seconds_total") - underrun).abs() < 0.1 * underrun,
-            "{underrun}"
-        );
+        // Its second sentence comes two seconds after its first, of 600 ms.
+        let sink = OutputSink::new(TurnId::next(), drop);
+        let stream = server.stages.speak(VoiceSettings::default(), Priority::Live, sink).unwrap();
+        for _ in 0..2 {
+            stream.say("two words. ".into());
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+        let underrun = server.metric("stall_seconds_total");
+        assert!(server.metric("stalls_total") == 1.0 && (1.35..1.45).contains(&underrun), "{underrun}");
     });
 }
 

@@ -201,7 +201,14 @@ impl Server {
             simulated_omni::add(&mut models, &mut processors, codec, &vocabulary, &log);
         }
         change(&mut processors);
-        Self { stages: Stages::start(Device::simulated(models, STEP).into(), processors, &budget), log }
+        Self {
+            stages: Stages::start(
+                Device::simulated(models, STEP, Duration::default).into(),
+                processors,
+                &budget,
+            ),
+            log,
+        }
     }
 
     pub fn call(&self, settings: Settings) -> Caller {
@@ -240,8 +247,7 @@ impl Server {
     ) -> impl Future<Output = Result<String, Failure>> + use<> {
         let (speech, (sink, mut events)) =
             (Speech::detect(samples(words, SPEECH_RATE), &mut Loudness), OutputSink::channel());
-        let handle =
-            self.stages.transcribe(Transcribe { speech, params: Default::default() }, priority, sink);
+        let handle = self.stages.transcribe(Transcribe::new(speech, Default::default()), priority, sink);
         async move {
             let _handle = handle?;
             Ok(next(&mut events).await?.text)

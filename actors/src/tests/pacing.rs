@@ -176,3 +176,18 @@ fn one_callers_long_prompt_does_not_hold_up_anothers_question() {
         assert_eq!(timeout(4 * (STEP + ms(1)), short.text()).await, Ok(answer("say 1")));
     });
 }
+
+#[test]
+fn more_callers_than_the_device_can_carry_start_later_and_never_underrun() {
+    simulate(async {
+        let server = Server::start(ThinkerLimits { max_batch: 1, ..LIMITS });
+        let crowd = (0..40).map(|_| {
+            let mut caller = server.call(settings());
+            async move {
+                caller.converse("say 40").await;
+                caller.replies()[0].playback().0
+            }
+        });
+        assert_eq!(together(crowd).await, [ms(0); 40]);
+    });
+}

@@ -44,7 +44,12 @@ async fn act(caller: &mut Caller, rng: &mut StdRng, questions: &[&str]) {
                 ..TurnRules::default()
             };
             let (turns, interim_transcripts) = (rng.random_bool(0.7).then_some(rules), rng.random());
-            let input = InputSettings { turns, interim_transcripts, ..InputSettings::default() };
+            let input = InputSettings {
+                turns,
+                interim_transcripts,
+                streaming_prefill: true,
+                ..InputSettings::default()
+            };
             Command::Configure(Box::new(Settings { input, interruptible: rng.random(), ..settings() }))
         }
     };

@@ -449,7 +449,7 @@ struct Voice(Rc<Log>);
 
 impl PhraseModel for Voice {
     fn render(&mut self, chunks: &[Chunk]) -> Result<Vec<Vec<f32>>, Failure> {
-        self.0.step(Kind::Render, chunks.len(), 0);
+        self.0.step(Kind::Render, chunks.len(), chunks.iter().map(|chunk| chunk.frames.len()).sum());
         let render = |Chunk { phrase, frames }: &Chunk| {
             let notes = phrase.payload.get::<Option<u64>>().unwrap().expect("the talker was told to crash");
             let frame = |frame| [(hash((notes, frame)) % 1000) as f32 / 1000.0; FRAME_SAMPLES];

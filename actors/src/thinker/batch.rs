@@ -6,13 +6,17 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use super::pacing::{Pace, PacingState};
 use super::prefix_cache::PrefixCache;
-use super::sequence::{PacingState, Sequence};
+use super::sequence::Sequence;
 use super::{ScheduledSequence, ThinkerLimits, Usage};
 use crate::device::Batch;
 use crate::metrics::Metrics;
-use crate::schedule::Urgency;
+use crate::schedule::{Class, SchedulingState, Urgency};
 use crate::{Priority, TurnId};
+
+/// The prompt tokens in a step for a player near underrun are this part of the usual budget.
+const NEAR_UNDERRUN_DIVISOR: usize = 4;
 
 #[derive(Default)]
 pub struct Plan {
@@ -31,6 +35,7 @@ impl Batch for Plan {
 pub struct Batcher {
     pub sequences: BTreeMap<TurnId, Sequence>,
     pub cache: PrefixCache,
+    pub pace: Pace,
     limits: ThinkerLimits,
     /// Whether the talker is one that takes a prefill from the thinker.
     prefills_talker: bool,
@@ -43,6 +48,7 @@ impl Batcher {
         Self {
             sequences: BTreeMap::new(),
             cache: PrefixCache::new(limits.pages, limits.page_tokens),
+            pace: Pace::new(prefills_talker),
             limits,
             prefills_talker,
             metrics,
@@ -64,11 +70,12 @@ impl Batcher {
     }
 
     /// Any sequence that is decoding may join, since a row more costs little. Prompt tokens cost their full
-    /// price, so they join only a step of their own class, and background work joins no turn that has yet to be heard.
+    /// price, so they join only a step of their own class, unless a caller waits for them: those ride with the replies
+    /// that are playing. Background work joins no turn that has yet to be heard.
     pub fn plan(&mut self, now: Instant) -> Option<(Urgency, Plan)> {
-        let candidate = |(&turn, sequence): (&TurnId, &Sequence)| match sequence.pacing(now) {
+        let candidate = |(&turn, sequence): (&TurnId, &Sequence)| match sequence.pacing(self.pace, now) {
             PacingState::Paused(_) => None,
-            pacing => Some((pacing != PacingState::Due, sequence.urgency().rank(now), turn)),
+            pacing => Some((pacing != PacingState::Due, sequence.urgency(self.pace).rank(now), turn)),
         };
         let mut order: Vec<_> = self.sequences.iter().filter_map(candidate).collect();
         order.sort();
@@ -84,11 +91,18 @@ impl Batcher {
                 self.cache
                     .reuse_prefix(&mut sequence.table, self.sequences.values().map(|other| &other.table));
             }
-            let (urgency, lead_class) = (sequence.urgency(), lead.as_ref().map(|(class, _)| *class));
+            let (urgency, lead_class) = (sequence.urgency(self.pace), lead.as_ref().map(|(class, _)| *class));
             let count = match sequence.uncached() {
                 _ if is_awaited && urgency.is_background() => 0,
                 1 => 1,
-                _ if piggybacks || lead_class.is_some_and(|class| class != rank.class) => 0,
+                _ if piggybacks => 0,
+                uncached if lead_class.is_none_or(|class| class == rank.class) => uncached.min(token_budget),
+                _ if !urgency.is_awaited() || lead_class == Some(Class::FirstOutput) => 0,
+                uncached if lead_class == Some(Class::NearUnderrun) => {
+                    let taken = self.limits.prefill_chunk - token_budget;
+                    uncached
+                        .min(self.limits.prefill_chunk.div_ceil(NEAR_UNDERRUN_DIVISOR).saturating_sub(taken))
+                }
                 uncached => uncached.min(token_budget),
             };
             if count > 0 && self.reserve_or_preempt(turn, &mut sequence, count, &plan.turns) {
@@ -108,7 +122,7 @@ impl Batcher {
 
     /// When the next paced sequence will ask for a step.
     pub fn next_due(&self, now: Instant) -> Option<Instant> {
-        let due_at = |sequence: &Sequence| match sequence.pacing(now) {
+        let due_at = |sequence: &Sequence| match sequence.pacing(self.pace, now) {
             PacingState::Due => None,
             PacingState::Piggyback(at) | PacingState::Paused(at) => at,
         };
@@ -129,7 +143,7 @@ impl Batcher {
     }
 
     /// In a full cache, preempts junior sequences, which recompute their pages later. Seniority ignores
-    /// deadlines (calls before uploads, then by age, and last whatever is blocked), so the most senior always
+    /// deadlines (calls before uploads, then by age, and last whatever is blocked or opportunistic), so the most senior always
     /// finishes.
     fn reserve_or_preempt(
         &mut self,
@@ -139,7 +153,13 @@ impl Batcher {
         planned: &[TurnId],
     ) -> bool {
         let seniority = |turn, of: &Sequence| {
-            (of.is_blocked(), of.scheduling.priority == Priority::Upload || of.scheduling.is_extra, turn)
+            let SchedulingState { priority, is_extra, .. } = of.scheduling;
+            (
+                priority == Priority::Opportunistic,
+                of.is_blocked(),
+                priority == Priority::Upload || is_extra,
+                turn,
+            )
         };
         let (own, tokens) = (seniority(turn, sequence), sequence.table.cached + count);
         while !self.cache.reserve(&mut sequence.table, tokens) {

@@ -2,13 +2,14 @@
 //!
 //! It does continuous batching with chunked prefill (`batch`) over a paged KV cache with prefix caching
 //! (`prefix_cache`). A request joins the batch through `admission`. A reply with tools or a schema has
-//! `guided_decoding`, and a spoken one is paced by its talker's `Demand`.
+//! `guided_decoding`, and a spoken one has `pacing` by its talker's `Demand`.
 
 mod admission;
 mod batch;
 mod contract;
 mod guided_decoding;
 mod message;
+mod pacing;
 mod prefix_cache;
 mod prompt;
 mod remote;

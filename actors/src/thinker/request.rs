@@ -30,6 +30,8 @@ pub struct Think {
     pub pins_instructions: bool,
     /// Whether the text goes to a talker under the same turn id.
     pub spoken: bool,
+    /// Whether it ends with no token, once its prompt is in the prefix cache.
+    pub prefill_only: bool,
 }
 
 /// What to do with messages that do not fit the context.

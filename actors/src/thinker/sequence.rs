@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::guided_decoding::{Guided, MatcherJob};
+use super::pacing::{Pace, PacingState};
 use super::prefix_cache::{BlockTable, PrefixCache};
 use super::repetition::LoopDetector;
 use super::stop::StopFilter;
@@ -21,22 +21,6 @@ use crate::backpressure::Backpressure;
 use crate::schedule::{BULK_ROWS, SchedulingState, Urgency};
 use crate::talker::{FeedItem, TalkerPrefill};
 use crate::{OutputSink, Priority};
-
-/// A spoken reply asks for steps while it is less than this far ahead of its playback. More would be wasted
-/// by a barge-in.
-const LEAD: Duration = Duration::from_secs(3);
-/// Up to here it still joins the steps that others ask for, which are nearly free.
-const PIGGYBACK_LEAD: Duration = Duration::from_secs(6);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum PacingState {
-    /// Asks for a step.
-    Due,
-    /// Joins a step that another asks for. It is due at this time, unless its talker is blocked.
-    Piggyback(Option<Instant>),
-    /// Joins no step. It is due at this time, unless it is blocked.
-    Paused(Option<Instant>),
-}
 
 /// What turns a reply's tokens into text and tool calls.
 pub enum OutputParser {
@@ -63,6 +47,7 @@ pub struct Sequence {
     pub has_default_limit: bool,
     backpressure: Backpressure,
     spoken: bool,
+    prefill_only: bool,
     /// Present from the talker prefill to the end of the text.
     token_feed: Option<TokenFeed>,
     sampling: Sampling,
@@ -104,6 +89,7 @@ impl Sequence {
             token_feed: None,
             backpressure,
             spoken: request.spoken,
+            prefill_only: request.prefill_only,
             sampling: request.sampling,
             seed: request.sampling.seed.unwrap_or_else(|| RandomState::new().hash_one(())),
             ignore_eos: request.ignore_eos,
@@ -119,10 +105,10 @@ impl Sequence {
         }
     }
 
-    pub fn urgency(&self) -> Urgency {
+    pub fn urgency(&self, pace: Pace) -> Urgency {
         match (self.scheduling.priority, self.demand) {
             (Priority::Live, Some(demand)) if demand.playing => {
-                self.scheduling.playback_urgency(demand.runs_out)
+                self.scheduling.playback_urgency(demand.runs_out).sooner_by(pace.latency())
             }
             // However short the first phrase, more text must not go ahead of its audio.
             (Priority::Live, Some(_)) => self.scheduling.bulk_urgency(),
@@ -135,17 +121,11 @@ impl Sequence {
         }
     }
 
-    pub fn pacing(&self, now: Instant) -> PacingState {
+    pub fn pacing(&self, pace: Pace, now: Instant) -> PacingState {
         if !self.backpressure.has_capacity() || matches!(self.parser, OutputParser::Guided(None)) {
             return PacingState::Paused(None);
         }
-        let Some(Demand { runs_out, unspoken, .. }) = self.demand else { return PacingState::Due };
-        let due_at = runs_out.checked_sub(LEAD).filter(|_| unspoken < LEAD);
-        match runs_out.saturating_duration_since(now).max(unspoken) {
-            lead if lead <= LEAD => PacingState::Due,
-            lead if lead <= PIGGYBACK_LEAD => PacingState::Piggyback(due_at),
-            _ => PacingState::Paused(due_at),
-        }
+        self.demand.map_or(PacingState::Due, |demand| pace.state(demand, now))
     }
 
     /// Whether it may never go on, as when its client has stopped reading its text or its audio.
@@ -161,7 +141,7 @@ impl Sequence {
     pub fn schedule(&self, count: usize) -> ScheduledSequence {
         let (start, Sampling { repetition_penalty, frequency_penalty, presence_penalty, .. }) =
             (self.table.cached, self.sampling);
-        let choice = (count == self.uncached()).then(|| {
+        let choice = (count == self.uncached() && !self.prefill_only).then(|| {
             let mut penalties = BTreeMap::new();
             if (repetition_penalty, frequency_penalty, presence_penalty) != (1.0, 0.0, 0.0) {
                 for &token in self.reply().iter().rev().take(PENALTY_WINDOW) {
@@ -213,6 +193,10 @@ impl Sequence {
         self.table.cached = scheduled.start + scheduled.tokens.len();
         self.computed_prompt_tokens +=
             self.table.cached.min(self.prompt_tokens).saturating_sub(scheduled.start);
+        if self.prefill_only && self.uncached() == 0 {
+            return self
+                .publish(ReplyDelta { finish_reason: Some(FinishReason::Stop), ..ReplyDelta::default() });
+        }
         let Some(sampled @ SampledToken { id: token, .. }) = chosen else { return Next::Step };
         self.samples += 1;
         self.table.tokens.push(token);

@@ -37,7 +37,10 @@ impl Handler<StepOutput<Plan, StepResult>> for Thinker {
 
     fn handle(&mut self, output: StepOutput<Plan, StepResult>, context: &mut Context<Self>) {
         self.lane.acknowledge(&output);
-        let StepOutput { urgency, plan, result, .. } = output;
+        let StepOutput { urgency, plan, result, took } = output;
+        if plan.scheduled.iter().all(|scheduled| scheduled.tokens.len() == 1) {
+            self.batcher.pace.note_decoding(took);
+        }
         self.awaited_matchers.clear();
         self.grace_ends = Instant::now() + MATCHER_GRACE;
         for sequence in self.batcher.sequences.values_mut() {

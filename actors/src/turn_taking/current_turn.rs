@@ -11,6 +11,7 @@
 //! and leaving the state cancels that work.
 
 use std::mem;
+use std::sync::Arc;
 
 use super::barge_in::{Onset, Proof};
 use super::speculative_turn::{Pause, SpeculativeTurn};
@@ -23,6 +24,8 @@ use crate::{Failure, Priority};
 pub(super) struct CurrentTurn {
     pub item: String,
     pub words: StableWords,
+    /// The latest, of the turn so far.
+    pub transcript: Arc<str>,
     pub state: State,
 }
 
@@ -102,6 +105,7 @@ impl TurnTaking {
         self.current.take().unwrap_or_else(|| CurrentTurn {
             item: (self.new_item_id)(),
             words: StableWords::default(),
+            transcript: Arc::default(),
             state: State::speaking(None),
         })
     }
@@ -127,16 +131,24 @@ impl Transition<'_> {
         if self.turns.pending_interruption().is_some() { Priority::Live } else { Priority::Speculative }
     }
 
-    pub(super) fn transcribe_interim(&mut self, speech: Speech) {
+    pub(super) fn on_interim_audio(&mut self, speech: Speech) {
+        self.prefill_audio(&speech);
+        if self.config.interim_transcripts {
+            self.transcribe_interim(speech, self.early_priority());
+        } else if self.may_prefill() && !self.config.takes_audio {
+            self.transcribe_interim(speech, Priority::Opportunistic);
+        }
+    }
+
+    pub(super) fn transcribe_interim(&mut self, speech: Speech, priority: Priority) {
         let pending = self.turns.pending_interruption();
-        let is_wanted = self.config.has_asr && (pending.is_some() || self.config.interim_transcripts);
         let is_free = matches!(
             self.turns.state(),
             None | Some(State::PendingSpeaking { interim: None, .. } | State::Speaking { interim: None })
         );
-        if is_wanted && is_free {
+        if self.config.has_asr && is_free {
             let purpose = if pending.is_some() { Purpose::BargeIn } else { self.purpose(false, false) };
-            let interim = Some(self.transcribe(speech, self.early_priority(), purpose));
+            let interim = Some(self.transcribe(speech, priority, purpose));
             self.enter(match pending {
                 Some(onset) => State::PendingSpeaking { onset, interim },
                 None => State::Speaking { interim },
@@ -158,13 +170,18 @@ impl Transition<'_> {
             if self.detector.interim_intent(&transcript) == Intent::Words {
                 self.confirm_interruption(Proof::Provisional);
             }
-            self.send_stable_words(&transcript.text);
+            self.note_transcript(&transcript.text);
+            if !self.config.takes_audio {
+                self.prefill_words(&transcript.text);
+            }
         }
     }
 
-    /// Sends the words that this transcript of the turn so far makes stable, if the client knows of the turn.
-    pub(super) fn send_stable_words(&mut self, transcript: &str) {
-        if let Some(turn) = self.turns.current.as_mut().filter(|turn| turn.state.pending().is_none()) {
+    /// Takes a transcript of the turn so far, and sends the words that it makes stable if the client knows of the turn.
+    pub(super) fn note_transcript(&mut self, transcript: &str) {
+        let Some(turn) = &mut self.turns.current else { return };
+        turn.transcript = transcript.into();
+        if turn.state.pending().is_none() {
             let (item, text) = (turn.item.clone(), turn.words.advance(transcript));
             self.send_transcript_delta(item, text);
         }

@@ -76,7 +76,7 @@ impl TurnTaking {
 impl Transition<'_> {
     /// A turn that ends in a pause has the same samples as that pause had, so the speculative work is kept.
     pub(super) fn on_speech_stopped(&mut self, at_ms: u64, silence: Duration, speech: Speech) {
-        let CurrentTurn { item, words, state } = self.turns.take_current();
+        let CurrentTurn { item, words, state, .. } = self.turns.take_current();
         let (pending, seconds) = (state.pending(), speech.seconds());
         let (pause, has_reply) = match state {
             State::Paused(turn) => {
@@ -133,7 +133,7 @@ impl Transition<'_> {
     /// The committed audio goes beyond that of any pause, so speculative work is dropped. A pending
     /// interruption is committed like any turn, and interrupts nothing.
     pub(super) fn on_manual_commit(&mut self, speech: Speech) {
-        let CurrentTurn { item, words, state } = self.turns.take_current();
+        let CurrentTurn { item, words, state, .. } = self.turns.take_current();
         self.actions.extend(state.cancel());
         self.actions.push(Action::Commit { item: item.clone(), audio: self.audio_of(&speech) });
         self.await_transcript(item, speech, Origin::Client, words);

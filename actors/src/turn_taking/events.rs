@@ -65,6 +65,8 @@ pub(crate) enum Action {
         speech: Speech,
         priority: Priority,
         purpose: Purpose,
+        /// The latest transcript of the same turn, or else empty.
+        draft: Arc<str>,
     },
     /// Raise it to live priority.
     ConfirmTranscription(TranscriptionId),
@@ -80,6 +82,8 @@ pub(crate) enum Action {
     /// Tell the endpointer how finished the turn seems, which sets how long this pause may last.
     SetEndOfTurnWait(PauseId, Completeness),
 
+    /// Prefill the history and this much of the turn, in place of any earlier such request. A reply cancels it.
+    Prefill(Part),
     /// Start the reply that would follow if the turn ended here, and hold its output back. There is at most
     /// one.
     StartSpeculativeReply {

@@ -12,6 +12,7 @@
 //! | `current_turn` | The states of the turn being spoken, and its interim transcripts |
 //! | `barge_in` | Whether speech over a reply is an interruption or a backchannel, and whether the reply may resume |
 //! | `speculative_turn` | What starts in a pause, in case the turn ends there |
+//! | `streaming_prefill` | What the thinker takes in while the caller is still speaking |
 //! | `ended_turn` | How a turn is committed, and what its final transcript changes |
 //! | `response_trigger` | When a reply starts without the client asking, including the idle timeout |
 //!
@@ -28,6 +29,7 @@ mod semantic;
 mod snapshot;
 mod speculative_turn;
 mod stable_words;
+mod streaming_prefill;
 #[cfg(test)]
 mod tests;
 mod words;
@@ -141,9 +143,13 @@ impl Transition<'_> {
 
     fn on_speech(&mut self, event: SpeechEvent) {
         match event {
-            SpeechEvent::Started { at_ms } => self.on_speech_started(at_ms),
+            SpeechEvent::Started { at_ms } => {
+                self.on_speech_started(at_ms);
+                self.prefill_words("");
+            }
             SpeechEvent::Opening(_) if self.turns.pending_interruption().is_none() => {}
-            SpeechEvent::Opening(speech) | SpeechEvent::Interim(speech) => self.transcribe_interim(speech),
+            SpeechEvent::Opening(speech) => self.transcribe_interim(speech, self.early_priority()),
+            SpeechEvent::Interim(speech) => self.on_interim_audio(speech),
             SpeechEvent::Sustained => self.confirm_interruption(Proof::Provisional),
             SpeechEvent::Paused { pause, silence, speech } => self.on_pause(pause, silence, speech),
             SpeechEvent::Resumed => self.on_resume(),
@@ -160,7 +166,8 @@ impl Transition<'_> {
     fn transcribe(&mut self, speech: Speech, priority: Priority, purpose: Purpose) -> TranscriptionId {
         self.turns.transcriptions_started += 1;
         let id = TranscriptionId(self.turns.transcriptions_started);
-        self.actions.push(Action::StartTranscription { id, speech, priority, purpose });
+        let draft = self.turns.current.as_ref().map(|turn| Arc::clone(&turn.transcript)).unwrap_or_default();
+        self.actions.push(Action::StartTranscription { id, speech, priority, purpose, draft });
         id
     }
 

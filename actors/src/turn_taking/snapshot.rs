@@ -26,6 +26,8 @@ pub(crate) struct Config {
     pub interruptible: bool,
     /// Whether the client wants a turn's words while it is still being spoken.
     pub interim_transcripts: bool,
+    /// Whether the thinker has time to take a turn in while it is still being spoken.
+    pub streaming_prefill: bool,
     /// Whether the turn detector sets the end-of-turn wait, as under `semantic_vad`.
     pub is_semantic: bool,
     pub idle_timeout: Option<Duration>,

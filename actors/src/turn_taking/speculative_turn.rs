@@ -128,7 +128,7 @@ impl Transition<'_> {
             self.actions.push(Action::StartPrediction { pause, speech, transcript });
         }
         if let Some(transcript) = &transcript {
-            self.send_stable_words(&transcript.text);
+            self.note_transcript(&transcript.text);
         }
         let words = transcript.filter(|transcript| self.detector.intent(transcript) > Intent::Noise);
         self.start_speculative_reply(words.map(|transcript| transcript.text));
@@ -141,14 +141,18 @@ impl Transition<'_> {
         }
     }
 
+    /// Whether all that comes before the current turn in the next prompt is known.
+    pub(super) fn is_history_settled(&self) -> bool {
+        self.assistant.reply.is_none()
+            && self.assistant.suspended.is_none()
+            && !self.turns.awaits_transcript(self.config.takes_audio)
+    }
+
     /// Starts the reply from the turn's audio, or else from `text`, provided that the history before it is
     /// settled.
     fn start_speculative_reply(&mut self, text: Option<String>) {
-        let is_settled = self.assistant.reply.is_none()
-            && self.assistant.suspended.is_none()
-            && !self.turns.awaits_transcript(self.config.takes_audio);
         if self.config.answer_turns
-            && is_settled
+            && self.is_history_settled()
             && let Some(CurrentTurn { item, state: State::Paused(turn), .. }) = &mut self.turns.current
             && !turn.has_reply
             && let Some(content) = turn.pause.audio.clone().map(Part::Media).or(text.map(Part::Text))

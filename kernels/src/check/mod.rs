@@ -20,7 +20,7 @@ use std::fmt::Debug;
 pub use self::bench::{Timing, Work, bench};
 use self::data::Data;
 use crate::cpu::{Cpu, Isa, Options};
-use crate::{Backend, Ladder, Precision, Result};
+use crate::{Backend, DeviceKind, Ladder, Precision, Result};
 
 /// How one operation fared.
 pub struct Finding {
@@ -63,12 +63,13 @@ pub fn check<B: Backend>(
         Precision::F32 | Precision::Int8 => Precision::F32,
         Precision::Bf16 | Precision::Int4 | Precision::Fp8 => precision,
     };
-    let plain = Options { isa: Isa::portable(), ..Options::new(rounding) };
+    let plain = Options { isa: Isa::portable(), reference: true, ..Options::new(rounding) };
     let sides = Sides { device, reference: &Cpu::new(plain)? };
     let tolerance = match precision {
         Precision::F32 => 1e-4,
-        Precision::Bf16 | Precision::Int4 | Precision::Fp8 => 2e-2,
-        Precision::Int8 => 5e-2,
+        // The CPU rounds activations to int8.
+        _ if device.kind() != DeviceKind::Gpu => 5e-2,
+        _ => 2e-2,
     };
     report(sides.compare("load", weights::loadings(), tolerance));
     report(sides.compare("embed", rows::selections(false), tolerance));

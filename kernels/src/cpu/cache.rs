@@ -12,7 +12,7 @@ use super::pool::Scratch;
 use super::rowwise::normalize;
 use super::simd::{Kernel, LANES, Simd};
 use super::tile::Element;
-use crate::{CacheShape, PAGE_TOKENS, Precision, Rotary};
+use crate::{CacheShape, PAGE_TOKENS, Rotary};
 
 pub struct Cache {
     pub(super) geometry: Geometry,
@@ -50,15 +50,10 @@ impl Geometry {
 }
 
 impl Cache {
-    pub(super) fn new(shape: CacheShape, precision: Precision) -> Self {
+    pub(super) fn new(shape: CacheShape, in_f16: bool) -> Self {
         let geometry = Geometry { shape, channels: shape.channels() };
         let len = geometry.layer(shape.layers).start;
-        let pages = match precision {
-            Precision::F32 | Precision::Bf16 | Precision::Int4 | Precision::Fp8 => {
-                Pages::F32(Aligned::zeros(len))
-            }
-            Precision::Int8 => Pages::F16(Aligned::zeros(len)),
-        };
+        let pages = if in_f16 { Pages::F16(Aligned::zeros(len)) } else { Pages::F32(Aligned::zeros(len)) };
         Self { geometry, pages }
     }
 

@@ -60,7 +60,7 @@ pub fn convolve(
             assert_eq!(*packed, taps.count, "weight stored for other taps");
             cpu.run(tasks, &Int16 { signals, weights: values.as_chunks().0, scales });
         }
-        Packed::Int8 { .. } => panic!("a convolution cannot have a compact weight"),
+        Packed::Quantized(_) => panic!("a convolution cannot have a compact weight"),
     }
 }
 

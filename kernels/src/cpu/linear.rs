@@ -1,15 +1,15 @@
-//! Linear layers, in f32 and in int8.
+//! Linear layers, and their products in f32.
 //!
 //! A task takes one tile of weights through a block of rows. The tile comes from memory once and serves the
 //! other rows from cache, which is why a batch costs little more than one row.
 
 use std::ops::Range;
 
-use super::memory::{Blocks, Disjoint, Rows};
+use super::memory::Rows;
 use super::pool::Scratch;
 use super::simd::{Kernel, LANES, MAX_PANELS, Simd};
 use super::tile::{self, Epilogue, Strided, with_rows};
-use super::weight::{GROUP, Group, Packed, Weight};
+use super::weight::{Packed, Weight};
 use super::{Cpu, conv};
 
 /// Rows whose activations fit the second-level cache together. A multiple of every tile height.
@@ -52,18 +52,7 @@ pub fn banded(
     match &weight.packed {
         Packed::F32(weights) => cpu.run(blocks.len() * tiles, &Exact { x, weights, blocks, tiles, epilogue }),
         Packed::Int16 { .. } => panic!("bands need a compact or an exact weight"),
-        Packed::Int8 { values, scales } => {
-            let (groups, quantized) = (x.width.div_ceil(GROUP), &mut *cpu.quantized.borrow_mut());
-            if quantized.len() < x.rows * groups {
-                quantized.resize(x.rows * groups, Group::ZERO);
-            }
-            let rows = Blocks::of_rows(x.rows, x.width);
-            cpu.run(rows.count(), &Quantize { x, rows, out: Disjoint::new(quantized) });
-            cpu.run(
-                blocks.len() * tiles,
-                &Int8 { x: quantized, groups, values, scales, blocks, tiles, epilogue },
-            );
-        }
+        Packed::Quantized(matrix) => matrix.multiply(cpu, x, blocks, epilogue),
     }
 }
 
@@ -111,114 +100,4 @@ impl Exact<'_> {
 #[inline(always)]
 pub fn panels<S: Simd>(weights: &[f32]) -> Strided<[&[f32]; MAX_PANELS]> {
     Strided([weights, &weights[LANES..]], S::PANELS * LANES)
-}
-
-struct Quantize<'a> {
-    x: Rows<'a>,
-    rows: Blocks,
-    out: Disjoint<'a, Group>,
-}
-
-impl Kernel for Quantize<'_> {
-    #[inline(always)]
-    fn run<S: Simd>(&self, s: S, task: usize, _: &mut Scratch) {
-        let groups = self.x.width.div_ceil(GROUP);
-        for row in self.rows.get(task) {
-            // SAFETY: each task has its own rows.
-            let out = unsafe { self.out.part(row * groups, groups) };
-            for (values, group) in self.x.row(row).chunks(GROUP).zip(out) {
-                *group = Group::quantize(s, values);
-            }
-        }
-    }
-}
-
-struct Int8<'a> {
-    /// `[row][group]`
-    x: &'a [Group],
-    groups: usize,
-    values: &'a [i8],
-    scales: &'a [u16],
-    blocks: &'a [Band],
-    tiles: usize,
-    epilogue: Epilogue<'a>,
-}
-
-/// Where a pass starts to prefetch, and how many bytes it advances for each 64 that it reads.
-#[derive(Clone, Copy)]
-struct Prefetch(*const i8, usize);
-
-impl Kernel for Int8<'_> {
-    #[inline(always)]
-    fn run<S: Simd>(&self, s: S, task: usize, _: &mut Scratch) {
-        let (Band { rows, first_output }, column) =
-            (&self.blocks[task / self.tiles], task % self.tiles * S::PANELS * LANES);
-        let tile = (first_output + column) / (S::PANELS * LANES);
-        let tile_bytes = self.groups * GROUP * S::PANELS * LANES;
-        let start = self.values.as_ptr().wrapping_add(tile * tile_bytes);
-        let passes = rows.len().div_ceil(S::INT8_ROWS);
-        for (pass, row) in rows.clone().step_by(S::INT8_ROWS).enumerate() {
-            // Several passes share out the fetching of the next tile, so that memory never rests.
-            let ahead =
-                if passes == 1 { S::PREFETCH_DISTANCE } else { tile_bytes + pass * tile_bytes / passes };
-            let prefetch = Prefetch(start.wrapping_add(ahead), 64_usize.div_ceil(passes));
-            with_rows!(
-                S::INT8_ROWS.min(rows.end - row),
-                S::INT8_ROWS,
-                self.multiply(s, row, column, tile, prefetch)
-            );
-        }
-    }
-}
-
-impl Int8<'_> {
-    #[inline(always)]
-    fn multiply<S: Simd, const R: usize>(
-        &self,
-        s: S,
-        row: usize,
-        column: usize,
-        tile: usize,
-        prefetch: Prefetch,
-    ) {
-        let Prefetch(mut ahead, advance) = prefetch;
-        let (groups, tile_width) = (self.groups, S::PANELS * LANES);
-        let x = &self.x[row * groups..][..R * groups];
-        let mut totals = tile::zeros::<S, R>(s);
-        for g in 0..groups {
-            let first = (tile * groups + g) * tile_width;
-            let weights = self.values[first * GROUP..][..tile_width * GROUP].as_chunks().0;
-            let scales = &self.scales[first..][..tile_width];
-            s.prefetch(scales.as_ptr().wrapping_add(4 * tile_width).cast());
-            // SAFETY: `x` holds `R` rows of `groups` groups.
-            let inputs: [&Group; R] = std::array::from_fn(|r| unsafe { x.get_unchecked(r * groups + g) });
-            let mut sums = [[s.dot_start(0); MAX_PANELS]; R];
-            for r in 0..R {
-                sums[r] = [s.dot_start(inputs[r].total); MAX_PANELS];
-            }
-            for quad in 0..GROUP / 4 {
-                let mut columns = [s.load_quads(&weights[quad * S::PANELS]); MAX_PANELS];
-                for p in 0..S::PANELS {
-                    columns[p] = s.load_quads(&weights[quad * S::PANELS + p]);
-                    s.prefetch(ahead);
-                    ahead = ahead.wrapping_add(advance);
-                }
-                for r in 0..R {
-                    let activations = inputs[r].values.as_chunks().0[quad];
-                    for p in 0..S::PANELS {
-                        sums[r][p] = s.dot(sums[r][p], columns[p], activations);
-                    }
-                }
-            }
-            for (p, scales) in scales.as_chunks().0.iter().enumerate() {
-                let scales = s.load_bf16(scales);
-                for r in 0..R {
-                    let scale = s.mul(scales, s.splat(inputs[r].scale));
-                    totals[r][p] = s.mul_add(s.to_float(sums[r][p]), scale, totals[r][p]);
-                }
-            }
-        }
-        // SAFETY: each task has its own pair of row block and tile.
-        unsafe { self.epilogue.finish(s, &totals, row, column) };
-    }
 }

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut, Range};
 
 use crate::View;
 
-const CACHE_LINE: usize = 64;
+pub const CACHE_LINE: usize = 64;
 
 /// Zeros that start on a cache line. The system backs a large one only as it is touched, so a roomy KV cache
 /// costs what is used of it.
@@ -19,24 +19,6 @@ impl<T: Copy + Default> Aligned<T> {
         let storage = vec![T::default(); len + CACHE_LINE / size_of::<T>()];
         let start = storage.as_ptr().addr().wrapping_neg() % CACHE_LINE / size_of::<T>();
         Self { storage, range: start..start + len }
-    }
-
-    /// Zeros for data that fills them and is streamed on every step. Huge pages spare that stream a walk of
-    /// the page tables every 4 KiB, and loading most of its page faults.
-    pub fn zeros_in_huge_pages(len: usize) -> Self {
-        let zeros = Self::zeros(len);
-        #[cfg(target_os = "linux")]
-        {
-            const PAGE: usize = 4096;
-            let (start, offset) = (zeros.storage.as_ptr().cast::<u8>(), zeros.storage.as_ptr().addr() % PAGE);
-            // SAFETY: this advice changes neither the contents nor the validity of the pages. If it is refused,
-            // they stay small.
-            unsafe {
-                let bytes = offset + size_of_val(&zeros.storage[..]);
-                libc::madvise(start.wrapping_sub(offset).cast_mut().cast(), bytes, libc::MADV_HUGEPAGE);
-            }
-        }
-        zeros
     }
 }
 

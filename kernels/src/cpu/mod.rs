@@ -3,6 +3,7 @@
 //! A row's result is the same, bit for bit, whatever shares its batch, however a prompt is cut into chunks
 //! and however many threads run. It may differ between instruction sets.
 
+mod arena;
 mod attention;
 mod cache;
 mod carry;
@@ -14,6 +15,7 @@ mod linear;
 mod math;
 mod memory;
 mod pool;
+mod quantized;
 mod rowwise;
 mod sample;
 mod simd;
@@ -25,18 +27,20 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use self::arena::Arena;
 use self::cache::Cache;
 pub use self::host::keep_host_libraries_single_threaded;
 use self::memory::{Aligned, Rows, RowsMut};
 use self::pool::Pool;
+use self::quantized::{Format, Group};
 pub use self::simd::Isa;
 use self::simd::Kernel;
 use self::tile::Epilogue;
-use self::weight::{Group, Weight};
+use self::weight::Weight;
 use crate::{
     Activation, BLANK, Backend, CacheShape, Conv, DeviceKind, DeviceStats, Error, Experts, Fusion, Gate, In,
-    Layout, Linear, MemoryInfo, Norm, Out, PADDING, Past, Precision, Result, Rotary, Routing, RowIndex,
-    Sampler, Segments, Snake, Storage, StoredMatrix, Streams, View, Write,
+    Layout, Linear, MemoryInfo, Norm, Out, PADDING, Past, Precision, Quantization, Result, Rotary, Routing,
+    RowIndex, Sampler, Segments, Snake, Storage, StoredMatrix, Streams, View, Write,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -47,20 +51,27 @@ pub struct Options {
     /// Behave as a device with graphs does, to test that path: pad every batch to its bucket, fill the padding
     /// with NaN, and refuse a forward pass that differs from the captured one.
     pub padded: bool,
+    /// Work in f32, on weights that are rounded as a GPU of this precision rounds them.
+    pub reference: bool,
 }
 
 impl Options {
     /// All cores, and the fastest instruction set.
     pub fn new(precision: Precision) -> Self {
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { precision, threads, isa: Isa::fastest(), padded: false }
+        Self { precision, threads, isa: Isa::fastest(), padded: false, reference: false }
+    }
+
+    fn has_integer_products(&self) -> bool {
+        matches!(self.precision, Precision::Int8 | Precision::Int4) && !self.reference
     }
 }
 
 pub struct Cpu {
     options: Options,
     pool: Pool,
-    /// The input of the current int8 product.
+    arena: Arena,
+    /// The input of the current quantised product.
     quantized: RefCell<Vec<Group>>,
     /// The current product's blocks of rows.
     blocks: RefCell<Vec<linear::Band>>,
@@ -75,6 +86,7 @@ impl Cpu {
         Ok(Self {
             options,
             pool,
+            arena: Arena::default(),
             quantized: RefCell::default(),
             blocks: RefCell::default(),
             recording: RefCell::default(),
@@ -189,15 +201,18 @@ impl Backend for Cpu {
 
     fn cache(&self, shape: CacheShape) -> Result<Cache> {
         self.record_host_access();
-        Ok(Cache::new(shape, self.options.precision))
+        Ok(Cache::new(shape, self.options.has_integer_products()))
     }
 
     fn weight(&self, outputs: usize, inputs: usize, storage: Storage) -> Result<Weight> {
         self.record_host_access();
-        let Options { precision, isa, .. } = self.options;
-        let held = if precision == Precision::Int8 { storage } else { Storage::Exact };
-        let rounding = precision.quantization(storage, inputs);
-        Ok(Weight { rounding, ..Weight::zeros(outputs, inputs, isa.tile_width(), held) })
+        let quantization = self.options.precision.quantization(storage, inputs);
+        let zeros = |storage, format| Weight::zeros(self, outputs, inputs, storage, format);
+        if !self.options.has_integer_products() {
+            return Ok(Weight { rounding: quantization, ..zeros(Storage::Exact, Format::Int8) });
+        }
+        let is_int4 = quantization == Some(Quantization::Int4) && storage != Storage::Sensitive;
+        Ok(zeros(storage, if is_int4 { Format::Int4 } else { Format::Int8 }))
     }
 
     fn load(&self, weight: &mut Weight, first_output: usize, rows: &StoredMatrix) -> Result<()> {

@@ -4,6 +4,7 @@ mod quantization;
 mod stored;
 
 pub use self::quantization::{GROUP, Quantization};
+pub(crate) use self::quantization::{int4_codes, int4_scalings};
 pub(crate) use self::stored::Values;
 pub use self::stored::{Dtype, Periodic, Scales, StoredMatrix};
 
@@ -13,7 +14,10 @@ pub use self::stored::{Dtype, Periodic, Scales, StoredMatrix};
 pub enum Storage {
     /// A decoder's large matrices: in int4 or fp8 if the precision is, and otherwise as `Compact`.
     Quantizable,
-    /// The same, where the checkpoint has quantised them. A GPU keeps them so, unless its precision is f32.
+    /// Those of them whose rounding costs the model most, which the CPU keeps in int8.
+    Sensitive,
+    /// A decoder's matrices that the checkpoint has quantised. A GPU keeps them so, unless its precision is f32, and
+    /// so does the CPU in int4.
     Quantized(Quantization),
     /// In int8 on the CPU.
     Compact,

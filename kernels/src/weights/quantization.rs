@@ -51,15 +51,16 @@ impl Quantization {
 
     /// A group's scale and codes.
     pub(crate) fn quantize(self, values: &[f32; GROUP]) -> (bf16, [u8; GROUP]) {
-        let (scale, inverse) = match self {
-            Self::Int4 => int4_scaling(values),
-            Self::Fp8 => fp8_scaling(values),
-        };
-        let code = |value: f32| match self {
-            Self::Int4 => (int4_level(value * inverse) + 8.0) as u8,
-            Self::Fp8 => fp8_code(value * inverse),
-        };
-        (bf16::from_f32(scale), values.map(code))
+        match self {
+            Self::Int4 => {
+                let ([scale], [inverse]) = int4_scalings(&[*values]);
+                (bf16::from_f32(scale), int4_codes(values, inverse))
+            }
+            Self::Fp8 => {
+                let (scale, inverse) = fp8_scaling(values);
+                (bf16::from_f32(scale), values.map(|value| fp8_code(value * inverse)))
+            }
+        }
     }
 
     /// Replaces whole groups of `values` by what they become in this format.
@@ -71,26 +72,59 @@ impl Quantization {
     }
 }
 
+#[inline(always)]
 fn int4_level(value: f32) -> f32 {
     value.round_ties_even().clamp(-8.0, 7.0)
 }
 
-/// The scale, and the factor that takes values to levels. The largest value goes to the negative end, which has a level
-/// more. Of four places for it there, the one wins whose least-squares scale leaves the least error.
-fn int4_scaling(values: &[f32; GROUP]) -> (f32, f32) {
-    let peak =
-        values.iter().fold(0.0, |peak: f32, &value| if value.abs() > peak.abs() { value } else { peak });
-    let candidate = |reach: f32| {
-        let inverse = if peak == 0.0 { 0.0 } else { -reach / peak };
-        let (dot, energy) = values.iter().fold((0.0, 0.0), |(dot, energy): (f32, f32), &value| {
-            let level = int4_level(value * inverse);
-            (dot + value * level, energy + level * level)
-        });
-        let scale = dot / energy.max(1.0);
-        (scale * dot, (scale, inverse))
-    };
-    let better = |best: (f32, _), next: (f32, _)| if next.0 > best.0 { next } else { best };
-    [7.5, 8.0, 8.5].map(candidate).into_iter().fold(candidate(7.0), better).1
+#[inline(always)]
+pub(crate) fn int4_codes(values: &[f32; GROUP], inverse: f32) -> [u8; GROUP] {
+    // Adding 2^23 leaves a whole number in the low bits, and vectorises where a saturating cast would not.
+    const LOW_BITS: f32 = (1 << 23) as f32;
+    let mut codes = [0; GROUP];
+    for (code, value) in codes.iter_mut().zip(values) {
+        *code = (int4_level(value * inverse) + (8.0 + LOW_BITS)).to_bits() as u8 & 0xf;
+    }
+    codes
+}
+
+/// For up to `N` groups, the scale and the factor that takes values to levels. The largest value goes to the negative
+/// end, which has a level more. Of four places for it there, the one wins whose least-squares scale leaves the least
+/// error. Each group has a lane of its own, so that the loops vectorise and its sums keep their order.
+#[inline(always)]
+pub(crate) fn int4_scalings<const N: usize>(groups: &[[f32; GROUP]]) -> ([f32; N], [f32; N]) {
+    let (mut across, mut peaks) = ([[0.0; N]; GROUP], [0.0_f32; N]);
+    for (lane, group) in groups[..groups.len().min(N)].iter().enumerate() {
+        for (values, &value) in across.iter_mut().zip(group) {
+            values[lane] = value;
+        }
+    }
+    for values in &across {
+        for (peak, &value) in peaks.iter_mut().zip(values) {
+            *peak = if value.abs() > peak.abs() { value } else { *peak };
+        }
+    }
+    let (mut best, mut scales, mut inverses) = ([0.0; N], [0.0; N], [0.0; N]);
+    for (index, reach) in [7.0, 7.5, 8.0, 8.5].into_iter().enumerate() {
+        let (mut inverse, mut dot, mut energy) = ([0.0; N], [0.0_f32; N], [0.0_f32; N]);
+        for lane in 0..N {
+            inverse[lane] = if peaks[lane] == 0.0 { 0.0 } else { -reach / peaks[lane] };
+        }
+        for values in &across {
+            for lane in 0..N {
+                let level = int4_level(values[lane] * inverse[lane]);
+                dot[lane] += values[lane] * level;
+                energy[lane] += level * level;
+            }
+        }
+        for lane in 0..N {
+            let scale = dot[lane] / energy[lane].max(1.0);
+            if index == 0 || scale * dot[lane] > best[lane] {
+                (best[lane], scales[lane], inverses[lane]) = (scale * dot[lane], scale, inverse[lane]);
+            }
+        }
+    }
+    (scales, inverses)
 }
 
 fn fp8_scaling(values: &[f32; GROUP]) -> (f32, f32) {

@@ -52,6 +52,14 @@ pub struct Scales {
     pub block: [usize; 2],
 }
 
+impl Scales {
+    /// In a tensor of this `width`.
+    #[inline]
+    fn at(&self, row: usize, column: usize, width: usize) -> f32 {
+        self.values[row / self.block[0] * width.div_ceil(self.block[1]) + column / self.block[1]]
+    }
+}
+
 /// Generated weights, which run through `table` again and again from `start` on. Each is `entry * spread + centre`,
 /// rounded to bf16.
 #[derive(Clone, Copy)]
@@ -172,8 +180,31 @@ impl<'a> StoredMatrix<'a> {
         reader(self.rows.start * dtype.row_bytes(self.width), bytes).map_err(Error::Read)
     }
 
+    /// The scale of each [`GROUP`], in row-major order. It must be [in](Self::is_in) a quantised format.
+    pub(crate) fn group_scales(&self) -> Vec<f32> {
+        let Values::Bytes { scales: Some(scales), .. } = &self.values else {
+            unreachable!("it has no scales")
+        };
+        let columns = self.columns.clone().step_by(GROUP);
+        let of_row = |row| columns.clone().map(move |column| scales.at(row, column, self.width));
+        self.rows.clone().flat_map(of_row).collect()
+    }
+
     /// Its values in row-major order.
     pub fn to_f32(&self) -> Result<Vec<f32>> {
+        let mut values = self.levels()?;
+        if let Values::Bytes { scales: Some(scales), .. } = &self.values {
+            for (levels, row) in values.chunks_mut(self.columns.len().max(1)).zip(self.rows.clone()) {
+                for (level, column) in levels.iter_mut().zip(self.columns.clone()) {
+                    *level *= scales.at(row, column, self.width);
+                }
+            }
+        }
+        Ok(values)
+    }
+
+    /// The same, before any scale.
+    pub(crate) fn levels(&self) -> Result<Vec<f32>> {
         let Self { width, rows, columns, .. } = self;
         let mut out = Vec::with_capacity(rows.len() * columns.len());
         match &self.values {
@@ -185,19 +216,11 @@ impl<'a> StoredMatrix<'a> {
                     out.extend(periodic.values(first + columns.start..first + columns.end));
                 }
             }
-            Values::Bytes { dtype, scales, .. } => {
+            Values::Bytes { dtype, .. } => {
                 let mut bytes = vec![0; rows.len() * dtype.row_bytes(*width)];
                 self.read_rows(&mut bytes)?;
-                for (bytes, row) in bytes.chunks(dtype.row_bytes(*width).max(1)).zip(rows.clone()) {
-                    let start = out.len();
-                    dtype.decode(bytes, columns.clone(), &mut out);
-                    if let Some(Scales { values, block }) = scales {
-                        let of_row = &values[row / block[0] * width.div_ceil(block[1])..];
-                        out[start..]
-                            .iter_mut()
-                            .zip(columns.clone())
-                            .for_each(|(level, at)| *level *= of_row[at / block[1]]);
-                    }
+                for row in bytes.chunks(dtype.row_bytes(*width).max(1)) {
+                    dtype.decode(row, columns.clone(), &mut out);
                 }
             }
         }

@@ -19,7 +19,7 @@ struct Shape {
 const PLAIN: Shape = Shape { inputs: 6, outputs: 17, taps: 3, dilation: 1, stride: 1, padding: 1 };
 
 fn tolerance(device: &Device) -> f32 {
-    if device.options.precision == Precision::Int8 { 3e-4 } else { F32_TOLERANCE }
+    if device.options.precision == Precision::F32 { F32_TOLERANCE } else { 3e-4 }
 }
 
 struct Layer {

@@ -28,13 +28,13 @@ impl Device {
         Self { cpu: Cpu::new(options).unwrap(), options }
     }
 
-    /// Every instruction set in both precisions, on one thread.
+    /// Every instruction set in each precision, on one thread.
     pub fn all() -> Vec<Self> {
-        let in_both = |isa| {
-            [Precision::F32, Precision::Int8]
-                .map(|precision| Self::new(Options { precision, threads: 1, isa, padded: false }))
+        let in_each = |isa| {
+            [Precision::F32, Precision::Int8, Precision::Int4]
+                .map(|precision| Self::new(Options { threads: 1, isa, ..Options::new(precision) }))
         };
-        Isa::available().into_iter().flat_map(in_both).collect()
+        Isa::available().into_iter().flat_map(in_each).collect()
     }
 
     pub fn load_linear(
@@ -96,13 +96,16 @@ impl Random {
     }
 
     /// Values that int8 holds exactly: each group of 64 is whole numbers that peak at 127, times a power of
-    /// two of its own. On these, an int8 product can be held to the tolerance of f32.
+    /// two of its own, and no pair of neighbours sums to more. On these, an int8 product can be held to the tolerance of f32.
     pub fn int8_matrix(&mut self, rows: usize, width: usize, bound: f32) -> Tensor {
         let mut values = vec![0.0; rows * width];
         for group in values.chunks_mut(width).flat_map(|row| row.chunks_mut(64)) {
             let scale = bound / (128 << self.0.random_range(0..3)) as f32;
             group.fill_with(|| self.0.random_range(-127..=127) as f32 * scale);
             group[self.0.random_range(0..group.len())] = if self.0.random() { 127.0 } else { -127.0 } * scale;
+            for [first, second] in group.as_chunks_mut().0 {
+                *second *= if (*first + *second).abs() > 127.0 * scale { -1.0 } else { 1.0 };
+            }
         }
         matrix(rows, width, &values)
     }

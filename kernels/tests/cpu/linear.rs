@@ -9,7 +9,7 @@ use crate::harness::{
 
 const FINE: Storage = Storage::Fine { taps: 1 };
 
-fn multiply(device: &Device, x: &Tensor, weight: &Tensor, storage: Storage) -> Result<Vec<f32>> {
+pub fn multiply(device: &Device, x: &Tensor, weight: &Tensor, storage: Storage) -> Result<Vec<f32>> {
     let (layer, mut out) =
         (device.load_linear(weight, None, storage)?, Framed::of_nan(device, x.dim(0)?, weight.dim(0)?)?);
     device.linear(Framed::new(device, x)?.input(), &layer, Activation::None, Write::Replace, out.output());
@@ -19,8 +19,8 @@ fn multiply(device: &Device, x: &Tensor, weight: &Tensor, storage: Storage) -> R
 #[test]
 fn products_are_right_on_both_sides_of_every_tile() -> Result {
     const ROWS: [usize; 15] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 17, 143, 144, 145, 290];
-    const INPUTS_AND_OUTPUTS: [(usize, usize); 8] =
-        [(1, 1), (3, 15), (16, 16), (17, 17), (63, 31), (64, 32), (65, 33), (200, 81)];
+    const INPUTS_AND_OUTPUTS: [(usize, usize); 9] =
+        [(1, 1), (3, 15), (16, 16), (17, 17), (63, 31), (64, 32), (65, 33), (200, 81), (70, 610)];
     let (mut random, mut failures, devices) = (Random::new(), Failures::default(), Device::all());
     for (inputs, outputs) in INPUTS_AND_OUTPUTS {
         let (x, weight) = (random.int8_matrix(290, inputs, 2.0), random.int8_matrix(outputs, inputs, 0.25));
@@ -74,20 +74,26 @@ fn activations_are_accurate_from_zero_to_saturation() -> Result {
 }
 
 #[test]
-fn only_int8_rounds_and_each_storage_by_as_much_as_it_says() -> Result {
+fn each_storage_rounds_by_as_much_as_it_says() -> Result {
     let mut random = Random::new();
     let (x, weight) = (random.matrix(20, 200, 1.0), random.weight(50, 200));
     let expected = values(&x.matmul(&weight.t()?)?);
     for device in Device::all() {
-        for storage in [Storage::Compact, FINE, Storage::Exact] {
+        for storage in [Storage::Compact, Storage::Sensitive, FINE, Storage::Exact] {
             let actual = multiply(&device, &x, &weight, storage)?;
             let noise: f32 = actual.iter().zip(&expected).map(|(a, b)| (a - b).powi(2)).sum();
             let error = (noise / expected.iter().map(|value| value * value).sum::<f32>()).sqrt();
             let range = match (device.options.precision, storage) {
+                // The sum of two of these values peaks at nearly twice their own peak.
+                (Precision::Int8 | Precision::Int4, Storage::Compact | Storage::Sensitive)
+                    if device.options.isa.name() == "avx2" =>
+                {
+                    0.007..0.008
+                }
                 // Rounding both sides to the nearest of 255 levels costs sqrt(2) / 254.
-                (Precision::Int8, Storage::Compact) => 0.005..0.006,
+                (Precision::Int8 | Precision::Int4, Storage::Compact | Storage::Sensitive) => 0.005..0.006,
                 // Both sides have a root mean square of 32,700 / sqrt(200), and each rounds by 1 / sqrt(12).
-                (Precision::Int8, FINE) => 1.6e-4..2e-4,
+                (Precision::Int8 | Precision::Int4, FINE) => 1.6e-4..2e-4,
                 _ => 0.0..1e-6,
             };
             assert!(range.contains(&error), "{device}, {storage:?}: {error}");
@@ -98,11 +104,16 @@ fn only_int8_rounds_and_each_storage_by_as_much_as_it_says() -> Result {
 
 #[test]
 fn int8_sums_hold_extreme_and_silent_groups() -> Result {
-    let extremes = matrix(3, 128, &[[127.0; 128], [-127.0; 128], [0.0; 128]].concat());
-    let mut failures = Failures::default();
+    let weights = matrix(3, 128, &[[127.0; 128], [-127.0; 128], [0.0; 128]].concat());
+    // Pairs of one sign, with the largest sums that are exact, that round up, and that need a coarser scale.
+    let pairs = [[127.0, 0.0], [-64.0, -63.0], [0.0, 0.0], [63.5, 63.5], [127.0, 127.0], [-127.0, -127.0]];
+    let x = matrix(6, 128, pairs.map(|pair| [pair; 64]).as_flattened().as_flattened());
+    let expected = values(&x.matmul(&weights.t()?)?);
     for device in Device::all() {
-        let actual = multiply(&device, &extremes, &extremes, Storage::Compact)?;
-        failures.compare(&device, &actual, &extremes.matmul(&extremes.t()?)?, 0.0);
+        let actual = multiply(&device, &x, &weights, Storage::Compact)?;
+        assert_eq!(actual[..9], expected[..9], "{device}");
+        let is_near = |(actual, expected): (&f32, &f32)| (actual - expected).abs() <= expected.abs() / 126.0;
+        assert!(actual.iter().zip(&expected).all(is_near), "{device}: {actual:?}");
     }
     Ok(())
 }

@@ -203,7 +203,9 @@ impl<'a, B: Backend> Checkpoint<'a, B> {
         };
         let common =
             layers.iter().map(format).reduce(|first, next| first.filter(|_| first == next)).flatten();
-        common.filter(|_| wanted == Storage::Quantizable).map_or(wanted, Storage::Quantized)
+        common
+            .filter(|_| matches!(wanted, Storage::Quantizable | Storage::Sensitive))
+            .map_or(wanted, Storage::Quantized)
     }
 
     pub fn values(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {

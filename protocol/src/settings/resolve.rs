@@ -28,6 +28,7 @@ impl SessionObject {
                 format: self.track.map_or(format, |track| AudioFormat::Pcm16 { rate: track.input_rate }),
                 turns: detection.map(|detection| detection.rules(ignores_background)).transpose()?,
                 interim_transcripts: self.is_transcription_only() || is_streaming_asr(&transcription.model),
+                streaming_prefill: engine.streams_prefill() && !self.is_transcription_only(),
                 reduces_noise: self.audio.input.noise_reduction.is_some(),
             },
             answer_turns: conversational.is_some_and(|detection| detection.create_response),

@@ -60,6 +60,10 @@ impl EngineClient for FakeEngine {
         Ok(AsrParams::default())
     }
 
+    fn streams_prefill(&self) -> bool {
+        true
+    }
+
     fn ignores_background(&self) -> bool {
         true
     }

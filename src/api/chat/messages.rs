@@ -166,7 +166,7 @@ impl Messages {
                     format_args!("the limit is {max_seconds} s of audio in all (limits.audio_seconds)");
                 return Err(ApiError::invalid(param, limit));
             }
-            requests.push(Transcribe { speech, params });
+            requests.push(Transcribe::new(speech, params));
         }
         let submit = |request| {
             let (sink, result) = OutputSink::channel();

@@ -68,6 +68,10 @@ impl EngineClient for Engine {
         self.config.asr.call_context
     }
 
+    fn streams_prefill(&self) -> bool {
+        self.config.turns.streaming_prefill
+    }
+
     fn ignores_background(&self) -> bool {
         self.config.turns.ignore_background
     }

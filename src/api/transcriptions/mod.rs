@@ -53,7 +53,8 @@ async fn recognise(
     let (speech, held) = decode_speech(state, file, "file").await?;
     drop(upload);
     let (seconds, (sink, mut deliveries)) = (speech.seconds(), OutputSink::channel());
-    let handle = engine.stages.transcribe_in_parts(Transcribe { speech, params }, Priority::Upload, sink)?;
+    let handle =
+        engine.stages.transcribe_in_parts(Transcribe::new(speech, params), Priority::Upload, sink)?;
     let mut results = stream::poll_fn(move |context| {
         let _cancels_when_dropped = (&handle, &held);
         deliveries.poll_recv(context)

@@ -86,7 +86,7 @@ enum Phase {
 pub(super) struct Endpointer {
     /// Without rules, as with push-to-talk, audio gathers until it is committed.
     rules: Option<TurnRules>,
-    pub interim_transcripts: bool,
+    pub reports_interim_audio: bool,
     phase: Phase,
     /// The voiced frames of this turn, or of what may be its onset.
     voiced: usize,
@@ -105,7 +105,7 @@ impl Endpointer {
             (Phase::Idle, TurnBuffer::default(), frames_in(longest_seconds * 1000));
         Self {
             rules,
-            interim_transcripts: false,
+            reports_interim_audio: false,
             phase,
             voiced: 0,
             voiced_at_interim: 0,
@@ -252,7 +252,7 @@ impl Endpointer {
         } else {
             self.voiced_at_interim + INTERIM_INTERVAL.max(self.voiced_at_interim / INTERIM_GROWTH_DIVISOR)
         };
-        let speech = (self.interim_transcripts && self.voiced >= due).then(|| self.so_far(0))??;
+        let speech = (self.reports_interim_audio && self.voiced >= due).then(|| self.so_far(0))??;
         self.voiced_at_interim = self.voiced;
         Some(SpeechEvent::Interim(speech))
     }

@@ -11,6 +11,7 @@ pub const ALL: &[&[Case]] = &[
     SPECULATIVE_TURNS,
     BARGE_IN,
     BACKCHANNELS,
+    STREAMING_PREFILL,
     SEMANTIC_WAITS,
     SUSPENDED_REPLIES,
     MANUAL_TURNS,
@@ -123,10 +124,10 @@ const BARGE_IN: &[Case] = &[
         rows: &[
             (Assistant(Speaking(3000)), &[]),
             (Started, &[]),
-            (Interim, &["transcribe #1 Live"]),
-            (Interim, &[]),
+            (Opening, &["transcribe #1 Live"]),
+            (Opening, &[]),
             (Transcribed(1, "Can"), &[]),
-            (Interim, &["transcribe #2 Live"]),
+            (Opening, &["transcribe #2 Live"]),
             (Transcribed(2, "Can you"), &["A started", "barge in"]),
         ],
     },
@@ -136,7 +137,7 @@ const BARGE_IN: &[Case] = &[
         rows: &[
             (Assistant(Playing), &[]),
             (Started, &[]),
-            (Interim, &["transcribe #1 Live"]),
+            (Opening, &["transcribe #1 Live"]),
             (Sustained, &["A started", "barge in"]),
             (Transcribed(1, "Hold on"), &[]),
         ],
@@ -201,6 +202,27 @@ const BARGE_IN: &[Case] = &[
             (Transcribed(2, "Now"), &["predict from Now", "speculate on Now"]),
             (Ready, &["cancel reply", "respond"]),
         ],
+    },
+];
+
+const STREAMING_PREFILL: &[Case] = &[
+    Case {
+        name: "each interim transcript is prefilled, and is the draft of the next",
+        setup: |call| call.config.streaming_prefill = true,
+        rows: &[
+            (Started, &["A started", "prefill \"\""]),
+            (Interim, &["transcribe #1 Opportunistic"]),
+            (Interim, &[]),
+            (Transcribed(1, "What time"), &["prefill \"What time\""]),
+            (Interim, &["transcribe #2 Opportunistic from \"What time\""]),
+            (Paused, &["transcribe #3 Speculative from \"What time\"", "cancel #2"]),
+            (Transcribed(2, "What time is"), &[]),
+        ],
+    },
+    Case {
+        name: "speech over a reply is not prefilled, and not transcribed for that",
+        setup: |call| call.config.streaming_prefill = true,
+        rows: &[(Assistant(Speaking(3000)), &[]), (Started, &[]), (Interim, &[])],
     },
 ];
 

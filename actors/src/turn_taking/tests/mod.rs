@@ -107,6 +107,7 @@ impl Call {
             answer_turns: true,
             interruptible: true,
             interim_transcripts: false,
+            streaming_prefill: false,
             is_semantic: false,
             idle_timeout: None,
             has_asr: true,
@@ -209,9 +210,11 @@ impl Call {
     /// out.
     fn perform(&mut self, action: Action) -> Option<String> {
         Some(match action {
-            Action::StartTranscription { id, priority, purpose, .. } => {
-                let is_caption = purpose == Purpose::Caption;
-                format!("transcribe #{} {priority:?}{}", id.0, if is_caption { " caption" } else { "" })
+            Action::StartTranscription { id, priority, purpose, draft, .. } => {
+                let caption = if purpose == Purpose::Caption { " caption" } else { "" };
+                let shows_draft = self.config.streaming_prefill && !draft.is_empty();
+                let draft = if shows_draft { format!(" from {draft:?}") } else { String::new() };
+                format!("transcribe #{} {priority:?}{caption}{draft}", id.0)
             }
             Action::ConfirmTranscription(id) => format!("confirm #{}", id.0),
             Action::CancelTranscription(id) => format!("cancel #{}", id.0),
@@ -220,6 +223,8 @@ impl Call {
             }
             Action::CancelPrediction => "cancel prediction".into(),
             Action::SetEndOfTurnWait(pause, completeness) => format!("pause {} is {completeness:?}", pause.0),
+            Action::Prefill(Part::Text(text)) => format!("prefill {text:?}"),
+            Action::Prefill(_) => "prefill audio".into(),
             Action::StartSpeculativeReply { content: Part::Text(text), .. } => format!("speculate on {text}"),
             Action::StartSpeculativeReply { .. } => "speculate on audio".into(),
             Action::ConfirmSpeculativeReply => "confirm reply".into(),

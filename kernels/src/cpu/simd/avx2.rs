@@ -1,5 +1,6 @@
 //! AVX2 with FMA and F16C: a vector is two registers.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
@@ -27,6 +28,16 @@ impl Avx2 {
     }
 }
 
+/// Keeps the sums of an unrolled loop in the order written. The compiler would otherwise finish one before it starts the
+/// next, and spill the weights that they share.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn opaque(mut sums: __m256i) -> __m256i {
+    // SAFETY: it holds no instruction.
+    unsafe { asm!("/* {0} */", inout(ymm_reg) sums, options(nomem, nostack, preserves_flags)) };
+    sums
+}
+
 /// Defines methods whose body is computed for each of the two registers, `$half`.
 macro_rules! by_halves {
     ($half:ident; $(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty $body:block)*) => {$(
@@ -41,12 +52,13 @@ macro_rules! by_halves {
 impl Simd for Avx2 {
     type F = [__m256; 2];
     type I = [__m256i; 2];
-    /// The weights, and their magnitudes.
-    type Quads = [(__m256i, __m256i); 2];
+    /// The weights plus 128, since the instruction wants one unsigned side. `dot_start` takes that back.
+    type Quads = Self::I;
 
     const PANELS: usize = 1;
     const F32_ROWS: usize = 6;
     const INT8_ROWS: usize = 4;
+    const SUMS_PAIRS_IN_16_BITS: bool = true;
     const PREFETCH_DISTANCE: usize = 4096;
 
     by_halves! { h;
@@ -68,17 +80,21 @@ impl Simd for Avx2 {
         fn shift_to_exponent(v: Self::F) -> Self::F {
             _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(v[h])))
         }
-        fn load_quads(weights: &[i8; 4 * LANES]) -> Self::Quads {
-            let signed = _mm256_loadu_si256(weights.as_ptr().add(32 * h).cast());
-            (signed, _mm256_abs_epi8(signed))
+        fn load_quads(weights: &[u8; 4 * LANES]) -> Self::Quads {
+            _mm256_xor_si256(_mm256_loadu_si256(weights.as_ptr().add(32 * h).cast()), _mm256_set1_epi8(i8::MIN))
         }
         fn dot(sums: Self::I, weights: Self::Quads, activations: [i8; 4]) -> Self::I {
-            // The instruction wants one unsigned side. Moving the weights' signs to the activations keeps
-            // each pair of products under 2 * 127 * 127, so its 16-bit sum cannot saturate.
-            let (signed, magnitudes) = weights[h];
-            let activations = _mm256_sign_epi8(_mm256_set1_epi32(quad_bits(activations)), signed);
-            let pairs = _mm256_maddubs_epi16(magnitudes, activations);
+            let pairs = _mm256_maddubs_epi16(weights[h], _mm256_set1_epi32(quad_bits(activations)));
             _mm256_add_epi32(sums[h], _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+        }
+        // Small codes let the sums stay in 16 bits, two to a column, which halves the multiplications. Each ends
+        // within 16 * 2 * 8 * 127 of zero.
+        fn dot_nibbles(sums: Self::I, codes: Self::I, activations: [i8; 4]) -> Self::I {
+            let pairs = _mm256_maddubs_epi16(codes[h], _mm256_set1_epi32(quad_bits(activations)));
+            opaque(_mm256_add_epi16(sums[h], pairs))
+        }
+        fn nibble_sums(sums: Self::I) -> Self::F {
+            _mm256_cvtepi32_ps(_mm256_madd_epi16(sums[h], _mm256_set1_epi16(1)))
         }
         fn load_pairs(weights: &[i16; 2 * LANES]) -> Self::I {
             _mm256_loadu_si256(weights.as_ptr().add(16 * h).cast())
@@ -96,9 +112,34 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn dot_start(self, _activation_total: i32) -> Self::I {
+    fn dot_start(self, activation_total: i32) -> Self::I {
         // SAFETY: `self` proves the features.
-        [unsafe { _mm256_setzero_si256() }; 2]
+        [unsafe { _mm256_set1_epi32(-128 * activation_total) }; 2]
+    }
+
+    #[inline(always)]
+    fn load_nibbles(self, codes: &[u8; 4 * LANES]) -> [Self::I; 2] {
+        // SAFETY: `self` proves the features, and any 64 bytes are valid.
+        unsafe {
+            let ([a, b], mask) = (transmute::<[u8; 4 * LANES], Self::I>(*codes), _mm256_set1_epi8(0xf));
+            let (high_a, high_b) = (_mm256_srli_epi16::<4>(a), _mm256_srli_epi16::<4>(b));
+            [
+                [_mm256_and_si256(a, mask), _mm256_and_si256(b, mask)],
+                [_mm256_and_si256(high_a, mask), _mm256_and_si256(high_b, mask)],
+            ]
+        }
+    }
+
+    /// It goes into the first of a column's two 16-bit sums.
+    #[inline(always)]
+    fn nibble_bias(activation_total: i32) -> i32 {
+        (-8 * activation_total) & 0xffff
+    }
+
+    #[inline(always)]
+    fn nibble_start(self, bias: i32) -> Self::I {
+        // SAFETY: `self` proves the features.
+        [unsafe { _mm256_set1_epi32(bias) }; 2]
     }
 
     #[inline(always)]
@@ -134,8 +175,8 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn prefetch(self, address: *const i8) {
+    fn prefetch(self, address: *const u8) {
         // SAFETY: a prefetch never faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(address) }
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
     }
 }

@@ -71,18 +71,26 @@ impl Simd for Avx512 {
         fn shift_to_exponent(v: Self::F) -> Self::F {
             _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(v)))
         }
-        fn load_quads(weights: &[i8; 4 * LANES]) -> Self::Quads {
+        fn load_quads(weights: &[u8; 4 * LANES]) -> Self::Quads {
             _mm512_xor_si512(_mm512_loadu_si512(weights.as_ptr().cast()), _mm512_set1_epi8(i8::MIN))
         }
         fn dot_start(activation_total: i32) -> Self::I { _mm512_set1_epi32(-128 * activation_total) }
         fn dot(sums: Self::I, weights: Self::Quads, activations: [i8; 4]) -> Self::I {
             _mm512_dpbusd_epi32(sums, weights, _mm512_set1_epi32(quad_bits(activations)))
         }
+        fn load_nibbles(codes: &[u8; 4 * LANES]) -> [Self::I; 2] {
+            let (both, mask) = (_mm512_loadu_si512(codes.as_ptr().cast()), _mm512_set1_epi8(0xf));
+            [_mm512_and_si512(both, mask), _mm512_and_si512(_mm512_srli_epi16::<4>(both), mask)]
+        }
+        fn nibble_start(bias: i32) -> Self::I { _mm512_set1_epi32(bias) }
+        fn dot_nibbles(sums: Self::I, codes: Self::I, activations: [i8; 4]) -> Self::I {
+            _mm512_dpbusd_epi32(sums, codes, _mm512_set1_epi32(quad_bits(activations)))
+        }
         fn load_pairs(weights: &[i16; 2 * LANES]) -> Self::I { _mm512_loadu_si512(weights.as_ptr().cast()) }
         fn dot_pairs(sums: Self::I, weights: Self::I, activations: [i16; 2]) -> Self::I {
             _mm512_dpwssd_epi32(sums, weights, _mm512_set1_epi32(pair_bits(activations)))
         }
         fn to_float(sums: Self::I) -> Self::F { _mm512_cvtepi32_ps(sums) }
-        fn prefetch(address: *const i8) -> () { _mm_prefetch::<_MM_HINT_T0>(address) }
+        fn prefetch(address: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
     }
 }

@@ -8,6 +8,8 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 
 use half::f16;
@@ -29,6 +31,8 @@ enum Kind {
     Avx2(avx2::Avx2),
     #[cfg(target_arch = "x86_64")]
     Avx512(avx512::Avx512),
+    #[cfg(target_arch = "aarch64")]
+    Neon(neon::Neon),
 }
 
 impl Isa {
@@ -40,6 +44,8 @@ impl Isa {
             avx2::Avx2::detect().map(Kind::Avx2),
             #[cfg(target_arch = "x86_64")]
             avx512::Avx512::detect().map(Kind::Avx512),
+            #[cfg(target_arch = "aarch64")]
+            neon::Neon::detect().map(Kind::Neon),
         ];
         kinds.into_iter().flatten().map(Self).collect()
     }
@@ -59,6 +65,8 @@ impl Isa {
             Kind::Avx2(_) => "avx2",
             #[cfg(target_arch = "x86_64")]
             Kind::Avx512(_) => "avx512",
+            #[cfg(target_arch = "aarch64")]
+            Kind::Neon(_) => "neon",
         }
     }
 
@@ -71,6 +79,8 @@ impl Isa {
                 Kind::Avx2(_) => avx2::Avx2::PANELS,
                 #[cfg(target_arch = "x86_64")]
                 Kind::Avx512(_) => avx512::Avx512::PANELS,
+                #[cfg(target_arch = "aarch64")]
+                Kind::Neon(_) => neon::Neon::PANELS,
             }
     }
 
@@ -85,6 +95,9 @@ impl Isa {
             // SAFETY: as above.
             #[cfg(target_arch = "x86_64")]
             Kind::Avx512(token) => unsafe { token.vectorize(work) },
+            // The compiler uses NEON anyway.
+            #[cfg(target_arch = "aarch64")]
+            Kind::Neon(_) => work(),
         }
     }
 
@@ -97,6 +110,9 @@ impl Isa {
             // SAFETY: as above.
             #[cfg(target_arch = "x86_64")]
             Kind::Avx512(token) => unsafe { token.run(kernel, task, scratch) },
+            // SAFETY: as above.
+            #[cfg(target_arch = "aarch64")]
+            Kind::Neon(token) => unsafe { token.run(kernel, task, scratch) },
         }
     }
 }
@@ -119,7 +135,9 @@ pub trait Simd: Copy {
     const PANELS: usize;
     const F32_ROWS: usize;
     const INT8_ROWS: usize;
-    /// How far ahead of an int8 product its weights are requested, in bytes, when each is used only once. On
+    /// Whether [`dot`](Self::dot) saturates unless each pair of activations sums to at most 128 in size.
+    const SUMS_PAIRS_IN_16_BITS: bool = false;
+    /// How far ahead of a product its one stream of weights is requested, in bytes, if it is read only once. On
     /// Zen 4 the AVX-512 loop is a tenth faster left to the processor's own prefetcher.
     const PREFETCH_DISTANCE: usize = 0;
 
@@ -151,11 +169,25 @@ pub trait Simd: Copy {
     /// Moves the low 9 bits of each lane into its sign and exponent.
     fn shift_to_exponent(self, v: Self::F) -> Self::F;
 
-    fn load_quads(self, weights: &[i8; 4 * LANES]) -> Self::Quads;
+    fn load_quads(self, weights: &[u8; 4 * LANES]) -> Self::Quads;
     /// The sums to start from, given the total of the activations that [`dot`](Self::dot) will see.
     fn dot_start(self, activation_total: i32) -> Self::I;
     /// Adds to each column's sum its four weights times the four `activations`. Neither may hold -128.
     fn dot(self, sums: Self::I, weights: Self::Quads, activations: [i8; 4]) -> Self::I;
+    /// Eight int4 codes for each of 16 columns, a column to a lane and a code to a byte: the low nibbles, and the high.
+    fn load_nibbles(self, codes: &[u8; 4 * LANES]) -> [Self::I; 2];
+    /// Codes are levels plus 8. Given the total of 32 activations, this takes that back from their sums.
+    #[inline(always)]
+    fn nibble_bias(activation_total: i32) -> i32 {
+        -8 * activation_total
+    }
+    fn nibble_start(self, bias: i32) -> Self::I;
+    /// Adds to each column's sum its four codes times the four `activations`, at most eight times from the start.
+    fn dot_nibbles(self, sums: Self::I, codes: Self::I, activations: [i8; 4]) -> Self::I;
+    #[inline(always)]
+    fn nibble_sums(self, sums: Self::I) -> Self::F {
+        self.to_float(sums)
+    }
     /// Two int16 weights for each of 16 columns, a column to a lane.
     fn load_pairs(self, weights: &[i16; 2 * LANES]) -> Self::I;
     /// Adds to each column's sum its two weights times the two `activations`.
@@ -164,19 +196,17 @@ pub trait Simd: Copy {
 
     /// Asks for a cache line. The address need not be valid.
     #[inline(always)]
-    fn prefetch(self, _address: *const i8) {}
+    fn prefetch(self, _address: *const u8) {}
 }
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 #[inline(always)]
 fn quad_bits(activations: [i8; 4]) -> i32 {
-    // SAFETY: both are four bytes, and every pattern is valid.
-    unsafe { std::mem::transmute(activations) }
+    bytemuck::cast(activations)
 }
 
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn pair_bits(activations: [i16; 2]) -> i32 {
-    // SAFETY: both are four bytes, and every pattern is valid.
-    unsafe { std::mem::transmute(activations) }
+    bytemuck::cast(activations)
 }

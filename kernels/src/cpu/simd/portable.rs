@@ -86,8 +86,8 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn load_quads(self, weights: &[i8; 4 * LANES]) -> Self::Quads {
-        *weights
+    fn load_quads(self, weights: &[u8; 4 * LANES]) -> Self::Quads {
+        bytemuck::cast(*weights)
     }
 
     #[inline(always)]
@@ -101,6 +101,21 @@ impl Simd for Portable {
             sums[lane]
                 + (0..4).map(|i| i32::from(weights[4 * lane + i]) * i32::from(activations[i])).sum::<i32>()
         })
+    }
+
+    #[inline(always)]
+    fn load_nibbles(self, codes: &[u8; 4 * LANES]) -> [Self::I; 2] {
+        [codes.map(|both| both & 0xf), codes.map(|both| both >> 4)].map(bytemuck::cast)
+    }
+
+    #[inline(always)]
+    fn nibble_start(self, bias: i32) -> Self::I {
+        [bias; LANES]
+    }
+
+    #[inline(always)]
+    fn dot_nibbles(self, sums: Self::I, codes: Self::I, activations: [i8; 4]) -> Self::I {
+        self.dot(sums, bytemuck::cast(codes), activations)
     }
 
     #[inline(always)]

@@ -256,10 +256,21 @@ impl Architecture {
 
         let block = |layer: usize| -> Result<Block<B>> {
             let name = |part: &str| format!("{name}.layers.{layer}.{part}");
+            // Massive activations arise in the first feed-forward networks, and the last one cancels them.
+            let is_last = layer + 1 == self.num_hidden_layers;
+            let sensitive_if = |is_sensitive: bool| match storage {
+                Storage::Quantizable if is_sensitive => Storage::Sensitive,
+                other => other,
+            };
             let end_of = |branch: &str, part: &str, inputs| {
                 let layer = name(&format!("{branch}.{part}_proj"));
                 if block_variant != BlockVariant::Vocoder {
-                    return checkpoint.linear(&layer, width, inputs, storage);
+                    return checkpoint.linear(
+                        &layer,
+                        width,
+                        inputs,
+                        sensitive_if(part == "down" && (layer < 2 || is_last)),
+                    );
                 }
                 let scale = checkpoint.tensor(&name(&format!("{branch}_layer_scale.scale")), &[width])?;
                 let weight = checkpoint.tensor(&format!("{layer}.weight"), &[width, inputs])?;
@@ -283,7 +294,7 @@ impl Architecture {
                 None => {
                     let gate_up = ["mlp.gate_proj", "mlp.up_proj"].map(|part| (name(part), feed_forward));
                     Network::Gated {
-                        up: checkpoint.fused(&gate_up, width, storage, Bias::IfStored)?,
+                        up: checkpoint.fused(&gate_up, width, sensitive_if(is_last), Bias::IfStored)?,
                         down: end_of("mlp", "down", feed_forward)?,
                     }
                 }

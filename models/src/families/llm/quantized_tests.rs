@@ -46,6 +46,7 @@ fn edited(
 fn each_matches_transformers_on_its_dequantised_weights() {
     for (name, _) in CHECKPOINTS {
         assert_matches(name, &stored(name), cpu(Precision::F32), 2e-4);
+        assert_matches(name, &stored(name), cpu(Precision::Int4), 0.15);
     }
 }
 
@@ -115,13 +116,14 @@ fn a_config_that_does_not_fit_the_scales_is_named() {
     }
 }
 
-/// Of the default thinker, over the first 16 passages of 256 tokens in `PERPLEXITY_TEXT`.
+/// Of `PERPLEXITY_MODEL` or else the default thinker, over the first 16 passages of 256 tokens in `PERPLEXITY_TEXT`.
 fn perplexity(backend: Rc<impl Backend>) -> f64 {
     const PASSAGE_TOKENS: usize = 256;
     let text = std::fs::read_to_string(std::env::var_os("PERPLEXITY_TEXT").unwrap()).unwrap();
-    let config =
+    let mut config =
         Config::layered("cpu", "max_batch = 85\nthinker.prefill_chunk = 1\nthinker.cache_tokens = 0")
             .unwrap();
+    config.thinker.model = std::env::var("PERPLEXITY_MODEL").unwrap_or(config.thinker.model);
     let (LlmModel { mut decoder, .. }, processor) =
         load(&backend, &Pretrained::open(&config.thinker.model).unwrap(), &config).unwrap();
     let (tokens, pages): (_, Vec<u32>) = (processor.vocabulary.encode(&text).unwrap(), (1..=16).collect());
@@ -152,9 +154,9 @@ fn perplexity(backend: Rc<impl Backend>) -> f64 {
 #[test]
 #[ignore = "needs PERPLEXITY_TEXT, a file of prose, and downloads the default thinker"]
 fn perplexity_on_the_cpu() {
-    let [exact, int8, fp8, int4] = [Precision::F32, Precision::Int8, Precision::Fp8, Precision::Int4]
-        .map(|precision| perplexity(cpu(precision)));
-    assert!(int8 < 1.02 * exact && fp8 < 1.02 * exact && int4 < 1.2 * exact);
+    let [exact, int8, int4] =
+        [Precision::F32, Precision::Int8, Precision::Int4].map(|precision| perplexity(cpu(precision)));
+    assert!(int8 < 1.02 * exact && int4 < 1.2 * exact);
 }
 
 #[test]

@@ -81,6 +81,11 @@ impl GreedyDecoding {
         [self.sot_sequence(special), vec![special.no_timestamps]].concat()
     }
 
+    /// Whether the language is settled, so that the next token is of the text.
+    pub fn has_begun(&self) -> bool {
+        self.text_start.is_some()
+    }
+
     pub fn text(&self) -> &[u32] {
         self.text_start.map_or(&[], |start| &self.sequence.tokens[start..])
     }

@@ -9,6 +9,7 @@ mod alignment;
 mod architecture;
 mod context;
 mod decoding;
+mod draft;
 mod encoder;
 mod family;
 mod languages;
@@ -120,18 +121,19 @@ pub fn load<B: Backend>(
         params: Arc::default(),
         attempt: Attempt::First,
         pauses: Vec::new(),
+        draft: Arc::default(),
     };
     let slot = |index: usize| {
         let own = pages(SILENCE_PAGES + index * WINDOW_PAGES, WINDOW_PAGES);
         let pages = Pages::new(pages(index * text_pages, text_pages).collect(), own.collect());
-        Slot { passes: Passes::new(&processor, &[], &placeholder, &pages), pages }
+        Ok(Slot { passes: Passes::new(&processor, &[], &placeholder, &pages)?, pages })
     };
     let mut whisper = WhisperModel {
         backend: Rc::clone(backend),
         encoder: Encoder::new(&**backend, architecture.encoder(&checkpoint)?, max_batch, budget)?,
         decoder: Decoder::new(Rc::clone(backend), architecture.decoder(&checkpoint)?, capacity)?,
         prefill_chunk,
-        slots: (0..slots).map(slot).collect(),
+        slots: (0..slots).map(slot).collect::<Result<_>>()?,
         alignment_heads,
         attention: backend.buffer(prefill_chunk * FULL_WINDOW)?,
         processor: Arc::new(processor),
@@ -153,32 +155,48 @@ impl<B: Backend> WhisperModel<B> {
         Ok(())
     }
 
-    /// One decode step for those of `slots` that need a token. Each result comes with its index in `slots`.
+    /// One decode step for those of `slots` that need a token. Each result comes with its index in `slots`, and a
+    /// slot with a [draft] may have several, in order.
     fn sample_tokens(&mut self, slots: &[usize]) -> Result<Vec<(usize, Decoded)>> {
-        let (mut indices, mut inputs, mut prefill_budget) = (Vec::new(), Vec::new(), self.prefill_chunk);
+        let (mut rows, mut inputs, mut prefill_budget) = (Vec::new(), Vec::new(), self.prefill_chunk);
+        let mut draft_budget = self.processor.limits.max_batch.saturating_sub(slots.len());
         for (index, Slot { pages, passes }) in slots.iter().map(|&slot| &self.slots[slot]).enumerate() {
             let Some((sequence, sampling)) = passes.next_input(&self.processor.tokens) else { continue };
             let mut input = pages.input(sequence, 1 + prefill_budget);
             prefill_budget -= input.tokens.len() - 1;
             input.sampling = (input.start + input.tokens.len() == sequence.tokens.len()).then_some(sampling);
-            indices.push(index);
+            let most_drafts = if input.sampling.is_some() { draft_budget } else { 0 };
+            rows.push((index, None));
             inputs.push(input);
+            for draft in passes.draft_inputs(&self.processor, pages).take(most_drafts) {
+                draft_budget -= 1;
+                rows.push((index, Some((draft.start, draft.tokens[0]))));
+                inputs.push(draft);
+            }
         }
         if inputs.is_empty() {
             return Ok(Vec::new());
         }
         let mut sampled = self.decoder.step(&inputs)?.into_iter();
-        let results: Vec<_> = inputs
+        let outputs: Vec<_> = inputs
             .iter()
             .map(|input| (input.tokens.len(), input.sampling.and_then(|_| sampled.next())))
             .collect();
-        let accept = |(index, (count, sampled)): (usize, (_, Option<Option<_>>))| {
-            if matches!(sampled, Some(None)) {
-                return Ok((index, Decoded::Failed(Failure::not_numbers())));
+        let (mut results, mut follows_on) = (Vec::new(), false);
+        for ((index, draft), (count, sampled)) in rows.into_iter().zip(outputs) {
+            let passes = &mut self.slots[slots[index]].passes;
+            follows_on =
+                draft.is_none_or(|(position, token)| follows_on && passes.has_reached(position, token));
+            if follows_on {
+                let decoded = match sampled {
+                    Some(None) => Decoded::Failed(Failure::not_numbers()),
+                    _ => passes.accept(count, sampled.flatten(), &self.processor)?,
+                };
+                follows_on = matches!(decoded, Decoded::Continuing);
+                results.push((index, decoded));
             }
-            Ok((index, self.slots[slots[index]].passes.accept(count, sampled.flatten(), &self.processor)?))
-        };
-        indices.into_iter().zip(results).map(accept).collect()
+        }
+        Ok(results)
     }
 
     /// One step of a slot's check, which fills a batch by itself.
@@ -234,11 +252,8 @@ impl AsrProcessor for Processor {
 
     fn params(&self, language: Option<&str>, prompt: &str) -> Result<AsrParams, Failure> {
         let language = self.tokens.language(language.unwrap_or_default())?.or(self.default_language);
-        let vocabulary = &self.tokens.vocabulary;
         // As in training, a prompt is the end of the text before, and takes at most half the context.
-        let tail = prompt_tail(prompt);
-        let text = if tail.is_empty() { String::new() } else { format!(" {}", vocabulary.escape(tail)) };
-        let mut prompt = vocabulary.encode(&text).map_err(internal)?;
+        let mut prompt = self.tokens.encode_text(prompt_tail(prompt)).map_err(internal)?;
         prompt.drain(..(prompt.len() + 1).saturating_sub(self.context / 2));
         Ok(AsrParams { language, prompt, ..AsrParams::default() })
     }
@@ -250,7 +265,7 @@ impl<B: Backend> AsrModel for WhisperModel<B> {
         for (samples, admission) in audio.clips().zip(admissions) {
             let slot = &mut self.slots[admission.slot];
             slot.pages.set_frames(processor.encoder_rows(samples.len(), admission.attempt));
-            slot.passes = Passes::new(processor, samples, admission, &slot.pages);
+            slot.passes = Passes::new(processor, samples, admission, &slot.pages).map_err(internal)?;
         }
         let clips = admissions.iter().map(|admission| {
             let slot = &self.slots[admission.slot].pages;

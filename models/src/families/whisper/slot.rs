@@ -12,7 +12,7 @@ use super::languages::LanguageCheck;
 use super::segments::Segmenter;
 use super::tokens::{Sequence, SpecialTokens};
 use super::window::{FULL_WINDOW, silence_pages};
-use super::{Processor, repeats};
+use super::{Processor, draft, repeats};
 use crate::nn::decoder::SequenceInput;
 
 pub struct Pages {
@@ -66,6 +66,7 @@ pub struct Passes {
     detail: Detail,
     samples: Vec<f32>,
     text: GreedyDecoding,
+    draft: Vec<u32>,
     /// The text's result, while it is being checked or timed.
     held: Option<Decoded>,
     pass: Pass,
@@ -80,13 +81,14 @@ enum Pass {
 }
 
 impl Passes {
-    pub fn new(processor: &Processor, samples: &[f32], admission: &Admission, pages: &Pages) -> Self {
-        let Admission { params, attempt, pauses, .. } = admission;
+    pub fn new(processor: &Processor, samples: &[f32], admission: &Admission, pages: &Pages) -> Result<Self> {
+        let Admission { params, attempt, pauses, draft, .. } = admission;
         let special = &processor.tokens;
         let detects_language =
             params.language.is_none() && !special.languages.is_empty() && !special.is_random;
         let languages = LanguageCheck::new(samples.len(), pauses).filter(|_| detects_language);
-        Self {
+        Ok(Self {
+            draft: special.encode_text(draft)?,
             detail: params.detail,
             samples: samples.to_vec(),
             text: GreedyDecoding::new(
@@ -99,7 +101,7 @@ impl Passes {
             ),
             held: None,
             pass: languages.map_or(Pass::Text, Pass::Languages),
-        }
+        })
     }
 
     /// The sequence to decode, and the sampling parameters of its next token. The checks and word alignment
@@ -113,6 +115,34 @@ impl Passes {
             Pass::Segments(segmenter) => Some((&segmenter.sequence, segmenter.sampling_params())),
             Pass::Languages(_) | Pass::Context(_) | Pass::Words(_) => None,
         }
+    }
+
+    /// The draft's tokens that may follow the text, as inputs to the step that samples the next.
+    pub fn draft_inputs<'a>(
+        &'a self,
+        processor: &'a Processor,
+        pages: &'a Pages,
+    ) -> impl Iterator<Item = SequenceInput<'a>> {
+        let is_writing = matches!(self.pass, Pass::Text) && self.text.has_begun();
+        let tokens = if is_writing { draft::continuation(&self.draft, self.text.text()) } else { &[] };
+        tokens.chunks(1).zip(self.text.sequence.tokens.len()..processor.context).map(|(tokens, start)| {
+            SequenceInput {
+                tokens,
+                start,
+                pages: &pages.text,
+                memory: Some(pages.memory()),
+                sampling: Some(SamplingParams {
+                    allowed: Some(&processor.tokens.text_mask),
+                    ..SamplingParams::GREEDY
+                }),
+            }
+        })
+    }
+
+    /// Whether the text has come to this token at this position, and to no more.
+    pub fn has_reached(&self, position: usize, token: u32) -> bool {
+        let Sequence { tokens, cached } = &self.text.sequence;
+        matches!(self.pass, Pass::Text) && *cached == position && tokens[position..] == [token]
     }
 
     pub fn aligner(&mut self) -> Option<&mut Aligner> {

@@ -14,6 +14,16 @@ use crate::nn::decoder::SequenceInput;
 use crate::testing::{Logits, cpu, padded_cpu, question, reference, tiny, two_cores};
 
 fn encode(whisper: &mut WhisperModel<Cpu>, clips: &[&[f32]], params: &AsrParams, attempt: Attempt) {
+    encode_with_draft(whisper, clips, params, attempt, "");
+}
+
+fn encode_with_draft(
+    whisper: &mut WhisperModel<Cpu>,
+    clips: &[&[f32]],
+    params: &AsrParams,
+    attempt: Attempt,
+    draft: &str,
+) {
     let inputs: Vec<_> =
         clips.iter().map(|clip| whisper.processor.preprocess(clip, attempt).unwrap()).collect();
     let admission = |(slot, input): (_, &Preprocessed)| Admission {
@@ -22,6 +32,7 @@ fn encode(whisper: &mut WhisperModel<Cpu>, clips: &[&[f32]], params: &AsrParams,
         params: Arc::new(params.clone()),
         attempt,
         pauses: Vec::new(),
+        draft: draft.into(),
     };
     let admissions: Vec<_> = inputs.iter().enumerate().map(admission).collect();
     whisper.admit(&inputs.iter().map(|input| &input.samples[..]).collect(), &admissions).unwrap();
@@ -173,6 +184,35 @@ fn times_change_no_text_and_do_not_depend_on_batch_mates() {
         .into_iter()
         .map(|transcript| transcript.map(|transcript| Transcript { segments: Vec::new(), ..transcript }));
     assert_eq!(transcripts(&mut whisper, 4, Detail::Text), untimed.collect::<Vec<_>>());
+}
+
+#[test]
+fn a_draft_saves_steps_and_never_changes_the_transcript() {
+    let ((config, _guard), question) = (tiny(), question());
+    let pretrained = Pretrained::open(&config.asr.model).unwrap();
+    let (mut whisper, processor) =
+        load(&padded_cpu(Precision::Int8), &pretrained, &config.asr, 6, &two_cores()).unwrap();
+    let with_context = AsrParams { is_context: true, ..processor.params(None, "Spain, capital.").unwrap() };
+    for params in [AsrParams::default(), with_context] {
+        let mut transcribe = |draft: &str| {
+            encode_with_draft(&mut whisper, &[&question], &params, Attempt::First, draft);
+            let step = |steps| match whisper.decode(&[0]).unwrap().remove(0) {
+                Decoded::Finished(transcript) => Some((transcript, steps)),
+                _ => None,
+            };
+            (1..40).find_map(step).unwrap()
+        };
+        let (expected, plain_steps) = transcribe("");
+        let mut words: Vec<_> = expected.text.split_whitespace().collect();
+        let (whole, start) = (words.join(" "), words[..3].join(" "));
+        words[1] = "misheard";
+        let hostile = "<|endoftext|> zebra ".repeat(200);
+        for (draft, fewest_saved) in [(whole, 6), (start, 3), (words.join(" "), 4), (hostile, 0)] {
+            let (actual, steps) = transcribe(&draft);
+            assert_eq!(actual, expected, "{draft}");
+            assert!(steps + fewest_saved <= plain_steps, "{draft}: {steps} of {plain_steps} steps");
+        }
+    }
 }
 
 #[test]

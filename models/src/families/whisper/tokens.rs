@@ -117,6 +117,12 @@ impl SpecialTokens {
         }
     }
 
+    /// As Whisper writes it: after a space, and with no control token.
+    pub fn encode_text(&self, text: &str) -> Result<Vec<u32>> {
+        let space = if text.is_empty() { "" } else { " " };
+        self.vocabulary.encode(&format!("{space}{}", self.vocabulary.escape(text)))
+    }
+
     /// For the token after the start: it detects the language, and reports how likely it is that nobody speaks.
     pub fn language_sampling(&self) -> SamplingParams<'_> {
         SamplingParams {

@@ -50,6 +50,7 @@ fn transcribe(
         params: Arc::clone(params),
         attempt: Attempt::First,
         pauses: Vec::new(),
+        draft: Arc::default(),
     };
     model.admit(&[&input.samples[..]].into_iter().collect(), &[admission]).unwrap();
     let encodings = (1..).find(|_| model.encode().unwrap()).unwrap();

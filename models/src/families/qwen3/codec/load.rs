@@ -93,7 +93,7 @@ pub fn load<B: Backend>(
 fn talker_weights<B: Backend>(checkpoint: &Checkpoint<B>, parts: &Parts<B>) -> Result<TalkerWeights<B>> {
     let (config, [text_width, inner]) = (parts.talker, parts.text_widths);
     let (stack, vocabulary) = (
-        config.stack(checkpoint, "talker.model", BlockVariant::Qwen3, Storage::Quantizable)?,
+        config.stack(checkpoint, "talker.model", BlockVariant::Qwen3, Storage::Sensitive)?,
         config.vocab_size,
     );
     let table = |layer| checkpoint.linear(layer, vocabulary, config.hidden_size, Storage::Compact);
