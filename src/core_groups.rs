@@ -4,7 +4,7 @@
 //! On a large CPU each stage therefore has threads of its own, and the stages run side by side. A model is loaded only
 //! by its own stage, so there is still one copy of the weights.
 
-use antiphon_config::{CpuConfig, StageThreads};
+use antiphon_config::{Config, CpuConfig, NO_MODEL, StageThreads};
 use antiphon_models::Stage;
 
 /// Each stage's part of the work of a call, in tenths, on the default profile.
@@ -18,10 +18,16 @@ pub fn configured_threads(config: &CpuConfig) -> Option<usize> {
 }
 
 /// The stages and the threads of each group, in the order of `stages`. It is empty if they all share the cores.
-pub fn divide(stages: &[Stage], config: &CpuConfig, cores: usize) -> Vec<(Vec<Stage>, usize)> {
-    // A thinker's encoders go with it.
-    let groups = stages.chunk_by(|a, b| [a, b] == [&Stage::Encoder, &Stage::Thinker]);
-    let of = |table: StageThreads, group: &[Stage]| match group[0] {
+pub fn divide(stages: &[Stage], settings: &Config, cores: usize) -> Vec<(Vec<Stage>, usize)> {
+    let joins_next = |stage: &Stage, next: &Stage| match stage {
+        // With no recogniser it is only the end-of-turn model.
+        Stage::Asr => settings.asr.model == NO_MODEL,
+        // A model's own talker reads its thinker's embedding.
+        Stage::Talker => *next == Stage::Thinker && settings.talker.model == settings.thinker.model,
+        Stage::Encoder | Stage::Thinker => true,
+    };
+    let (groups, config) = (stages.chunk_by(joins_next), &settings.cpu);
+    let of = |table: StageThreads, group: &[Stage]| match group[group.len() - 1] {
         Stage::Asr => table.asr,
         Stage::Talker => table.talker,
         Stage::Encoder | Stage::Thinker => table.thinker,
@@ -45,15 +51,13 @@ pub fn divide(stages: &[Stage], config: &CpuConfig, cores: usize) -> Vec<(Vec<St
 
 #[cfg(test)]
 mod tests {
-    use antiphon_config::Config;
-
     use super::Stage::{Asr, Encoder, Talker, Thinker};
     use super::*;
 
     #[test]
     fn a_large_cpu_is_divided_among_the_stages_that_it_runs() {
         let all = &[Asr, Talker, Thinker][..];
-        let cases: [(_, _, _, &[usize]); 9] = [
+        let cases: [(_, _, _, &[usize]); 11] = [
             (all, "", 15, &[]),
             (all, "", 16, &[4, 4, 6]),
             (all, "", 64, &[16, 17, 23]),
@@ -61,11 +65,13 @@ mod tests {
             (all, "cpu.threads = 3\ncpu.groups_from = 1", 64, &[1, 1, 1]),
             (all, "cpu.groups_from = 1", 2, &[]),
             (all, "cpu.stage_threads = { asr = 1, thinker = 2, talker = 3 }", 2, &[1, 3, 2]),
+            (all, "asr.model = 'none'", 16, &[6, 8]),
+            (all, "thinker.model = 'omni'\ntalker.model = 'omni'", 16, &[6, 8]),
             (&[Talker, Encoder, Thinker], "", 16, &[6, 8]),
             (&[Encoder, Thinker], "", 64, &[]),
         ];
         for (stages, file, cores, expected) in cases {
-            let groups = divide(stages, &Config::layered("cpu", file).unwrap().cpu, cores);
+            let groups = divide(stages, &Config::layered("cpu", file).unwrap(), cores);
             let (grouped, threads): (Vec<_>, Vec<_>) = groups.into_iter().unzip();
             assert_eq!(threads, expected, "{file} on {cores} cores");
             assert!(expected.is_empty() || grouped.concat() == stages);

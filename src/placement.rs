@@ -1,6 +1,6 @@
 //! From the `device` and `precision` settings to which stages run where.
 
-use antiphon_config::{self as config, Config, CpuConfig};
+use antiphon_config::{self as config, Config};
 use antiphon_kernels::cuda::Card;
 use antiphon_kernels::{Error, Precision};
 use antiphon_models::Stage;
@@ -47,10 +47,10 @@ impl Placement {
                 "the settings ask for {threads} threads, and this process may use only {cores} cores"
             );
         }
-        Ok(Self::of(config)?.into_iter().flat_map(|it| it.in_groups(&config.cpu, cores, has_card)).collect())
+        Ok(Self::of(config)?.into_iter().flat_map(|it| it.in_groups(config, cores, has_card)).collect())
     }
 
-    fn in_groups(self, config: &CpuConfig, cores: usize, has_card: impl FnOnce() -> bool) -> Vec<Self> {
+    fn in_groups(self, config: &Config, cores: usize, has_card: impl FnOnce() -> bool) -> Vec<Self> {
         let groups = core_groups::divide(&self.stages, config, cores);
         let is_cpu =
             || self.device == DeviceChoice::Cpu || (self.device == DeviceChoice::Auto && !has_card());
@@ -225,7 +225,7 @@ mod tests {
         let devices = |file, has_card| {
             let config = Config::layered("cpu", file).unwrap();
             let placements = Placement::given(&config, || has_card).unwrap().into_iter();
-            let groups = placements.flat_map(|it| it.in_groups(&config.cpu, 32, || has_card));
+            let groups = placements.flat_map(|it| it.in_groups(&config, 32, || has_card));
             groups.map(|it| (it.device, it.threads)).collect::<Vec<_>>()
         };
         assert_eq!(devices("", true), [(Auto, None)]);

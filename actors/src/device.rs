@@ -63,7 +63,8 @@ struct Hold {
 impl Hold {
     fn note_step(&mut self, urgency: &Urgency, now: Instant) {
         let background = urgency.is_background().then_some(Running::Background { began: now });
-        self.step = background.or(urgency.is_awaited().then_some(Running::Awaited));
+        let awaited = urgency.is_awaited().then_some(Running::Awaited);
+        self.step = background.filter(|_| !urgency.is_opportunistic()).or(awaited);
     }
 
     /// Only between steps. The first call after one takes `now` for its end.

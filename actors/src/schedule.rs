@@ -88,6 +88,10 @@ impl Urgency {
         matches!(self.need, Need::Background { .. } | Need::Opportunistic(_))
     }
 
+    pub fn is_playback(&self) -> bool {
+        matches!(self.need, Need::Playback { .. })
+    }
+
     pub fn is_opportunistic(&self) -> bool {
         matches!(self.need, Need::Opportunistic(_))
     }

@@ -29,7 +29,7 @@ use crate::{Failure, Models, Priority};
 pub struct Transcribe {
     pub speech: Speech,
     pub params: Arc<AsrParams>,
-    /// A transcript of its start, or else empty. It can make decoding faster, and never changes the result.
+    /// A transcript of its start, or else empty. It can make decoding faster, and the model still chooses every token.
     pub draft: Arc<str>,
 }
 
@@ -152,7 +152,7 @@ impl Handler<StepOutput<Plan, StepResult>> for Asr {
         let StepOutput { urgency, plan, result, .. } = output;
         self.queue.jobs.values_mut().for_each(|job| job.scheduling.note_step(&urgency, Instant::now()));
         if matches!(plan.work, Work::Admit(..)) {
-            self.queue.abandon_encoding();
+            self.queue.abandon(&plan.slots);
         }
         match result {
             Ok(result) => self.queue.advance(&plan, result, Instant::now()),

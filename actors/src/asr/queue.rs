@@ -291,10 +291,13 @@ impl Queue {
         Some((lead.job.urgency(), plan))
     }
 
-    /// An admission ends the encoding that was in progress, whose clips must start again.
-    pub fn abandon_encoding(&mut self) {
+    /// An admission into `slots` ends the encoding that was in progress. Its clips must start again, as must any that
+    /// had those slots.
+    pub fn abandon(&mut self, slots: &[usize]) {
         for clip in self.jobs.values_mut().flat_map(|job| &mut job.clips) {
-            if matches!(clip.state, State::Encoding(_)) {
+            if matches!(clip.state, State::Encoding(_))
+                || clip.slot().is_some_and(|slot| slots.contains(&slot))
+            {
                 (clip.state, clip.was_preempted) = (State::Waiting, true);
             }
         }
@@ -357,6 +360,10 @@ impl Plan {
 fn admissible<'a>(entries: &'a [Entry<'a>], processor: &dyn AsrProcessor) -> Vec<(&'a Entry<'a>, Admission)> {
     let limits = processor.limits();
     let mut holders: Vec<_> = entries.iter().filter_map(|entry| Some((entry, entry.clip.slot()?))).collect();
+    // Any other clip may take an opportunistic one's slot.
+    if entries.iter().any(|entry| entry.clip.ready().is_some() && !entry.is_opportunistic()) {
+        holders.retain(|(holder, _)| !holder.is_opportunistic());
+    }
     let (mut chosen, mut rows): (Vec<(&Entry, Admission)>, _) = (Vec::new(), 0);
     for entry in entries {
         let (Some(input), attempt) = (entry.clip.ready(), entry.clip.attempt) else { continue };

@@ -111,7 +111,10 @@ impl Session {
 
             Action::AnnounceSpeechStarted { item, at_ms } => self.emit(Event::SpeechStarted { item, at_ms }),
             Action::AnnounceSpeechStopped { item, at_ms } => self.emit(Event::SpeechStopped { item, at_ms }),
-            Action::AnnounceCleared => self.emit(Event::Cleared),
+            Action::AnnounceCleared => {
+                self.turn_work.prefill = None;
+                self.emit(Event::Cleared);
+            }
             Action::BargeIn { suspends } => self.barge_in(suspends),
             Action::ResumeReply => self.resume_reply(),
             Action::DropSuspendedReply => self.suspension = None,

@@ -1,5 +1,7 @@
 //! Work done while the caller speaks: it leaves less for the pause, changes nothing, and costs no other caller.
 
+use std::rc::Rc;
+
 use tokio::time::{Instant, sleep};
 
 use super::harness::*;
@@ -60,9 +62,16 @@ fn long_instructions_are_prefilled_before_the_first_word_is_known() {
 #[test]
 fn a_busy_server_does_none_of_it() {
     simulate(async {
-        let server = Server::start(ThinkerLimits { context: 2048, ..LIMITS });
-        let _upload = actix::spawn(server.think(request("say 1000"), Priority::Upload).text());
-        sleep(ms(2000)).await;
+        // It is idle for half of the time.
+        let server = Rc::new(Server::start(LIMITS));
+        let other = Rc::clone(&server);
+        actix::spawn(async move {
+            loop {
+                other.think(request("say 10"), Priority::Upload).text().await;
+                sleep(12 * STEP).await;
+            }
+        });
+        sleep(ms(5000)).await;
         assert_eq!(ask(&server, streaming(true), QUESTION).await.1, answer(QUESTION));
         assert_eq!(server.steps(Kind::Admit).len(), 1);
     });
@@ -76,5 +85,17 @@ fn opportunistic_work_waits_even_for_an_upload_however_long_that_takes() {
         sleep(STEP).await;
         assert_eq!(server.transcribe_as(Priority::Opportunistic, "what time").await, Ok("what time".into()));
         assert!(upload.is_finished() && start.elapsed() > ms(3000));
+    });
+}
+
+#[test]
+fn an_upload_takes_the_slot_of_an_opportunistic_clip_which_then_starts_again() {
+    simulate(async {
+        let server = Server::start(ThinkerLimits { max_batch: 1, ..LIMITS });
+        let early = actix::spawn(server.transcribe_as(Priority::Opportunistic, QUESTION));
+        sleep(5 * STEP).await;
+        assert_eq!(server.transcribe("time").await, Ok("time".into()));
+        assert!(!early.is_finished());
+        assert_eq!((early.await.unwrap(), server.steps(Kind::Admit).len()), (Ok(QUESTION.into()), 3));
     });
 }

@@ -12,7 +12,7 @@ use super::sequence::Sequence;
 use super::{ScheduledSequence, ThinkerLimits, Usage};
 use crate::device::Batch;
 use crate::metrics::Metrics;
-use crate::schedule::{Class, SchedulingState, Urgency};
+use crate::schedule::{BULK_ROWS, Class, SchedulingState, Urgency};
 use crate::{Priority, TurnId};
 
 /// The prompt tokens in a step for a player near underrun are this part of the usual budget.
@@ -80,7 +80,7 @@ impl Batcher {
         let mut order: Vec<_> = self.sequences.iter().filter_map(candidate).collect();
         order.sort();
 
-        let (mut plan, mut lead, mut token_budget) = (Plan::default(), None, self.limits.prefill_chunk);
+        let (mut plan, mut lead, mut prompt_tokens) = (Plan::default(), None::<(Class, Urgency)>, 0);
         let mut is_awaited = false;
         for (piggybacks, rank, turn) in order {
             if plan.scheduled.len() == self.limits.max_batch || (piggybacks && lead.is_none()) {
@@ -91,24 +91,32 @@ impl Batcher {
                 self.cache
                     .reuse_prefix(&mut sequence.table, self.sequences.values().map(|other| &other.table));
             }
-            let (urgency, lead_class) = (sequence.urgency(self.pace), lead.as_ref().map(|(class, _)| *class));
-            let count = match sequence.uncached() {
+            let (urgency, uncached) = (sequence.urgency(self.pace), sequence.uncached());
+            let rides = uncached > 1 && lead.as_ref().is_some_and(|(class, _)| *class != rank.class);
+            let tokens_left = self.limits.prefill_chunk - prompt_tokens;
+            let count = match &lead {
                 _ if is_awaited && urgency.is_background() => 0,
-                1 => 1,
+                _ if uncached == 1 => 1,
                 _ if piggybacks => 0,
-                uncached if lead_class.is_none_or(|class| class == rank.class) => uncached.min(token_budget),
-                _ if !urgency.is_awaited() || lead_class == Some(Class::FirstOutput) => 0,
-                uncached if lead_class == Some(Class::NearUnderrun) => {
-                    let taken = self.limits.prefill_chunk - token_budget;
-                    uncached
-                        .min(self.limits.prefill_chunk.div_ceil(NEAR_UNDERRUN_DIVISOR).saturating_sub(taken))
-                }
-                uncached => uncached.min(token_budget),
+                Some((class, leading)) if rides => match class {
+                    _ if !leading.is_playback() || !urgency.is_awaited() || uncached > BULK_ROWS => 0,
+                    Class::NearUnderrun => self
+                        .limits
+                        .prefill_chunk
+                        .div_ceil(NEAR_UNDERRUN_DIVISOR)
+                        .saturating_sub(prompt_tokens),
+                    _ => tokens_left,
+                },
+                _ => tokens_left,
             };
+            let count = count.min(uncached);
             if count > 0 && self.reserve_or_preempt(turn, &mut sequence, count, &plan.turns) {
                 is_awaited |= urgency.is_awaited();
-                lead.get_or_insert((rank.class, urgency));
-                token_budget -= if sequence.uncached() > 1 { count } else { 0 };
+                // A player's step is free, and the prompt is most of this one's cost.
+                let rider = urgency.payer.clone().filter(|_| rides);
+                let (_, leading) = lead.get_or_insert((rank.class, urgency));
+                leading.payer = leading.payer.take().or(rider);
+                prompt_tokens += if uncached > 1 { count } else { 0 };
                 plan.turns.push(turn);
                 let scheduled = sequence.schedule(count);
                 plan.talker_prompts

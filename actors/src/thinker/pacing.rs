@@ -17,8 +17,10 @@ const CODEC_LEAD: Duration = Duration::from_secs(3);
 const PHRASE_TOKENS: u32 = 32;
 /// For a phrase to wait its turn on the host, and be prepared.
 const PREPARATION: Duration = Duration::from_millis(500);
-/// A reply asks for steps this long before it must. Half way through, it is near underrun.
+/// A reply asks for steps this long before it must.
 const SLACK: Duration = Duration::from_secs(1);
+/// Work near underrun goes before every new turn, so a slow thinker must not be there for most of a reply.
+const LONGEST_HEAD_START: Duration = Duration::from_secs(1);
 /// A step's time counts for one part in this many of the mean.
 const STEPS_IN_MEAN: u32 = 8;
 
@@ -47,12 +49,18 @@ impl Pace {
 
     pub fn note_decoding(&mut self, took: Duration) {
         let mean = if self.step_time.is_zero() { took } else { self.step_time };
-        self.step_time = (mean * (STEPS_IN_MEAN - 1) + took) / STEPS_IN_MEAN;
+        // One step that the system held up says nothing of the next.
+        self.step_time = (mean * (STEPS_IN_MEAN - 1) + took.min(2 * mean)) / STEPS_IN_MEAN;
     }
 
     /// From the first step for some text until the talker can render it.
-    pub fn latency(self) -> Duration {
+    fn latency(self) -> Duration {
         if self.feeds_codec { Duration::ZERO } else { self.step_time * PHRASE_TOKENS + PREPARATION }
+    }
+
+    /// How much sooner than its talker a reply is near underrun.
+    pub fn head_start(self) -> Duration {
+        self.latency().min(LONGEST_HEAD_START)
     }
 
     pub fn state(self, Demand { runs_out, unspoken, .. }: Demand, now: Instant) -> PacingState {
@@ -64,5 +72,20 @@ impl Pace {
             lead if lead <= PIGGYBACK_LEAD => PacingState::Piggyback(due_at),
             _ => PacingState::Paused(due_at),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slower_thinker_starts_sooner_and_one_long_step_changes_little() {
+        let after = |steps: &[u64]| {
+            let mut pace = Pace::new(false);
+            steps.iter().for_each(|&took| pace.note_decoding(Duration::from_millis(took)));
+            [pace.latency(), pace.head_start()].map(|time| time.as_millis())
+        };
+        assert_eq!([&[8][..], &[8, 5000], &[100]].map(after), [[756, 756], [788, 788], [3700, 1000]]);
     }
 }

@@ -36,6 +36,7 @@ pub struct PromptInput {
     schema: Option<String>,
     overflow: Overflow,
     max_tokens: usize,
+    prefill_only: bool,
 }
 
 impl PromptInput {
@@ -45,6 +46,7 @@ impl PromptInput {
             tools: std::mem::take(&mut request.tools),
             schema: request.schema.clone(),
             overflow: request.overflow,
+            prefill_only: request.prefill_only,
             max_tokens: request
                 .max_tokens
                 .or(processor.limits().default_max_tokens)
@@ -63,10 +65,11 @@ impl PromptInput {
         let given = self.messages.len();
         let mut tokens = self.fit(processor, encoder, pinned)?;
         let media = place_media(&self.messages, &mut tokens)?;
-        let Self { mut messages, tools, schema, max_tokens, .. } = self;
+        let Self { mut messages, tools, schema, max_tokens, prefill_only, .. } = self;
         let (dropped, max_reply_tokens) =
             (given - messages.len(), max_tokens.min(processor.limits().context - tokens.len()));
-        let matcher = processor.matcher(&messages, &tools, schema.as_deref())?;
+        let matcher =
+            if prefill_only { None } else { processor.matcher(&messages, &tools, schema.as_deref())? };
         let guided = matcher.map(|matcher| Guided::start(matcher, max_reply_tokens)).transpose()?;
 
         messages.truncate(pinned);

@@ -108,7 +108,7 @@ impl Sequence {
     pub fn urgency(&self, pace: Pace) -> Urgency {
         match (self.scheduling.priority, self.demand) {
             (Priority::Live, Some(demand)) if demand.playing => {
-                self.scheduling.playback_urgency(demand.runs_out).sooner_by(pace.latency())
+                self.scheduling.playback_urgency(demand.runs_out).sooner_by(pace.head_start())
             }
             // However short the first phrase, more text must not go ahead of its audio.
             (Priority::Live, Some(_)) => self.scheduling.bulk_urgency(),

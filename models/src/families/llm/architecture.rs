@@ -257,7 +257,7 @@ impl Architecture {
         let block = |layer: usize| -> Result<Block<B>> {
             let name = |part: &str| format!("{name}.layers.{layer}.{part}");
             // Massive activations arise in the first feed-forward networks, and the last one cancels them.
-            let is_last = layer + 1 == self.num_hidden_layers;
+            let (is_early, is_last) = (layer < 2, layer + 1 == self.num_hidden_layers);
             let sensitive_if = |is_sensitive: bool| match storage {
                 Storage::Quantizable if is_sensitive => Storage::Sensitive,
                 other => other,
@@ -269,7 +269,7 @@ impl Architecture {
                         &layer,
                         width,
                         inputs,
-                        sensitive_if(part == "down" && (layer < 2 || is_last)),
+                        sensitive_if(part == "down" && (is_early || is_last)),
                     );
                 }
                 let scale = checkpoint.tensor(&name(&format!("{branch}_layer_scale.scale")), &[width])?;
