@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::Cpu;
 use super::cache::{Cache, Geometry, Pages};
 use super::math::Math;
-use super::memory::{Rows, RowsMut};
+use super::memory::{CACHE_LINE, Rows, RowsMut};
 use super::pool::Scratch;
 use super::simd::{Kernel, LANES, Simd};
 use super::tile::{self, Element, Strided, with_rows};
@@ -16,6 +16,9 @@ use crate::{Layout, Mask, PAGE_TOKENS};
 
 /// Rows per task. A multiple of every tile height.
 const ROW_BLOCK: usize = 24;
+
+/// How far ahead pages are prefetched. A head's pages lie apart, so the processor cannot foresee the next.
+const PAGES_AHEAD: usize = 2;
 
 const _: () = assert!(PAGE_TOKENS == LANES, "a page of keys is one panel");
 
@@ -131,82 +134,162 @@ impl<T: Element> Kernel for Attend<'_, T> {
     }
 }
 
+/// A vector for each of `R` queries. Rows that lie so are at fixed distances, which spares a tile's loop their addresses.
+type Vectors<const R: usize> = [[f32; LANES]; R];
+
+#[inline(always)]
+fn rows_of<const R: usize>(vectors: &Vectors<R>) -> Strided<&[f32]> {
+    Strided(vectors.as_flattened(), LANES)
+}
+
 impl<T: Element> Attend<'_, T> {
     #[inline(always)]
     fn attend<S: Simd, const R: usize>(&self, s: S, block: &Block, first: usize, scratch: &mut Scratch) {
-        let (geometry, head_size, keys) =
-            (&self.batch.geometry, block.head_size, block.visible(first + R - 1));
+        let keys = block.visible(first + R - 1);
         let pages = &block.pages[..keys.div_ceil(PAGE_TOKENS)];
-        // An odd number of cache lines, so that the rows of scores do not compete for the same sets.
-        let stride = (pages.len() | 1) * PAGE_TOKENS;
-        let (queries, scores) = scratch.floats(R * (head_size + stride)).split_at_mut(R * head_size);
-        for (copy, query) in queries.chunks_exact_mut(head_size).zip(first..) {
-            let (row, columns) = block.place(query);
-            copy.copy_from_slice(&self.batch.queries.row(row)[columns]);
-        }
-
-        for (index, pair) in pages.chunks(S::PANELS).enumerate() {
-            // An odd last page is multiplied twice, and kept once.
-            let panels =
-                [pair[0], pair[pair.len() - 1]].map(|page| &self.pages[geometry.keys(page, block.head)..]);
-            let mut tile = tile::zeros::<S, R>(s);
-            tile::accumulate(
-                s,
-                &mut tile,
-                Strided(queries, head_size),
-                Strided(panels, PAGE_TOKENS),
-                head_size,
-            );
-            for p in (0..S::PANELS).filter(|&p| p < pair.len()) {
-                for (r, sums) in tile.iter().enumerate() {
-                    s.store_some(
-                        sums[p],
-                        &mut scores[r * stride + (index * S::PANELS + p) * PAGE_TOKENS..][..LANES],
-                    );
-                }
+        // Whole tiles of channels.
+        let vectors = block.head_size.div_ceil(LANES).next_multiple_of(S::PANELS);
+        let floats = scratch.floats((vectors + pages.len()) * R * LANES);
+        // `[vector of channels][query]`, for the queries and later for their mixed values, and `[page][query]`.
+        let (channels, scores) = floats.as_chunks_mut().0.as_chunks_mut::<R>().0.split_at_mut(vectors);
+        for r in 0..R {
+            let (row, columns) = block.place(first + r);
+            for (copy, query) in channels.iter_mut().zip(self.batch.queries.row(row)[columns].chunks(LANES)) {
+                copy[r] = s.to_array(s.load_some(query));
             }
         }
-
-        let mut totals = [0.0; R];
-        for (r, scores) in scores.chunks_exact_mut(stride).enumerate() {
-            let visible = block.visible(first + r);
-            let (seen, unseen) = scores.split_at_mut(visible.next_multiple_of(LANES));
-            seen[..visible.saturating_sub(self.batch.mask.window())].fill(f32::NEG_INFINITY);
-            seen[visible..].fill(f32::NEG_INFINITY);
-            unseen.fill(0.0);
-            totals[r] = s.exponentiate(seen, s.max_of(seen), 1.0 / (head_size as f32).sqrt());
-        }
-
+        self.score(s, block, pages, channels, scores);
+        let totals = self.exponentiate(s, block, first, scores);
         if self.batch.weights_of.is_some() {
-            for (r, scores) in scores.chunks_exact(stride).enumerate() {
+            for r in 0..R {
                 // SAFETY: spans do not overlap, and each task has its own rows of one.
                 let out = unsafe { self.batch.out.row(block.place(first + r).0) };
                 out.fill(0.0);
-                for (out, score) in out.iter_mut().zip(scores) {
+                for (out, score) in out.iter_mut().zip(scores.iter().flat_map(|page| page[r])) {
                     *out = score / totals[r];
                 }
             }
             return;
         }
-
-        for channel in (0..head_size).step_by(S::PANELS * LANES) {
-            let second = (channel + LANES).min(geometry.channels - LANES);
-            let mut tile = tile::zeros::<S, R>(s);
-            for (&page, token) in pages.iter().zip((0..).step_by(PAGE_TOKENS)) {
-                let values = &self.pages[geometry.values(page, block.head)..];
-                let panels = Strided([&values[channel..], &values[second..]], geometry.channels);
-                // Stops at the last key: the rest of a page may hold anything, NaN included.
-                let depth = PAGE_TOKENS.min(keys - token);
-                tile::accumulate(s, &mut tile, Strided(&scores[token..], stride), panels, depth);
+        self.mix(s, block, keys, scores, channels);
+        for r in 0..R {
+            let (row, columns) = block.place(first + r);
+            // SAFETY: spans do not overlap, and each task has its own rows and heads of one.
+            let out = unsafe { self.batch.out.part(row, columns) };
+            for (sums, out) in channels.iter().zip(out.chunks_mut(LANES)) {
+                s.store_some(s.mul(s.load(&sums[r]), s.splat(1.0 / totals[r])), out);
             }
-            for (r, sums) in tile.iter().enumerate() {
-                let (row, columns) = block.place(first + r);
-                // SAFETY: spans do not overlap, and each task has its own rows and heads of one.
-                let out = unsafe { self.batch.out.part(row, columns) };
-                for (&sum, out) in sums[..S::PANELS].iter().zip(out[channel..].chunks_mut(LANES)) {
-                    s.store_some(s.mul(sum, s.splat(1.0 / totals[r])), out);
+        }
+    }
+
+    #[inline(always)]
+    fn score<S: Simd, const R: usize>(
+        &self,
+        s: S,
+        block: &Block,
+        pages: &[u32],
+        queries: &[Vectors<R>],
+        scores: &mut [Vectors<R>],
+    ) {
+        let keys_of = |page| self.batch.geometry.keys(page, block.head);
+        for (index, (pair, scores)) in pages.chunks(S::PANELS).zip(scores.chunks_mut(S::PANELS)).enumerate() {
+            let mut tile = tile::zeros::<S, R>(s);
+            for (queries, channel) in queries.iter().zip((0..block.head_size).step_by(LANES)) {
+                for &later in pages.iter().skip(index * S::PANELS + PAGES_AHEAD).take(S::PANELS) {
+                    self.prefetch(s, keys_of(later) + channel * PAGE_TOKENS);
+                }
+                // An odd last page is multiplied twice, and kept once.
+                let panels = [pair[0], pair[pair.len() - 1]]
+                    .map(|page| &self.pages[keys_of(page) + channel * PAGE_TOKENS..]);
+                let depth = LANES.min(block.head_size - channel);
+                tile::accumulate(s, &mut tile, rows_of(queries), Strided(panels, PAGE_TOKENS), depth);
+            }
+            for (p, scores) in scores.iter_mut().enumerate().take(S::PANELS) {
+                for r in 0..R {
+                    scores[r] = s.to_array(tile[r][p]);
                 }
             }
+        }
+    }
+
+    /// The softmax, but for its division. Returns each query's total.
+    #[inline(always)]
+    fn exponentiate<S: Simd, const R: usize>(
+        &self,
+        s: S,
+        block: &Block,
+        first: usize,
+        scores: &mut [Vectors<R>],
+    ) -> [f32; R] {
+        let (mut totals, scale) = ([0.0; R], s.splat(1.0 / (block.head_size as f32).sqrt()));
+        for r in 0..R {
+            let end = block.visible(first + r);
+            let start = end.saturating_sub(self.batch.mask.window());
+            for key in (0..start).chain(end..scores.len() * PAGE_TOKENS) {
+                scores[key / PAGE_TOKENS][r][key % PAGE_TOKENS] = f32::NEG_INFINITY;
+            }
+            let (mut max, mut total) = (s.splat(f32::NEG_INFINITY), s.splat(0.0));
+            for page in &*scores {
+                max = s.max(s.load(&page[r]), max);
+            }
+            let max = s.splat(s.max_lane(max));
+            for page in &mut *scores {
+                let weights = s.exp(s.mul(s.sub(s.load(&page[r]), max), scale));
+                (page[r], total) = (s.to_array(weights), s.add(total, weights));
+            }
+            totals[r] = s.sum_lanes(total);
+        }
+        totals
+    }
+
+    /// Sums the values by their `weights`. It takes all the channels of a page before the next, so that each is fetched
+    /// once.
+    #[inline(always)]
+    fn mix<S: Simd, const R: usize>(
+        &self,
+        s: S,
+        block: &Block,
+        keys: usize,
+        weights: &[Vectors<R>],
+        sums: &mut [Vectors<R>],
+    ) {
+        let (geometry, pages) = (&self.batch.geometry, &block.pages[..weights.len()]);
+        sums.fill([[0.0; LANES]; R]);
+        for (index, (&page, weights)) in pages.iter().zip(weights).enumerate() {
+            let values = &self.pages[geometry.values(page, block.head)..];
+            // Stops at the last key: the rest of a page may hold anything, NaN included.
+            let depth = PAGE_TOKENS.min(keys - index * PAGE_TOKENS);
+            for (sums, channel) in sums.chunks_exact_mut(S::PANELS).zip((0..).step_by(S::PANELS * LANES)) {
+                let mut tile = tile::zeros::<S, R>(s);
+                for p in 0..S::PANELS {
+                    if let Some(&later) = pages.get(index + PAGES_AHEAD) {
+                        self.prefetch(
+                            s,
+                            geometry.values(later, block.head) + (channel + p * LANES) * PAGE_TOKENS,
+                        );
+                    }
+                    for r in 0..R {
+                        tile[r][p] = s.load(&sums[p][r]);
+                    }
+                }
+                let second = (channel + LANES).min(geometry.channels - LANES);
+                let panels = Strided([&values[channel..], &values[second..]], geometry.channels);
+                tile::accumulate(s, &mut tile, rows_of(weights), panels, depth);
+                for p in 0..S::PANELS {
+                    for r in 0..R {
+                        sums[p][r] = s.to_array(tile[r][p]);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Asks for as much as one vector of channels takes in a page.
+    #[inline(always)]
+    fn prefetch<S: Simd>(&self, s: S, offset: usize) {
+        let start = self.pages.as_ptr().wrapping_add(offset).cast::<u8>();
+        for line in 0..LANES * PAGE_TOKENS * size_of::<T>() / CACHE_LINE {
+            s.prefetch(start.wrapping_add(line * CACHE_LINE));
         }
     }
 }
