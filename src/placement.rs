@@ -26,8 +26,6 @@ pub struct Placement {
     /// For the CPU, if it is not to have one for each core.
     pub threads: Option<usize>,
     precision: config::Precision,
-    /// What `auto` means on the CPU.
-    prefers_int4: bool,
     /// Whether the CPU and a card are both in use. Each then takes the precision only if it has it.
     is_mixed: bool,
 }
@@ -98,7 +96,6 @@ impl Placement {
                     stages: vec![stage],
                     threads: config.cpu.threads,
                     precision: config.precision,
-                    prefers_int4: config.cpu.prefer_int4,
                     is_mixed,
                 }),
             }
@@ -121,7 +118,6 @@ impl Placement {
     pub fn cpu_precision(&self) -> Result<Precision> {
         match self.precision {
             config::Precision::F32 => Ok(Precision::F32),
-            config::Precision::Auto if self.prefers_int4 => Ok(Precision::Int4),
             config::Precision::Auto | config::Precision::Int8 => Ok(Precision::Int8),
             config::Precision::Int4 => Ok(Precision::Int4),
             _ if self.is_mixed => Ok(Precision::Int8),
@@ -211,13 +207,10 @@ mod tests {
     }
 
     #[test]
-    fn a_preference_for_int4_binds_neither_a_gpu_nor_a_precision_that_is_named() {
-        let precisions = |file: &str| {
-            let placement = place("cpu", &format!("cpu.prefer_int4 = true\n{file}"), true).unwrap().remove(0);
-            (placement.cpu_precision().unwrap(), placement.gpu_precision().ok())
-        };
-        assert_eq!(precisions(""), (Precision::Int4, Some(Precision::Bf16)));
-        assert_eq!(precisions("precision = 'int8'"), (Precision::Int8, None));
+    fn both_kinds_of_device_have_int4() {
+        let mixed = place("cpu", "precision = 'int4'\nthinker.device = 'cpu'", true).unwrap();
+        let precisions = [mixed[0].gpu_precision().unwrap(), mixed[1].cpu_precision().unwrap()];
+        assert_eq!(precisions, [Precision::Int4; 2]);
     }
 
     #[test]

@@ -184,8 +184,6 @@ pub struct CpuConfig {
     pub groups_from: usize,
     /// The sizes of those groups, on any number of cores.
     pub stage_threads: Option<StageThreads>,
-    /// Whether a `precision` of `auto` is int4, and not int8.
-    pub prefer_int4: bool,
     pub instruction_set: Option<String>,
     pub padded: bool,
 }

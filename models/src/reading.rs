@@ -21,6 +21,10 @@ impl talker::Phraser for Reader<Phraser> {
         for_talker(self.0.push(text))
     }
 
+    fn hurry(&mut self) -> Vec<talker::Phrase> {
+        for_talker(Vec::from_iter(self.0.hurry()))
+    }
+
     fn finish(&mut self) -> Vec<talker::Phrase> {
         warn_of_silence(self.0.filter());
         for_talker(self.0.finish())

@@ -25,6 +25,10 @@ pub trait Phraser {
         Ok(())
     }
     fn push(&mut self, text: &str) -> Vec<Phrase>;
+    /// Cuts a phrase short, if it can be, for a player that is about to run dry.
+    fn hurry(&mut self) -> Vec<Phrase> {
+        Vec::new()
+    }
     fn finish(&mut self) -> Vec<Phrase>;
 }
 

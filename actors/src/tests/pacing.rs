@@ -191,3 +191,20 @@ fn more_callers_than_the_device_can_carry_start_later_and_never_underrun() {
         assert_eq!(together(crowd).await, [ms(0); 40]);
     });
 }
+
+#[test]
+fn a_long_clause_from_a_slow_thinker_is_cut_short_unless_its_speech_must_be_repeatable() {
+    for repeatable in [false, true] {
+        simulate(async {
+            let (server, voice) =
+                (Server::start(LIMITS), VoiceSettings { repeatable, ..VoiceSettings::default() });
+            let stream =
+                server.stages.speak(voice, Priority::Live, OutputSink::new(TurnId::next(), drop)).unwrap();
+            for word in ["two ", "words. "].into_iter().chain(["more "; 12]).chain(["end. "]) {
+                stream.say(word.into());
+                sleep(ms(100)).await;
+            }
+            assert_eq!(server.metric("stalls_total"), f64::from(repeatable));
+        });
+    }
+}

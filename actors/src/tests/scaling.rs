@@ -1,7 +1,7 @@
 //! How many callers a large CPU would carry, as one device and as a group of cores for each stage.
 //!
 //! The scheduler is the real one, and the steps' costs are measured on one thread and on two. Amdahl's law takes them on to
-//! more, so nothing here knows of a memory bus that fills up, of barriers that grow, or of the host's work.
+//! more, so whatever those two shared, such as memory bandwidth, counts as serial. The host's work takes no time.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -13,16 +13,15 @@ use tokio::time::{Instant, sleep};
 use super::harness::*;
 use super::simulated::{self, Kind, Log, Step};
 use crate::thinker::ThinkerLimits;
-use crate::{Budget, ComputeDevice, Device, Devices, Models, SPEECH_RATE, Stages};
+use crate::{Budget, ComputeDevice, Device, Devices, Models, Stages};
 
 /// Milliseconds on one thread and on two. docs/performance.md says how they were measured.
 struct Cost(f64, f64);
 
-const ENCODING_A_SECOND: Cost = Cost(60.0, 32.0);
-const TRANSCRIPT_STEP: Cost = Cost(6.0, 3.5);
-const THINKER_STEP: Cost = Cost(25.0, 14.0);
-const THINKER_ROW: Cost = Cost(6.0, 3.2);
-const SPEAKING_A_SECOND: Cost = Cost(90.0, 48.0);
+const TRANSCRIPT: Cost = Cost(167.0, 97.9);
+const THINKER_STEP: Cost = Cost(19.2, 14.4);
+const THINKER_ROW: Cost = Cost(4.37, 2.52);
+const SPEAKING_A_SECOND: Cost = Cost(53.8, 34.6);
 
 /// It takes 2.9 s to say, and its reply 12 s.
 const QUESTION: &str = "what time is it what time is it what time is it what time is it to 40";
@@ -38,9 +37,9 @@ impl Cost {
 
 fn cost(Step { kind, rows, tokens, .. }: Step, threads: usize) -> Duration {
     let milliseconds = match kind {
-        Kind::Admit => ENCODING_A_SECOND.on(threads) * tokens as f64 / f64::from(SPEECH_RATE),
-        // As if clips gained nothing from sharing a step.
-        Kind::Decode => TRANSCRIPT_STEP.on(threads) * rows as f64,
+        // A clip's whole cost is charged at once, as if clips gained nothing from sharing steps.
+        Kind::Admit => TRANSCRIPT.on(threads) * rows as f64,
+        Kind::Decode => 0.0,
         // Bound by memory, or else by arithmetic.
         Kind::Think => THINKER_STEP.on(threads).max(THINKER_ROW.on(threads) * tokens as f64),
         Kind::Render => SPEAKING_A_SECOND.on(threads) * tokens as f64 / 100.0,

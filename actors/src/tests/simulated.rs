@@ -440,6 +440,10 @@ impl Phraser for Sentences {
         std::iter::from_fn(|| self.0.find(". ").map(|stop| self.cut(stop + 2))).collect()
     }
 
+    fn hurry(&mut self) -> Vec<Phrase> {
+        self.finish()
+    }
+
     fn finish(&mut self) -> Vec<Phrase> {
         (!self.0.is_empty()).then(|| self.cut(self.0.len())).into_iter().collect()
     }

@@ -145,7 +145,7 @@ impl Transition<'_> {
         match event {
             SpeechEvent::Started { at_ms } => {
                 self.on_speech_started(at_ms);
-                self.prefill_words("");
+                self.prefill_history();
             }
             SpeechEvent::Opening(_) if self.turns.pending_interruption().is_none() => {}
             SpeechEvent::Opening(speech) => self.transcribe_interim(speech, self.early_priority()),

@@ -15,9 +15,13 @@ impl Transition<'_> {
             && self.is_history_settled()
     }
 
-    /// With no words yet, that is the instructions and the history.
+    /// Any word will do. With none, the prefix cache would take the whole of a first prompt for its instructions.
+    pub(super) fn prefill_history(&mut self) {
+        self.prefill_words("Hello");
+    }
+
     pub(super) fn prefill_words(&mut self, words: &str) {
-        if self.may_prefill() {
+        if self.may_prefill() && !words.trim().is_empty() {
             self.actions.push(Action::Prefill(Part::Text(words.into())));
         }
     }

@@ -106,7 +106,7 @@ fn each_storage_rounds_by_as_much_as_it_says() -> Result {
 fn int8_sums_hold_extreme_and_silent_groups() -> Result {
     let weights = matrix(3, 128, &[[127.0; 128], [-127.0; 128], [0.0; 128]].concat());
     // Pairs of one sign, with the largest sums that are exact, that round up, and that need a coarser scale.
-    let pairs = [[127.0, 0.0], [-64.0, -63.0], [0.0, 0.0], [63.5, 63.5], [127.0, 127.0], [-127.0, -127.0]];
+    let pairs = [[127.0, 0.0], [0.0, -127.0], [0.0, 0.0], [63.5, 63.5], [127.0, 127.0], [-127.0, -127.0]];
     let x = matrix(6, 128, pairs.map(|pair| [pair; 64]).as_flattened().as_flattened());
     let expected = values(&x.matmul(&weights.t()?)?);
     for device in Device::all() {

@@ -134,6 +134,13 @@ fn opens_with_clause(words: &[Word]) -> bool {
     false
 }
 
+/// The best end so far for a phrase that cannot wait for its clause to end.
+pub fn hurried_end(text: &str, language: Language) -> Option<usize> {
+    let mut words = words(text);
+    words.pop_if(|last| !last.is_whole);
+    best_gap(&words, CLAUSE_WORDS, language)
+}
+
 /// Takes the first good break; when none has come within the word limit, the best of those passed over.
 fn early_break(words: &[Word], language: Language) -> Option<usize> {
     let whole = &words[..words.iter().take_while(|word| word.is_whole).count()];

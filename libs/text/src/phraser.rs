@@ -3,7 +3,7 @@
 //! Every decision is made one character at a time on a bounded window. So the phrases cannot depend on how
 //! the reply was split into tokens, and the work is linear in its length.
 
-use super::breaks::{forced_end, phrase_end};
+use super::breaks::{forced_end, hurried_end, phrase_end};
 use super::english;
 use super::filter::SpeechFilter;
 use super::language::Language;
@@ -74,6 +74,11 @@ impl Phraser {
             self.drain_filter(&mut phrases);
         }
         phrases
+    }
+
+    /// For a listener who is about to hear a gap: returns what is pending up to its best break, if it has one.
+    pub fn hurry(&mut self) -> Option<Phrase> {
+        self.release(hurried_end(&self.pending, self.language)?, false)
     }
 
     /// Returns whatever is left, and makes the phraser ready for another reply.
@@ -260,6 +265,20 @@ mod tests {
             let phrases = phraser("en").push(&format!("{marker}{}", "It goes on. ".repeat(30)));
             assert!(phrases.len() >= 10, "{marker:?} gave {}", phrases.len());
         }
+    }
+
+    #[test]
+    fn a_hurried_phrase_ends_at_a_natural_break_and_loses_nothing() {
+        let mut phraser = phraser("en");
+        assert_eq!((phraser.push("Well, you could make").len(), phraser.hurry()), (1, None));
+        phraser.push(" fried rice with two oni");
+        let hurried = phraser.hurry().unwrap();
+        assert_eq!((&*hurried.spoken, phraser.hurry()), ("you could make fried rice,", None));
+        phraser.push("ons.");
+        assert_eq!(
+            hurried.written + &phraser.finish()[0].written,
+            " you could make fried rice with two onions."
+        );
     }
 
     #[test]

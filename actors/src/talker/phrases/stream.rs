@@ -21,6 +21,8 @@ const SPEECH_PER_CHARACTER: Duration = Duration::from_millis(50);
 const BUDGET_PER_CHARACTER: Duration = Duration::from_millis(500);
 const BUDGET_PER_PHRASE: Duration = Duration::from_secs(3);
 const PREPARED_AHEAD: usize = 2;
+/// A player with this little left cannot wait for the end of a clause. It covers a phrase's preparation and first chunk.
+const HURRY_MARGIN: Duration = Duration::from_millis(350);
 
 /// A phrase between its preparation and its last chunk.
 struct Prepared {
@@ -68,6 +70,17 @@ impl PhraseStream {
         let ahead = if self.playback.sent.is_zero() { 1 } else { PREPARED_AHEAD };
         let phrase = self.unprepared.front().filter(|_| self.prepared.len() < ahead)?;
         Some((phrase.spoken.clone(), self.next_seed))
+    }
+
+    /// A pause within a clause is better than a stall. But where it falls depends on the load, so speech that must be
+    /// repeatable waits.
+    fn hurry_if_starved(&mut self, now: Instant) {
+        let is_starved = self.unprepared.is_empty()
+            && self.prepared.is_empty()
+            && self.playback.down_to(HURRY_MARGIN).is_some_and(|at| at <= now);
+        if is_starved && !self.voice.repeatable && self.voice.seed.is_none() {
+            self.unprepared.extend(self.phraser.iter_mut().flat_map(|phraser| phraser.hurry()));
+        }
     }
 
     /// The most frames that `spoken` may take.
@@ -126,6 +139,7 @@ impl Stream for PhraseStream {
             SpeechInput::End => self.phraser.take().map(|mut phraser| phraser.finish()),
         };
         self.unprepared.extend(phrases.into_iter().flatten());
+        self.hurry_if_starved(Instant::now());
         Ok(())
     }
 

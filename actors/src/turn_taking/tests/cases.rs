@@ -210,7 +210,7 @@ const STREAMING_PREFILL: &[Case] = &[
         name: "each interim transcript is prefilled, and is the draft of the next",
         setup: |call| call.config.streaming_prefill = true,
         rows: &[
-            (Started, &["A started", "prefill \"\""]),
+            (Started, &["A started", "prefill \"Hello\""]),
             (Interim, &["transcribe #1 Opportunistic"]),
             (Interim, &[]),
             (Transcribed(1, "What time"), &["prefill \"What time\""]),
