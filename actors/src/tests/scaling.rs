@@ -117,7 +117,7 @@ fn capacity(groups: &[usize]) -> u32 {
 
 #[test]
 fn stages_on_devices_of_their_own_run_side_by_side() {
-    assert!(carries(&[2, 2, 2], 24) && !carries(&[2], 24));
+    assert!(carries(&[2, 3, 2], 36) && !carries(&[2], 36));
 }
 
 #[test]
