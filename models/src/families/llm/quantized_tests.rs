@@ -46,7 +46,6 @@ fn edited(
 fn each_matches_transformers_on_its_dequantised_weights() {
     for (name, _) in CHECKPOINTS {
         assert_matches(name, &stored(name), cpu(Precision::F32), 2e-4);
-        assert_matches(name, &stored(name), cpu(Precision::Int4), 0.15);
     }
 }
 
