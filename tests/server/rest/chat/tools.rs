@@ -61,9 +61,9 @@ async fn a_required_call_fits_its_schema_and_its_result_is_read() {
         let mut request = with_tools(json!(choice));
         request["messages"] = json!([{"role": "user", "content": WEATHER}, message, result]);
         let answer = complete(&server, "", request).await;
-        // Which of the result's two facts so small a model repeats depends on the processor's rounding.
+        // Which of the result's two facts so small a model repeats, and with what unit, depends on the processor.
         let said = content(&answer).to_lowercase();
-        assert!(said.contains("sunny") || said.contains("31 degrees"), "{answer}");
+        assert!(said.contains("sunny") || said.contains("31"), "{answer}");
         assert!(answer["choices"][0]["message"].get("tool_calls").is_none(), "{answer}");
     }
 }
