@@ -87,11 +87,7 @@ impl Processors {
     }
 
     pub fn voices(&self) -> &[Voice] {
-        match &self.talker {
-            Some(TalkerProcessor::Phrase(processor)) => processor.voices(),
-            Some(TalkerProcessor::Codec(processor)) => processor.voices(),
-            None => &[],
-        }
+        self.talker.as_ref().map_or(&[], TalkerProcessor::voices)
     }
 
     /// Whether the thinker takes speech itself, and not its transcript.

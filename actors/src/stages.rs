@@ -16,7 +16,9 @@ use crate::ingest::Speech;
 use crate::request::Control;
 use crate::schedule::SchedulingState;
 use crate::supervision::{StageOutput, fail_on_drop, supervise};
-use crate::talker::{self, Codec, Phrases, SpeechStream, SpeechStreamFactory, TalkerEvent, VoiceSettings};
+use crate::talker::{
+    self, Codec, Phrases, Speaker, SpeechStream, SpeechStreamFactory, TalkerEvent, VoiceSettings,
+};
 use crate::thinker::{Conversation, RemoteThinkerActor, Think, Thinker, ThinkerEvent, Tool, Tools};
 use crate::turn::{catch_panic, on_host};
 use crate::{
@@ -240,8 +242,13 @@ impl Stages {
 
     /// Refuses now the settings that every stream would be refused for.
     pub fn check_voice(&self, voice: &VoiceSettings) -> Result<(), Failure> {
+        self.check_speaker(&voice.voice)?;
         let Some(TalkerProcessor::Codec(processor)) = &self.processors.talker else { return Ok(()) };
         catch_panic(|| processor.open(None, voice).map(drop))
+    }
+
+    fn check_speaker(&self, speaker: &Speaker) -> Result<(), Failure> {
+        self.processors.talker.as_ref().map_or(Ok(()), |talker| talker.check_speaker(speaker))
     }
 
     /// Opens a stream of speech. If the same turn is in the thinker, that is paced to its playback.
@@ -261,6 +268,7 @@ impl Stages {
         sink: OutputSink<TalkerEvent>,
     ) -> Result<SpeechStream, Failure> {
         let talker = self.talker.as_ref().ok_or(Failure::NoStage("voice (--talker)"))?;
+        self.check_speaker(&voice.voice)?;
         Ok(talker(voice, scheduling, sink))
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use antiphon_actors::asr::AsrParams;
 use antiphon_actors::ingest::Speech;
 use antiphon_actors::session::{Command, Event, Refusal};
-use antiphon_actors::talker::{VoiceId, VoiceSettings};
+use antiphon_actors::talker::{Speaker, VoiceSettings};
 use antiphon_actors::thinker::{Part, Role, Sampling, Tool};
 use antiphon_actors::{AudioFormat, Call, Failure, Permit, Resampler, SPEECH_RATE};
 use antiphon_config::Limits;
@@ -27,7 +27,7 @@ pub trait EngineClient: 'static {
     fn limits(&self) -> &Limits;
     fn capabilities(&self) -> Capabilities;
     /// The error says which voices there are.
-    fn find_voice(&self, name: &str) -> Result<VoiceId, String>;
+    fn find_voice(&self, name: &str) -> Result<Speaker, String>;
     fn check_voice(&self, voice: &VoiceSettings) -> Result<(), Failure>;
     /// Compiles their grammar, which is slow.
     fn check_tools(&self, tools: Arc<[Tool]>) -> impl Future<Output = Result<(), Failure>>;

@@ -2,7 +2,7 @@
 
 use actix_web::HttpResponse;
 use actix_web::web::{Data, Json};
-use antiphon_actors::talker::VoiceId;
+use antiphon_actors::talker::Speaker;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -38,12 +38,12 @@ struct VoiceDetails {
 }
 
 /// Anything that is not a [`Voice`] means the default.
-pub fn find(engine: &Engine, param: &str, voice: &Value) -> Result<VoiceId, ApiError> {
+pub fn find(engine: &Engine, param: &str, voice: &Value) -> Result<Speaker, ApiError> {
     let name = match Voice::deserialize(voice) {
         Ok(Voice::Name(name) | Voice::Object { id: name }) => name,
         Err(_) => String::new(),
     };
-    engine.voices.find(&name).map_err(|unknown| ApiError::invalid(param, unknown))
+    engine.voices.find(&name).map(Speaker::Loaded).map_err(|unknown| ApiError::invalid(param, unknown))
 }
 
 pub fn cloning_refusal() -> ApiError {

@@ -92,7 +92,7 @@ impl Pipeline {
         let turn = TurnId::next();
         let speak =
             |voice| stages.speak_since(voice, scheduling.clone(), sink(turn, session, StageEvent::Talker));
-        let speech_stream = settings.voice.map(speak).transpose()?;
+        let speech_stream = settings.voice.clone().map(speak).transpose()?;
         let request =
             Think { spoken: speech_stream.is_some(), ..think_request(messages, settings, conversation) };
         let thinker_request =

@@ -52,7 +52,7 @@ impl Session {
             return Err(Refusal::ReplyInProgress(self.replies[main].id.clone()));
         }
         let (settings, now) = (self.settings.reply.clone(), Instant::now());
-        let Some(voice) = settings.voice else { return Ok(()) };
+        let Some(voice) = settings.voice.clone() else { return Ok(()) };
         let scheduling = self.scheduling(Priority::Live, now);
         let pipeline = Pipeline::say(&self.stages, text, voice, scheduling, &self.inbox);
         let reply = self.open_reply(fresh_id("resp"), settings, ResponseTrigger::at(now), false);

@@ -41,7 +41,7 @@ impl Session {
         let entry = self.history.playing_last(now)?;
         let settings = match self.main_reply().map(|main| &self.replies[main]) {
             Some(reply) => (reply.open.as_ref()?.id == entry.item.id).then_some(&reply.settings)?,
-            None => self.settings.reply.voice.and(Some(&self.settings.reply))?,
+            None => self.settings.reply.voice.as_ref().and(Some(&self.settings.reply))?,
         };
         let (from, unplayed) = entry.timeline.unplayed(entry.item.text(), now);
         let summary = SuspendedReply { is_asking: self.history.is_asking(now) };

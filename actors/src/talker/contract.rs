@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::time::Duration;
 
+use super::Speaker;
 use crate::{Failure, Payload};
 
 /// The part of a phrase talker that runs on the host.
@@ -11,6 +12,10 @@ pub trait PhraseProcessor: Send + Sync {
     /// At least one. A [`VoiceId`] is an index into this list, and is checked before it reaches the other
     /// methods.
     fn voices(&self) -> &[Voice];
+    /// Whether [`prepare`](Self::prepare) takes a [`Speaker::Blend`].
+    fn blends(&self) -> bool {
+        false
+    }
     fn limits(&self, voice: VoiceId) -> PhraseLimits;
     fn phraser(&self, voice: VoiceId) -> Box<dyn Phraser>;
     /// Decides how a phrase will sound, and so how long it is. Any randomness comes from `seed`. Phrases of
@@ -70,9 +75,9 @@ impl PhraseLimits {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct VoiceSettings {
-    pub voice: VoiceId,
+    pub voice: Speaker,
     /// 1 is the voice's own pace.
     pub speed: f32,
     /// Asked for by `temperature: 0`. A voice that adds noise then adds none, and one that samples has a fixed seed.
@@ -88,7 +93,7 @@ impl VoiceSettings {
 
 impl Default for VoiceSettings {
     fn default() -> Self {
-        Self { voice: VoiceId::default(), speed: 1.0, repeatable: false, seed: None }
+        Self { voice: Speaker::default(), speed: 1.0, repeatable: false, seed: None }
     }
 }
 

@@ -7,6 +7,7 @@ mod codec;
 mod contract;
 mod phrases;
 mod playback;
+mod speaker;
 mod speech_stream;
 
 use std::collections::BTreeMap;
@@ -28,6 +29,7 @@ pub use self::contract::{
 };
 pub(crate) use self::phrases::Phrases;
 use self::playback::{OutputSpec, Playback};
+pub use self::speaker::{ClonedVoice, Speaker, VoiceCloner, VoiceContext};
 pub use self::speech_stream::{FeedItem, SpeechParams, SpeechStream, TalkerEvent};
 use self::speech_stream::{Push, SpeechInput};
 use crate::backpressure::Backpressure;
@@ -184,7 +186,7 @@ impl<S: Strategy> Handler<Submit<VoiceSettings, TalkerEvent>> for Talker<S> {
             let reason = format!("the speed must be from {} to {}", SPEEDS.start(), SPEEDS.end());
             return sink.send(TalkerEvent::Failed(Failure::Invalid(reason)));
         }
-        let Some(output) = self.strategy.output(voice.voice) else {
+        let Some(output) = self.strategy.output(voice.voice.id()) else {
             return sink.send(TalkerEvent::Failed(Failure::Invalid("there is no such voice".into())));
         };
         let backpressure = Backpressure::new(MAX_UNREAD_SAMPLES, context.address().recipient());

@@ -52,11 +52,11 @@ fn speech_fills_batches_and_equals_that_made_alone() {
             (0..10).map(|index| format!("number {index} here. {}", "more ".repeat(index % 3))).collect();
         let (server, mut alone) = (Server::start(LIMITS), Vec::new());
         for text in &texts {
-            alone.push(server.speak(text, voice).await);
+            alone.push(server.speak(text, voice.clone()).await);
         }
         for max_batch in MAX_BATCHES {
             let server = Server::start(ThinkerLimits { max_batch, ..LIMITS });
-            assert!(together(texts.iter().map(|text| server.speak(text, voice))).await == alone);
+            assert!(together(texts.iter().map(|text| server.speak(text, voice.clone()))).await == alone);
             assert_eq!(largest_batch(&server, Kind::Render), max_batch);
         }
     });

@@ -8,7 +8,7 @@ use super::harness::*;
 use super::simulated::{self, Kind};
 use crate::asr::Attempt;
 use crate::session::Outcome;
-use crate::talker::VoiceSettings;
+use crate::talker::{ClonedVoice, Speaker, VoiceId, VoiceSettings};
 use crate::thinker::{SampledToken, ScheduledSequence, ThinkerLimits, ThinkerModel};
 use crate::{Device, Failure, Models, OutputSink, Priority, Stages, TurnId};
 
@@ -204,5 +204,19 @@ fn a_load_that_fails_or_panics_is_an_error() {
                 .await
                 .is_err()
         );
+    });
+}
+
+#[test]
+fn a_talker_refuses_a_kind_of_speaker_that_it_does_not_have() {
+    simulate(async {
+        let server = Server::start(LIMITS);
+        let blend = Speaker::Blend([(VoiceId(0), 0.5), (VoiceId(0), 0.5)].into());
+        let cloned = Speaker::Cloned(ClonedVoice { embedding: vec![0.0], context: None }.into());
+        for (voice, reason) in [(blend, "cannot blend"), (cloned, "cannot clone")] {
+            let voice = VoiceSettings { voice, ..VoiceSettings::default() };
+            assert!(server.stages.check_voice(&voice).unwrap_err().to_string().contains(reason));
+            assert!(server.speak("hello", voice).await.unwrap_err().to_string().contains(reason));
+        }
     });
 }

@@ -61,7 +61,7 @@ fn streams_prepare_side_by_side_within_the_budget_and_sound_as_they_do_alone() {
                 (0..streams).map(|index| format!("slow {index}. one. slow again. two. three.")).collect();
             let (server, mut alone) = (Server::start(LIMITS), Vec::new());
             for text in &texts {
-                alone.push(server.speak(text, voice).await.unwrap());
+                alone.push(server.speak(text, voice.clone()).await.unwrap());
             }
 
             let (budget, overlap) = (Budget { phrases_in_preparation, ..two_cores() }, Arc::default());
@@ -71,7 +71,7 @@ fn streams_prepare_side_by_side_within_the_budget_and_sound_as_they_do_alone() {
                     Rendezvous { inner, expected, overlap: Arc::clone(&overlap), changed: Condvar::new() };
                 processors.talker = Some(TalkerProcessor::Phrase(Arc::new(rendezvous)));
             });
-            let shared = together(texts.iter().map(|text| server.speak(text, voice))).await;
+            let shared = together(texts.iter().map(|text| server.speak(text, voice.clone()))).await;
             assert!(shared.into_iter().map(Result::unwrap).eq(alone), "{streams} streams");
             assert_eq!(overlap.lock().unwrap().peak, expected, "{streams} streams");
         });

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use antiphon_actors::asr::AsrParams;
 use antiphon_actors::ingest::Speech;
 use antiphon_actors::session::{Command, Event, Refusal};
-use antiphon_actors::talker::{VoiceId, VoiceSettings};
+use antiphon_actors::talker::{Speaker, VoiceSettings};
 use antiphon_actors::thinker::{Part, Role, Sampling, Tool};
 use antiphon_actors::{Failure, Permit};
 use antiphon_config::{Config, Limits};
@@ -44,8 +44,8 @@ impl EngineClient for FakeEngine {
         Capabilities { has_asr: true, has_talker: true, takes_audio: false }
     }
 
-    fn find_voice(&self, name: &str) -> Result<VoiceId, String> {
-        if name == "alloy" { Ok(VoiceId(0)) } else { Err("no such voice".into()) }
+    fn find_voice(&self, name: &str) -> Result<Speaker, String> {
+        if name == "alloy" { Ok(Speaker::default()) } else { Err("no such voice".into()) }
     }
 
     fn check_voice(&self, _: &VoiceSettings) -> Result<(), Failure> {

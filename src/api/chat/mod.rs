@@ -30,10 +30,9 @@ pub async fn complete(
     let (engine, mut request) = (state.engine()?, validation.await.map_err(ApiError::internal)??);
     request.think.messages = request.messages.resolve(&state, &mut held).await?;
 
-    let completion =
-        Completion::start(engine, request.think, request.speech.map(|(voice, _)| voice), held).await?;
-    let responder =
-        Responder::new(engine.thinker_name(), request.speech.map(|(_, format)| format), transcripts);
+    let (voice, container) = request.speech.unzip();
+    let completion = Completion::start(engine, request.think, voice, held).await?;
+    let responder = Responder::new(engine.thinker_name(), container, transcripts);
     if request.streamed {
         responder.stream(completion, request.include_usage)
     } else {

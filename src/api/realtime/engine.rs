@@ -5,7 +5,7 @@ use std::sync::Arc;
 use antiphon_actors::Failure;
 use antiphon_actors::asr::AsrParams;
 use antiphon_actors::ingest::Speech;
-use antiphon_actors::talker::{VoiceId, VoiceSettings};
+use antiphon_actors::talker::{Speaker, VoiceSettings};
 use antiphon_actors::thinker::{Part, Role, Sampling, Tool};
 use antiphon_config::Limits;
 use antiphon_protocol::engine::{Capabilities, EngineClient, ItemAudio, LoadMedia};
@@ -46,8 +46,8 @@ impl EngineClient for Engine {
         }
     }
 
-    fn find_voice(&self, name: &str) -> Result<VoiceId, String> {
-        self.voices.find(name).map_err(|unknown| unknown.to_string())
+    fn find_voice(&self, name: &str) -> Result<Speaker, String> {
+        self.voices.find(name).map(Speaker::Loaded).map_err(|unknown| unknown.to_string())
     }
 
     fn check_voice(&self, voice: &VoiceSettings) -> Result<(), Failure> {

@@ -5,13 +5,17 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::talker::{SpeechParams, Voice, VoiceSettings};
+use crate::talker::{SpeechParams, Voice, VoiceCloner, VoiceSettings};
 use crate::{Failure, Payload};
 
 /// The part of a codec talker that runs on the host.
 pub trait CodecProcessor: Send + Sync {
     /// At least one. A voice is checked before it reaches [`open`](Self::open).
     fn voices(&self) -> &[Voice];
+    /// Present if [`open`](Self::open) takes a cloned speaker.
+    fn cloner(&self) -> Option<Arc<dyn VoiceCloner>> {
+        None
+    }
     fn limits(&self) -> CodecLimits;
     /// The tokens of plain text, none of which may be a control token.
     fn tokens(&self, text: &str) -> Result<Vec<u32>, Failure>;

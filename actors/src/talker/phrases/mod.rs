@@ -52,7 +52,7 @@ impl Talker<Phrases> {
             .filter(|(urgency, _)| self.strategy.has_room(urgency.is_background()))
             .min_by_key(|(urgency, _)| urgency.rank(now));
         let Some((urgency, (turn, stream, (text, seed)))) = most_urgent else { return false };
-        let (voice, max_frames) = (stream.voice, stream.budget_frames(&text));
+        let (voice, max_frames) = (stream.voice.clone(), stream.budget_frames(&text));
         let processor = Arc::clone(&self.strategy.processor);
         self.strategy.preparing.insert(turn, urgency.is_background());
         let prepared = on_host(move || processor.prepare(&text, &voice, seed));

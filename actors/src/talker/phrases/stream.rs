@@ -54,13 +54,13 @@ impl PhraseStream {
     pub fn new(voice: VoiceSettings, playback: Playback, processor: &dyn PhraseProcessor) -> Self {
         Self {
             playback,
-            voice,
-            limits: processor.limits(voice.voice),
-            phraser: Some(processor.phraser(voice.voice)),
+            limits: processor.limits(voice.voice.id()),
+            phraser: Some(processor.phraser(voice.voice.id())),
             unprepared: VecDeque::new(),
             prepared: VecDeque::new(),
             next_seed: voice.seed_or_any(),
             next_chunk: FIRST_CHUNK,
+            voice,
         }
     }
 

@@ -80,7 +80,8 @@ impl Processor {
         settings: &VoiceSettings,
         seed: u64,
     ) -> Result<PreparedPhrase> {
-        self.predictor(settings.voice).prepare_ids(ids, self.speakers[settings.voice.0], settings, seed)
+        let voice = settings.voice.id();
+        self.predictor(voice).prepare_ids(ids, self.speakers[voice.0], settings, seed)
     }
 }
 
@@ -147,7 +148,7 @@ impl PhraseProcessor for Processor {
     }
 
     fn prepare(&self, spoken: &str, settings: &VoiceSettings, seed: u64) -> Result<PreparedPhrase, Failure> {
-        self.predictor(settings.voice)
+        self.predictor(settings.voice.id())
             .ids(spoken)
             .and_then(|ids| self.prepare_ids(&ids, settings, seed))
             .map_err(internal)

@@ -1,4 +1,4 @@
-use antiphon_actors::talker::{PhraseProcessor, PreparedPhrase, VoiceId, VoiceSettings};
+use antiphon_actors::talker::{PhraseProcessor, PreparedPhrase, Speaker, VoiceId, VoiceSettings};
 use antiphon_config::Config;
 use antiphon_kernels::Precision;
 use antiphon_kernels::cpu::Cpu;
@@ -66,7 +66,11 @@ fn waveforms_match_onnxruntime_with_noise_off() {
         let phrase = processor
             .prepare_ids(
                 &expected.ids,
-                &VoiceSettings { voice: VoiceId(speaker), repeatable: true, ..VoiceSettings::default() },
+                &VoiceSettings {
+                    voice: Speaker::Loaded(VoiceId(speaker)),
+                    repeatable: true,
+                    ..VoiceSettings::default()
+                },
                 0,
             )
             .unwrap();
@@ -125,7 +129,7 @@ fn voices_and_speakers_that_share_a_step_sound_as_they_do_alone() {
     assert_eq!(names, [DEFAULT_VOICE, "en_US-trio-medium:al", "en_US-trio-medium:1", "en_US-trio-medium:cy"]);
 
     let phrase = |voice| {
-        let settings = VoiceSettings { voice: VoiceId(voice), ..VoiceSettings::default() };
+        let settings = VoiceSettings { voice: Speaker::Loaded(VoiceId(voice)), ..VoiceSettings::default() };
         processor.prepare("Good morning.", &settings, 7).unwrap()
     };
     let order = [3, 0, 1, 2];

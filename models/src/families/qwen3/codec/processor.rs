@@ -158,7 +158,7 @@ impl Processor {
         if voice.speed != 1.0 {
             return Err(Failure::Invalid(format!("{} has one pace: the speed must be 1", self.spec.name)));
         }
-        let ([no_language, start, end, pad], index) = (self.control_codes, voice.voice.0);
+        let ([no_language, start, end, pad], index) = (self.control_codes, voice.voice.id().0);
         let mut codes = vec![no_language, start];
         if let Some(languages) = &self.spec.languages
             && let Some(code) = languages.code(language, &self.voices[index].name)?

@@ -11,7 +11,8 @@ use std::sync::{Arc, LazyLock};
 use antiphon_actors::SPEECH_RATE;
 use antiphon_actors::encoder::{EncoderModel, Media, Raw};
 use antiphon_actors::talker::{
-    CodecModel, CodecProcessor, DecodeChunk, PrefillChunk, TalkerPrefill, TextInput, VoiceId, VoiceSettings,
+    CodecModel, CodecProcessor, DecodeChunk, PrefillChunk, Speaker, TalkerPrefill, TextInput, VoiceId,
+    VoiceSettings,
 };
 use antiphon_actors::thinker::{
     Message, Part, PlacedItem, Role, Sampling, SamplingInput, ScheduledSequence, ThinkerModel,
@@ -194,7 +195,8 @@ impl OmniModel<Cpu> {
     fn open(&mut self, case: &Case, prompt: &Prompt, slot: usize) -> Arc<TalkerPrefill> {
         let prefill = self.thinker.0.talker_prefill(&prompt.tokens, &prompt.media, &prompt.pages).unwrap();
         let (codec, processor) = self.talker.as_mut().unwrap();
-        let voice = VoiceId(processor.voices().iter().position(|voice| voice.name == case.voice).unwrap());
+        let voice = processor.voices().iter().position(|voice| voice.name == case.voice).unwrap();
+        let voice = Speaker::Loaded(VoiceId(voice));
         let prefill = Arc::new(
             processor.open(prefill.as_ref(), &VoiceSettings { voice, ..VoiceSettings::default() }).unwrap(),
         );
