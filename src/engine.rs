@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use antiphon_actors::thinker::Sampling;
-use antiphon_actors::{Arbiters, Device, Devices, Stages, ThinkerPlacement};
+use antiphon_actors::{Arbiters, Device, Devices, Stages, TalkerProcessor, ThinkerPlacement};
 use antiphon_config::Config;
 use antiphon_kernels::DeviceStats;
 use antiphon_models::{self as models, Loaded, Stage, Transport, silero::Silero};
@@ -14,7 +14,7 @@ use crate::hardware::Hardware;
 use crate::placement::Placement;
 use crate::remote::{ChatServer, DisaggregatedEncoder};
 use crate::session_file::SessionFile;
-use crate::voices::Voices;
+use crate::voices::{Extras, Voices};
 use crate::warm_up;
 
 /// All that routes need to serve requests.
@@ -54,11 +54,12 @@ impl Engine {
             let encoder = DisaggregatedEncoder::new(url, &config.encoder, transport)?;
             processors.disaggregate_encoder(Arc::new(encoder));
         }
+        let blends = processors.talker.as_ref().is_some_and(TalkerProcessor::blends);
         let mut engine = Self {
             default_session: None,
             served_encoder: transport.filter(|_| config.encoder.only),
             remote_thinker,
-            voices: Voices::new(processors.voices(), &config.talker)?,
+            voices: Voices::new(processors.voices(), Extras { blends, cloned: None }, &config.talker)?,
             stages: Stages::start(devices, processors, &budget),
             sampling,
             stats,

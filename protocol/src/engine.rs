@@ -26,6 +26,7 @@ pub trait EngineClient: 'static {
     fn default_sampling(&self) -> Sampling;
     fn limits(&self) -> &Limits;
     fn capabilities(&self) -> Capabilities;
+    fn default_voice(&self) -> &str;
     /// The error says which voices there are.
     fn find_voice(&self, name: &str) -> Result<Speaker, String>;
     fn check_voice(&self, voice: &VoiceSettings) -> Result<(), Failure>;

@@ -11,7 +11,7 @@ use super::State;
 use super::error::ApiError;
 use crate::engine::Engine;
 
-/// A listed name or alias. With one voice loaded, any name means it.
+/// A listed name or alias, or a blend such as `a(2)+b`. With one voice loaded, any name means it.
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Voice {
@@ -43,7 +43,7 @@ pub fn find(engine: &Engine, param: &str, voice: &Value) -> Result<Speaker, ApiE
         Ok(Voice::Name(name) | Voice::Object { id: name }) => name,
         Err(_) => String::new(),
     };
-    engine.voices.find(&name).map(Speaker::Loaded).map_err(|unknown| ApiError::invalid(param, unknown))
+    engine.voices.find(&name).map_err(|unknown| ApiError::invalid(param, unknown))
 }
 
 pub fn cloning_refusal() -> ApiError {
@@ -57,14 +57,14 @@ pub async fn create() -> Result<HttpResponse, ApiError> {
 
 pub async fn list(state: Data<State>) -> Result<Json<Voices>, ApiError> {
     let voices = &state.engine()?.voices;
-    let details = voices.list().map(|(voice, aliases)| VoiceDetails {
-        name: voice.name.clone(),
-        language: voice.language.clone(),
+    let details = voices.list().map(|(name, language, aliases)| VoiceDetails {
+        name: name.to_owned(),
+        language: language.to_owned(),
         aliases: aliases.into_iter().map(str::to_owned).collect(),
     });
     Ok(Json(Voices {
-        voices: voices.list().map(|(voice, _)| voice.name.clone()).collect(),
-        default: voices.default_voice().map(|voice| voice.name.clone()),
+        voices: voices.list().map(|(name, ..)| name.to_owned()).collect(),
+        default: voices.default_name().map(str::to_owned),
         data: details.collect(),
     }))
 }

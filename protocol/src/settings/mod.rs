@@ -190,7 +190,7 @@ impl SessionObject {
             turn_detection: Some(TurnDetection::default()),
             noise_reduction: None,
         };
-        let output = Output { format: Format::default(), voice: "alloy".into(), speed: 1.0 };
+        let output = Output { format: Format::default(), voice: engine.default_voice().into(), speed: 1.0 };
         Self {
             kind: Kind::Realtime,
             object: "realtime.session".into(),

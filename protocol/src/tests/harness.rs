@@ -44,6 +44,10 @@ impl EngineClient for FakeEngine {
         Capabilities { has_asr: true, has_talker: true, takes_audio: false }
     }
 
+    fn default_voice(&self) -> &str {
+        "alloy"
+    }
+
     fn find_voice(&self, name: &str) -> Result<Speaker, String> {
         if name == "alloy" { Ok(Speaker::default()) } else { Err("no such voice".into()) }
     }

@@ -46,8 +46,12 @@ impl EngineClient for Engine {
         }
     }
 
+    fn default_voice(&self) -> &str {
+        self.voices.session_default()
+    }
+
     fn find_voice(&self, name: &str) -> Result<Speaker, String> {
-        self.voices.find(name).map(Speaker::Loaded).map_err(|unknown| unknown.to_string())
+        self.voices.find(name).map_err(|unknown| unknown.to_string())
     }
 
     fn check_voice(&self, voice: &VoiceSettings) -> Result<(), Failure> {
