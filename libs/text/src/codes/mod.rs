@@ -14,7 +14,7 @@ use super::language::is_listed;
 use super::rewriter::{Edit, Window};
 use super::scripts::is_word_character;
 pub use cues::{counts_something, follows_amount_word, has_unit};
-use letters::is_word;
+pub use letters::is_word;
 
 /// Stands on both sides of each character of a code. The stripper lets no private-use character through.
 pub const GAP: char = '\u{e000}';

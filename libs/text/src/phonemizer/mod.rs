@@ -1,10 +1,13 @@
 //! Text to the IPA that Piper voices were trained on.
 //!
-//! espeak gives the phonemes of one clause at a time. This module cuts the clauses and puts their
-//! punctuation back as Piper does, so the built-in engine and the installed program give the same shape.
+//! An engine gives the phonemes of one clause at a time. This module cuts the clauses and puts their
+//! punctuation back as Piper does, so every engine gives the same shape. English comes from the built-in lexicons,
+//! or with the feature `espeak` from that crate, and other languages from the installed program.
 
+#[cfg(not(feature = "espeak"))]
+mod english;
 #[cfg(feature = "espeak")]
-mod built_in;
+mod linked;
 mod program;
 
 use anyhow::{Result, ensure};
@@ -14,32 +17,38 @@ use super::abbreviations::stop_ends_sentence;
 use super::breaks::words;
 use super::language::Language;
 
-/// Turns text into phonemes for one espeak voice. Calls block, for a millisecond or so a clause with the
-/// built-in engine and for the life of a child process otherwise.
+/// Turns text into phonemes for one espeak voice. Calls block, for a few milliseconds a clause in
+/// English and for the life of a child process otherwise.
 pub struct Phonemizer {
     language: Language,
     engine: Engine,
 }
 
 enum Engine {
+    #[cfg(not(feature = "espeak"))]
+    English(english::English),
     #[cfg(feature = "espeak")]
-    BuiltIn(built_in::BuiltIn),
+    Linked(linked::Linked),
     Program(program::Program),
 }
 
 impl Engine {
     fn for_voice(voice: &str) -> Result<Self> {
-        #[cfg(feature = "espeak")]
         if Language::of_voice(voice) == Language::English {
-            return built_in::BuiltIn::new(voice).map(Self::BuiltIn);
+            #[cfg(not(feature = "espeak"))]
+            return Ok(Self::English(english::English::new(voice)));
+            #[cfg(feature = "espeak")]
+            return linked::Linked::new(voice).map(Self::Linked);
         }
         Ok(Self::Program(program::Program::new(voice)))
     }
 
     fn ipa(&self, clause: &str) -> Result<String> {
         match self {
+            #[cfg(not(feature = "espeak"))]
+            Self::English(engine) => Ok(engine.ipa(clause)),
             #[cfg(feature = "espeak")]
-            Self::BuiltIn(engine) => engine.ipa(clause),
+            Self::Linked(engine) => engine.ipa(clause),
             Self::Program(engine) => engine.ipa(clause),
         }
     }
@@ -165,7 +174,6 @@ mod tests {
         Ok(())
     }
 
-    #[cfg(feature = "espeak")]
     #[test]
     fn espeak_syntax_in_text_stays_text() -> Result<()> {
         let phonemizer = Phonemizer::new("en")?;

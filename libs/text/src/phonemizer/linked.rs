@@ -16,13 +16,13 @@ use tempfile::TempDir;
 const CORRECTIONS: [(&str, &str); 3] =
     [("nˈaɪnɪtˌi", "nˈaɪnti"), ("nˈaɪnɪti", "nˈaɪnti"), ("nˈaɪnɪɾi", "nˈaɪnti")];
 
-pub struct BuiltIn {
+pub struct Linked {
     voice: String,
     cache: Option<PathBuf>,
     data: Mutex<Arc<Data>>,
 }
 
-impl BuiltIn {
+impl Linked {
     pub fn new(voice: &str) -> Result<Self> {
         let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|cache| cache.is_absolute());
         let cache = cache.or_else(|| Some(std::env::home_dir()?.join(".cache")));
@@ -135,7 +135,7 @@ mod tests {
     fn deleted_data_is_unpacked_again() -> Result<()> {
         let cache = tempfile::tempdir()?;
         for cache in [Some(cache.path().to_owned()), None] {
-            let engine = BuiltIn::with_cache("en-us", cache)?;
+            let engine = Linked::with_cache("en-us", cache)?;
             let expected = engine.ipa("hello water")?;
             fs::remove_file(engine.intact_data()?.folder.join("lang/en-US"))?;
             assert_eq!(engine.ipa("hello water")?, expected);
@@ -149,7 +149,7 @@ mod tests {
     fn starts_that_never_clean_up_leave_one_folder() -> Result<()> {
         let cache = tempfile::tempdir()?;
         for _ in 0..3 {
-            std::mem::forget(BuiltIn::with_cache("en", Some(cache.path().to_owned()))?);
+            std::mem::forget(Linked::with_cache("en", Some(cache.path().to_owned()))?);
         }
         assert_eq!(fs::read_dir(cache.path())?.count(), 1);
         Ok(())
