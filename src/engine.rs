@@ -1,15 +1,18 @@
 //! Start-up: from settings to loaded, warmed-up stages.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use antiphon_actors::talker::Speaker;
 use antiphon_actors::thinker::Sampling;
-use antiphon_actors::{Arbiters, Device, Devices, Stages, TalkerProcessor, ThinkerPlacement};
-use antiphon_config::Config;
+use antiphon_actors::{Arbiters, Device, Devices, Processors, Stages, TalkerProcessor, ThinkerPlacement};
+use antiphon_config::{Config, TalkerConfig};
 use antiphon_kernels::DeviceStats;
 use antiphon_models::{self as models, Loaded, Stage, Transport, silero::Silero};
-use antiphon_protocol::SessionObject;
+use antiphon_protocol::{Error, SessionObject};
 use anyhow::{Context, Result};
 
+use crate::cloning::Cloning;
 use crate::hardware::Hardware;
 use crate::placement::Placement;
 use crate::remote::{ChatServer, DisaggregatedEncoder};
@@ -26,6 +29,8 @@ pub struct Engine {
     /// One for each device.
     pub stats: Vec<Arc<DeviceStats>>,
     pub voices: Voices,
+    /// Present if the operator has switched it on.
+    pub cloning: Option<Cloning>,
     pub silero: Silero,
     pub ingest_threads: Arbiters,
     /// Present where this server is a disaggregated encoder.
@@ -40,6 +45,7 @@ impl Engine {
         let default_session = config.session.as_deref().map(SessionFile::read).transpose()?;
         let warm_sessions: Vec<_> =
             config.warm_sessions.iter().map(|path| SessionFile::read(path)).collect::<Result<_>>()?;
+        let voice_store = Cloning::open_store(&config.cloning)?;
         let remote_thinker = ChatServer::of(&config.thinker).await?.map(Arc::new);
         let (devices, Loaded { mut processors, budget, mut sampling, stats, transport, .. }) =
             load(&config).await?;
@@ -54,12 +60,23 @@ impl Engine {
             let encoder = DisaggregatedEncoder::new(url, &config.encoder, transport)?;
             processors.disaggregate_encoder(Arc::new(encoder));
         }
-        let blends = processors.talker.as_ref().is_some_and(TalkerProcessor::blends);
+        let cloning = match voice_store {
+            Some(store) => {
+                let cloner = processors.talker.as_ref().and_then(TalkerProcessor::cloner).with_context(|| {
+                    let talker = &config.talker.model;
+                    format!("--cloned-voices (cloning.folder) needs Qwen3-TTS Base: the talker {talker} cannot clone")
+                })?;
+                // A talker that clones prepares no phrases, so it has their share of the host.
+                Some(Cloning::start(store, cloner, budget.phrases_in_preparation).await?)
+            }
+            None => None,
+        };
         let mut engine = Self {
             default_session: None,
             served_encoder: transport.filter(|_| config.encoder.only),
             remote_thinker,
-            voices: Voices::new(processors.voices(), Extras { blends, cloned: None }, &config.talker)?,
+            voices: voices(&processors, cloning.as_ref(), &config.talker).await?,
+            cloning,
             stages: Stages::start(devices, processors, &budget),
             sampling,
             stats,
@@ -77,10 +94,48 @@ impl Engine {
         Ok(engine)
     }
 
+    /// Whoever `name` means, which was given at `param`. A `transcript` takes the place of a stored voice's own.
+    pub async fn speaker(
+        &self,
+        param: &str,
+        name: &str,
+        transcript: Option<String>,
+    ) -> Result<Speaker, Error> {
+        match self.stored_speaker(name, transcript).await? {
+            Some(speaker) => Ok(speaker),
+            None => self.voices.find(name).map_err(|unknown| Error::invalid(param, unknown)),
+        }
+    }
+
+    /// Absent unless `name` means a voice that has to be read from the folder of cloned voices.
+    pub async fn stored_speaker(
+        &self,
+        name: &str,
+        transcript: Option<String>,
+    ) -> Result<Option<Speaker>, Error> {
+        let Some(cloning) = self.cloning.as_ref().filter(|_| !self.voices.knows(name)) else {
+            return Ok(None);
+        };
+        Ok(cloning.find(name, transcript).await?.map(Speaker::Cloned))
+    }
+
     /// What clients see as the model. A remote thinker's address is not for them.
     pub fn thinker_name(&self) -> String {
         self.remote_thinker.as_ref().map_or_else(|| self.config.thinker.model.clone(), |server| server.name())
     }
+}
+
+/// The cloned voices that the settings name are loaded now, and held from then on.
+async fn voices(processors: &Processors, cloning: Option<&Cloning>, config: &TalkerConfig) -> Result<Voices> {
+    let mut cloned = BTreeMap::new();
+    if let Some(cloning) = cloning {
+        for name in config.default_voice.iter().chain(config.aliases.values()) {
+            let voice = cloning.pin(name).await.with_context(|| format!("cannot load the voice {name}"))?;
+            cloned.extend(voice.map(|voice| (name.clone(), Speaker::Cloned(voice))));
+        }
+    }
+    let blends = processors.talker.as_ref().is_some_and(TalkerProcessor::blends);
+    Voices::new(processors.voices(), Extras { blends, cloned: cloning.map(|_| cloned) }, config)
 }
 
 /// Starts a thread for each device, and has it load its stages. They take turns, since they share the disk and the hub.

@@ -37,6 +37,9 @@ pub struct ModelFlags {
     /// More voices, which requests choose by name
     #[arg(long, env = "ANTIPHON_VOICES", value_name = "MODEL,...", value_delimiter = ',')]
     voices: Option<Vec<String>>,
+    /// Switch voice cloning on, and keep the voices in this folder; it needs Qwen3-TTS Base as the talker
+    #[arg(long, env = "ANTIPHON_CLONED_VOICES", value_name = "FOLDER")]
+    cloned_voices: Option<PathBuf>,
     /// auto, cpu, cuda or cuda:N; auto takes a GPU if it can
     #[arg(long, env = "ANTIPHON_DEVICE")]
     device: Option<String>,
@@ -212,6 +215,7 @@ impl ModelFlags {
         set(&mut config.talker.model, self.talker);
         config.user_keys.extend(self.voices.is_some().then(|| "talker.voices".into()));
         set(&mut config.talker.voices, self.voices);
+        set(&mut config.cloning.folder, self.cloned_voices.map(Some));
         set(&mut config.device, self.device);
         set(&mut config.asr.device, self.asr_device.map(Some));
         set(&mut config.thinker.device, self.thinker_device.map(Some));
@@ -238,6 +242,7 @@ impl RemoteFlags {
         encoder.only |= self.encoder_only;
         if encoder.only {
             (config.asr.model, config.talker.model) = (NO_MODEL.into(), NO_MODEL.into());
+            config.cloning.folder = None;
         }
     }
 }

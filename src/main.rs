@@ -2,6 +2,7 @@
 
 mod api;
 mod check;
+mod cloning;
 mod core_groups;
 mod engine;
 mod flags;

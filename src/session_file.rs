@@ -28,7 +28,11 @@ impl SessionFile {
         let Self { path, patch } = self;
         let loaded = async {
             let refused = |error| anyhow!("{error}");
-            let session = SessionObject::new(engine).patched("session", patch, engine).map_err(refused)?;
+            let session =
+                SessionObject::new(engine).patched("session", patch, engine).await.map_err(refused)?;
+            if let Some(cloning) = &engine.cloning {
+                cloning.pin(session.voice_name()).await?;
+            }
             let reply = session.checked_settings(engine).await.map_err(refused)?.reply;
             warm_up::thinker(engine, &reply.instructions, reply.tools, Vec::new()).await?;
             anyhow::Ok(session)

@@ -77,6 +77,7 @@ pub struct Config {
     pub encoder: EncoderConfig,
     pub thinker: ThinkerConfig,
     pub talker: TalkerConfig,
+    pub cloning: CloningConfig,
     pub turns: TurnsConfig,
     pub webrtc: WebRtcConfig,
     pub sip: SipConfig,
@@ -164,6 +165,17 @@ pub struct TalkerConfig {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
+pub struct CloningConfig {
+    /// Where cloned voices and their consents are kept. Without it, cloning is off.
+    pub folder: Option<PathBuf>,
+    /// Also the most consents.
+    pub max_voices: usize,
+    /// Whether every new voice must rest on a consent record, which rules out inline cloning.
+    pub require_consent: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct TurnsConfig {
     /// An ONNX file of Smart Turn v3 in place of the built-in one, or [`NO_MODEL`].
     pub model: Option<String>,
@@ -246,6 +258,7 @@ impl Config {
             ("thinker.image_pixels", self.thinker.image_pixels, 1 << 12..=1 << 24),
             ("talker.slots", self.talker.slots.unwrap_or(1), 1..=4096),
             ("talker.context", self.talker.context, 256..=8192),
+            ("cloning.max_voices", self.cloning.max_voices, 1..=10_000),
             ("cpu.threads", self.cpu.threads.unwrap_or(1), 1..=1024),
             ("cpu.stage_threads.asr", self.cpu.stage_threads.map_or(1, |own| own.asr), 1..=1024),
             ("cpu.stage_threads.thinker", self.cpu.stage_threads.map_or(1, |own| own.thinker), 1..=1024),

@@ -29,6 +29,8 @@ pub trait EngineClient: 'static {
     fn default_voice(&self) -> &str;
     /// The error says which voices there are.
     fn find_voice(&self, name: &str) -> Result<Speaker, String>;
+    /// A voice that has to be read from storage, if `name` is one. [`find_voice`](Self::find_voice) has the others.
+    fn load_voice(&self, name: &str) -> impl Future<Output = Result<Option<Speaker>, Error>>;
     fn check_voice(&self, voice: &VoiceSettings) -> Result<(), Failure>;
     /// Compiles their grammar, which is slow.
     fn check_tools(&self, tools: Arc<[Tool]>) -> impl Future<Output = Result<(), Failure>>;

@@ -74,7 +74,7 @@ pub fn preflight(request: &HeaderMap) -> HttpResponse {
     if let Some(asked) = request.get(header::ACCESS_CONTROL_REQUEST_HEADERS) {
         response.insert_header((header::ACCESS_CONTROL_ALLOW_HEADERS, asked));
     }
-    response.insert_header((header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST"));
+    response.insert_header((header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, DELETE"));
     response.insert_header((header::ACCESS_CONTROL_MAX_AGE, "600")).finish()
 }
 

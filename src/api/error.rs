@@ -11,6 +11,8 @@ use antiphon_protocol::{Error, ErrorObject};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::cloning::CloningError;
+
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct ApiError(#[from] pub Error);
@@ -112,6 +114,12 @@ impl ResponseError for ApiError {
 impl From<Failure> for ApiError {
     fn from(failure: Failure) -> Self {
         Self(failure.into())
+    }
+}
+
+impl From<CloningError> for ApiError {
+    fn from(error: CloningError) -> Self {
+        Self(error.into())
     }
 }
 

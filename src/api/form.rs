@@ -12,13 +12,20 @@ use super::body::Body;
 use super::error::ApiError;
 
 const MAX_FIELDS: usize = 256;
+const MAX_MEDIA_TYPE_BYTES: usize = 255;
 const CHUNK_BYTES: usize = 64 << 10;
 
 /// Names and values, which may come in any order.
 ///
 /// It deserializes into a struct of texts. A field named `name[]` is a `Vec<String>` of the values sent as `name[]`,
 /// as OpenAI's clients write a list, or as a repeated `name`. Any other is an `Option<String>` of the last of them.
-pub struct Form(Vec<(String, Vec<u8>)>);
+pub struct Form(Vec<Field>);
+
+struct Field {
+    name: String,
+    media_type: Option<String>,
+    bytes: Vec<u8>,
+}
 
 impl Form {
     /// `key` is the name of `limit` in the settings, if it can be set.
@@ -46,21 +53,31 @@ impl Form {
             while let Some(chunk) = field.try_next().await.map_err(malformed)? {
                 bytes.extend_from_slice(&chunk);
             }
-            fields.push((field.name().unwrap_or_default().to_owned(), bytes));
+            let media_type = field.content_type().map(|declared| declared.essence_str().to_owned());
+            fields.push(Field { name: field.name().unwrap_or_default().to_owned(), media_type, bytes });
         }
         Err(ApiError::bad_request("invalid_body", format!("the form has more than {MAX_FIELDS} fields")))
     }
 
     /// Removes the last value of `name`, as bytes.
     pub fn take(&mut self, name: &str) -> Option<Vec<u8>> {
-        let index = self.0.iter().rposition(|(field, _)| field == name)?;
-        Some(self.0.remove(index).1)
+        let index = self.0.iter().rposition(|field| field.name == name)?;
+        Some(self.0.remove(index).bytes)
+    }
+
+    /// What the client declared for the last value of `name`. Nothing may rely on it.
+    pub fn media_type(&self, name: &str) -> String {
+        let declared =
+            self.0.iter().rfind(|field| field.name == name).and_then(|field| field.media_type.clone());
+        declared
+            .filter(|declared| declared.len() <= MAX_MEDIA_TYPE_BYTES)
+            .unwrap_or_else(|| "application/octet-stream".into())
     }
 
     fn value(&self, field: &str) -> Value {
         let name = field.strip_suffix("[]").unwrap_or(field);
-        let named = self.0.iter().filter(|(sent, _)| sent.strip_suffix("[]").unwrap_or(sent) == name);
-        let mut texts = named.map(|(_, bytes)| String::from_utf8_lossy(bytes));
+        let named = self.0.iter().filter(|sent| sent.name.strip_suffix("[]").unwrap_or(&sent.name) == name);
+        let mut texts = named.map(|sent| String::from_utf8_lossy(&sent.bytes));
         if name == field { texts.next_back().into() } else { texts.collect() }
     }
 }
@@ -103,7 +120,10 @@ mod tests {
             absent: Option<String>,
         }
         let sent = [("list[]", "a"), ("text", "b"), ("unknown", "c"), ("list", "d"), ("text[]", "e")];
-        let form = Form(sent.map(|(name, value)| (name.into(), value.into())).into());
+        let form = Form(
+            sent.map(|(name, value)| Field { name: name.into(), media_type: None, bytes: value.into() })
+                .into(),
+        );
         let expected = Fields { list: vec!["a".into(), "d".into()], text: Some("e".into()), absent: None };
         assert_eq!(Fields::deserialize(form).unwrap(), expected);
     }

@@ -8,10 +8,12 @@ use super::calls::routes as calls;
 use super::error::ApiError;
 use super::openapi::schema::literal;
 use super::openapi::{self, Content, Operation};
+use super::voices::{consents, uploads};
 use super::{chat, encoder, health, metrics, models, page, realtime, speech, transcriptions, voices};
 use crate::remote::{PRIORITY_HEADER, WirePriority};
 
-const NO_CLONING: &str = "Refused: voice cloning is not supported";
+const CONSENTS_PATH: &str = "/v1/audio/voice_consents";
+const CONSENT_PATH: &str = "/v1/audio/voice_consents/{consent_id}";
 
 literal!(TranscriptionIntent = "transcription");
 
@@ -87,18 +89,45 @@ pub fn operations() -> Vec<Operation> {
             .request(Content::json::<speech::SpeechRequest>())
             .response("Mono at 24 kHz, sent as it is made.", speech::contents()),
         Operation::new(Method::GET, "/v1/audio/voices", voices::list)
-            .named("listVoices", "Speech", "List the loaded voices")
+            .named("listVoices", "Speech", "List the loaded and the cloned voices")
             .response("In the order of the configuration.", [Content::json::<voices::Voices>()]),
-        Operation::new(Method::POST, "/v1/audio/voices", voices::create).named(
-            "createVoice",
-            "Speech",
-            NO_CLONING,
-        ),
-        Operation::new(Method::POST, "/v1/audio/voice_consents", voices::create).named(
-            "createVoiceConsent",
-            "Speech",
-            NO_CLONING,
-        ),
+        Operation::new(Method::POST, "/v1/audio/voices", uploads::create)
+            .named("createVoice", "Speech", "Clone a voice from a recording; only with --cloned-voices")
+            .request(Content::of::<uploads::VoiceRequest>("multipart/form-data"))
+            .response(
+                "It can be used at once, by its id or its name.",
+                [Content::json::<uploads::CreatedVoice>()],
+            ),
+        Operation::new(Method::DELETE, "/v1/audio/voices/{voice_id:.+}", uploads::delete)
+            .named("deleteVoice", "Speech", "Delete a cloned voice and its sample")
+            .parameter::<String>("path", "voice_id", "An id, or a name for every voice that has it.")
+            .response(
+                "Calls that are using it keep it until they end.",
+                [Content::json::<uploads::DeletedVoice>()],
+            ),
+        Operation::new(Method::POST, CONSENTS_PATH, consents::create)
+            .named(
+                "createVoiceConsent",
+                "Speech",
+                "Keep a speaker's recorded consent; only with --cloned-voices",
+            )
+            .request(Content::of::<consents::ConsentRequest>("multipart/form-data"))
+            .response("Its id is the `consent` of a new voice.", [Content::json::<consents::VoiceConsent>()]),
+        Operation::new(Method::GET, CONSENTS_PATH, consents::list)
+            .named("listVoiceConsents", "Speech", "List the consents")
+            .parameter::<String>("query", "after", "The last id of the page before.")
+            .parameter::<u32>("query", "limit", "From 1 to 100, and 20 by default.")
+            .response("The newest comes first.", [Content::json::<consents::ConsentList>()]),
+        of_consent(Operation::new(Method::GET, CONSENT_PATH, consents::get))
+            .named("getVoiceConsent", "Speech", "Look a consent up")
+            .response("Without its recording.", [Content::json::<consents::VoiceConsent>()]),
+        of_consent(Operation::new(Method::POST, CONSENT_PATH, consents::update))
+            .named("updateVoiceConsent", "Speech", "Rename a consent")
+            .request(Content::json::<consents::ConsentUpdate>())
+            .response("As it is now.", [Content::json::<consents::VoiceConsent>()]),
+        of_consent(Operation::new(Method::DELETE, CONSENT_PATH, consents::delete))
+            .named("deleteVoiceConsent", "Speech", "Delete a consent, and every voice that rests on it")
+            .response("They are deleted.", [Content::json::<consents::DeletedConsent>()]),
         Operation::new(Method::POST, "/v1/audio/transcriptions", transcriptions::transcribe)
             .named("createTranscription", "Transcription", "Write down what a recording says")
             .request(Content::of::<transcriptions::TranscriptionRequest>("multipart/form-data"))
@@ -136,6 +165,10 @@ fn call_control(operation: Operation) -> Operation {
     operation
         .parameter::<String>("path", "call_id", "From `Location`, or from the webhook.")
         .response("It is done.", [])
+}
+
+fn of_consent(operation: Operation) -> Operation {
+    operation.parameter::<String>("path", "consent_id", "It starts with `cons_`.")
 }
 
 pub fn configure(config: &mut web::ServiceConfig) {

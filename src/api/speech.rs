@@ -20,7 +20,7 @@ use super::body::Body;
 use super::error::ApiError;
 use super::openapi::Content;
 use super::openapi::schema::{bounds, variant};
-use super::voices::{self, Voice};
+use super::voices::{Reference, Voice};
 use super::{State, sse};
 
 /// Piper has no tokens. OpenAI counts one for each 50 ms of speech.
@@ -55,9 +55,16 @@ pub struct SpeechRequest {
     language: Option<String>,
     /// For Qwen3-TTS 1.7B: a style of speech.
     instructions: Option<String>,
-    // vllm-omni's recording of a voice to clone, which is refused.
-    #[schemars(skip)]
-    ref_audio: Option<IgnoredAny>,
+    /// A base64 data URL of a voice to clone, in place of `voice`: at least 1 s of speech, in up to 30 s and 10 MiB.
+    ref_audio: Option<String>,
+    /// What that recording says. With it, the voice is cloned in context.
+    ref_text: Option<String>,
+    /// Clones by the speaker embedding alone, even if there is a transcript.
+    x_vector_only_mode: Option<bool>,
+    /// The output of the talker's speaker encoder, in place of `ref_audio`.
+    speaker_embedding: Option<Vec<f32>>,
+    /// `Base` insists on a cloned voice, and `CustomVoice` rules out `ref_audio`.
+    task_type: Option<String>,
 }
 
 // The chat route takes these too. OpenAI names raw samples `pcm` here and `pcm16` there.
@@ -210,9 +217,6 @@ pub async fn speak(state: web::Data<State>, body: Body) -> Result<HttpResponse, 
             format_args!("it must have from 1 to {limit} characters (limits.speech_characters)"),
         ));
     }
-    if request.ref_audio.is_some() {
-        return Err(voices::cloning_refusal().at("ref_audio"));
-    }
     let container = container("response_format", request.response_format.as_deref(), AudioFormat::default())?;
     let stream_format = match request.stream_format.as_deref() {
         None => StreamFormat::default(),
@@ -220,9 +224,16 @@ pub async fn speak(state: web::Data<State>, body: Body) -> Result<HttpResponse, 
             ApiError::unsupported("stream_format", format_args!("{name:?}: use audio or sse"))
         })?,
     };
+    let reference = Reference {
+        audio: request.ref_audio,
+        transcript: request.ref_text,
+        embedding: request.speaker_embedding,
+        embedding_only: request.x_vector_only_mode == Some(true),
+        task: request.task_type,
+    };
     let voice = VoiceSettings {
-        voice: voices::find(engine, "voice", &request.voice)?,
         speed: within("speed", request.speed, SPEED)?.unwrap_or(DEFAULT_SPEED),
+        voice: reference.speaker(engine, &request.voice).await?,
         repeatable: request.temperature == Some(0.0),
         seed: request.seed.map(i64::cast_unsigned),
     };

@@ -82,6 +82,11 @@ impl Voices {
         }
     }
 
+    /// Whether this is a loaded voice's name, or one from the settings. Those come before the cloned voices' names.
+    pub fn knows(&self, name: &str) -> bool {
+        self.index_of(name).is_some()
+    }
+
     /// Absent on a server without a talker.
     pub fn default_name(&self) -> Option<&str> {
         self.listed.get(self.default).map(|(name, _)| &**name)

@@ -53,6 +53,13 @@ impl Speech {
         self.samples.len() as f64 / f64::from(crate::SPEECH_RATE)
     }
 
+    /// The time spent speaking, with the short pauses between words.
+    pub fn voiced_seconds(&self) -> f64 {
+        let utterances = self.voiced_runs(0..self.voicing.len(), self.threshold, SHORT_PAUSE);
+        let frames: usize = utterances.iter().map(Range::len).sum();
+        (frames * FRAME) as f64 / f64::from(crate::SPEECH_RATE)
+    }
+
     /// The stretches that hold speech, in order, cut at pauses to at most `longest` samples. Each comes with
     /// its start.
     pub(crate) fn clips(&self, longest: usize) -> impl Iterator<Item = (usize, &[f32])> {

@@ -43,6 +43,17 @@ impl Speaker {
             Self::Cloned(_) => VoiceId::default(),
         }
     }
+
+    /// For text that is still being written. In context, a model needs seconds' worth of it before its first sound.
+    #[must_use]
+    pub fn without_context(self) -> Self {
+        match self {
+            Self::Cloned(voice) if voice.context.is_some() => {
+                Self::Cloned(Arc::new(ClonedVoice { embedding: voice.embedding.clone(), context: None }))
+            }
+            speaker => speaker,
+        }
+    }
 }
 
 impl Default for Speaker {

@@ -35,7 +35,8 @@ pub async fn prepare(
             return Box::pin(update_session(patch.required("session")?, session, engine)).await;
         }
         ClientEvent::TranscriptionSessionUpdate { session: patch } => {
-            let session = session.patched("session", SessionPatch::transcription_only(), engine)?;
+            let session =
+                Box::pin(session.patched("session", SessionPatch::transcription_only(), engine)).await?;
             return Box::pin(update_session(patch.required("session")?, &session, engine)).await;
         }
         ClientEvent::InputAudioAppend { audio } => {
@@ -79,7 +80,7 @@ async fn update_session(
     engine: &impl EngineClient,
 ) -> Result<(Command, Effect), Error> {
     let has_tools = patch.has_tools();
-    let updated = session.patched("session", patch, engine)?;
+    let updated = session.patched("session", patch, engine).await?;
     let settings =
         if has_tools { updated.checked_settings(engine).await? } else { updated.settings(engine)? };
     Ok((Command::Configure(Box::new(settings)), Effect::Session(Box::new(updated))))
@@ -97,7 +98,7 @@ async fn create_response(
         Some(input) => Some(read_input(input, session, engine).await?),
         None => None,
     };
-    let (id, overridden) = (fresh_id("resp"), session.patched("response", overrides, engine)?);
+    let (id, overridden) = (fresh_id("resp"), session.patched("response", overrides, engine).await?);
     let response = ResponseStream::new(id.clone(), &overridden)?.requested_with(metadata, out_of_band);
     let request = ReplyRequest { id, settings: overridden.reply_settings(engine)?, out_of_band, context };
     Ok((Command::Reply(Box::new(request)), Effect::Response(Box::new(response))))

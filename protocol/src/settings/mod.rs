@@ -13,6 +13,7 @@ use std::num::NonZeroU64;
 
 use antiphon_actors::AudioFormat;
 use antiphon_actors::session::fresh_id;
+use antiphon_actors::talker::Speaker;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
@@ -55,6 +56,9 @@ pub struct SessionObject {
     audio: Audio,
     #[serde(skip)]
     track: Option<Track>,
+    /// The stored voice that it names. A call holds that until it names another, even if the voice is deleted.
+    #[serde(skip)]
+    loaded_voice: Option<Speaker>,
 }
 
 /// The sample rates of a WebRTC or SIP call's audio. The session's own formats then apply only to audio in items.
@@ -207,6 +211,7 @@ impl SessionObject {
             seed: None,
             audio: Audio { input, output },
             track: None,
+            loaded_voice: None,
         }
     }
 
@@ -226,6 +231,10 @@ impl SessionObject {
 
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    pub fn voice_name(&self) -> &str {
+        self.audio.output.voice_id().as_str().unwrap_or_default()
     }
 
     pub(crate) fn is_transcription_only(&self) -> bool {

@@ -41,9 +41,9 @@ impl SessionPatch {
 }
 
 impl SessionObject {
-    /// This session with the patch merged in. `param` is the patch's key in the client's event. Only types and
+    /// This session with the patch merged in, and its voice loaded. `param` is the patch's key in the client's event. Only types and
     /// sizes are checked here: [`settings`](Self::settings) checks the values.
-    pub fn patched(
+    pub async fn patched(
         &self,
         param: &str,
         SessionPatch(changes): SessionPatch,
@@ -74,6 +74,11 @@ impl SessionObject {
         patched.audio.input.format.normalize();
         patched.audio.output.format.normalize();
         patched.audio.input.turn_detection.iter_mut().for_each(TurnDetection::normalize);
+        patched.loaded_voice = if patched.voice_name() == self.voice_name() {
+            self.loaded_voice.clone()
+        } else {
+            engine.load_voice(patched.voice_name()).await?
+        };
         Ok(patched)
     }
 

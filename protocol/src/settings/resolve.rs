@@ -72,7 +72,7 @@ impl SessionObject {
         };
         let temperature = within("temperature", self.temperature, 0.0..=2.0)?;
         let (defaults, seed) = (engine.default_sampling(), self.seed.map(i64::cast_unsigned));
-        let voice = engine.find_voice(output.voice_id().as_str().unwrap_or_default());
+        let voice = self.loaded_voice.clone().map_or_else(|| engine.find_voice(self.voice_name()), Ok);
         let voice = VoiceSettings {
             voice: voice.map_err(|unknown| Error::invalid("audio.output.voice", unknown))?,
             speed: output.speed as f32,

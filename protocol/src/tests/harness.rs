@@ -52,6 +52,10 @@ impl EngineClient for FakeEngine {
         if name == "alloy" { Ok(Speaker::default()) } else { Err("no such voice".into()) }
     }
 
+    async fn load_voice(&self, _: &str) -> Result<Option<Speaker>, Error> {
+        Ok(None)
+    }
+
     fn check_voice(&self, _: &VoiceSettings) -> Result<(), Failure> {
         Ok(())
     }

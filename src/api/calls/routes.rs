@@ -63,7 +63,7 @@ pub async fn create(
     // First, since a client secret may post here, and no other limit counts these bodies.
     let reservation = state.admit_call()?;
     let (engine, limits): (&Engine, _) = (state.engine()?, state.limits);
-    let mut object = initial_session(&request, &credential, engine)?;
+    let mut object = initial_session(&request, &credential, engine).await?;
     let offer = if request.content_type().eq_ignore_ascii_case("multipart/form-data") {
         let (form, _held) = Form::read(&request, body, MAX_FORM_BYTES, None).await?;
         let CallRequest { sdp, session } = CallRequest::deserialize(form).map_err(ApiError::internal)?;
@@ -87,7 +87,7 @@ pub async fn create(
 }
 
 async fn checked(base: &SessionObject, patch: Value, engine: &Engine) -> Result<SessionObject, ApiError> {
-    let object = base.patched("session", patch.into(), engine)?;
+    let object = base.patched("session", patch.into(), engine).await?;
     object.checked_settings(engine).await?;
     Ok(object)
 }

@@ -28,9 +28,12 @@ pub async fn complete(
         (body.json::<ChatRequest>().await?, state.clone(), transcripts.clone());
     let validation = web::block(move || request.validate(shared.engine()?, &cache));
     let (engine, mut request) = (state.engine()?, validation.await.map_err(ApiError::internal)??);
+    let (voice, container) = match request.speech {
+        Some((voice, container)) => (Some(voice.resolve(engine).await?), Some(container)),
+        None => (None, None),
+    };
     request.think.messages = request.messages.resolve(&state, &mut held).await?;
 
-    let (voice, container) = request.speech.unzip();
     let completion = Completion::start(engine, request.think, voice, held).await?;
     let responder = Responder::new(engine.thinker_name(), container, transcripts);
     if request.streamed {

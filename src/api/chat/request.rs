@@ -135,9 +135,22 @@ pub struct ValidatedRequest {
     pub messages: Messages,
     /// Without its messages, whose media are still to be loaded or transcribed.
     pub think: Think,
-    pub speech: Option<(VoiceSettings, Container)>,
+    pub speech: Option<(SpokenBy, Container)>,
     pub streamed: bool,
     pub include_usage: bool,
+}
+
+/// A voice whose name is still to be looked up.
+pub struct SpokenBy {
+    name: String,
+    settings: VoiceSettings,
+}
+
+impl SpokenBy {
+    pub async fn resolve(self, engine: &Engine) -> Result<VoiceSettings, ApiError> {
+        let speaker = engine.speaker("audio.voice", &self.name, None).await?;
+        Ok(VoiceSettings { voice: speaker.without_context(), ..self.settings })
+    }
 }
 
 impl ChatRequest {
@@ -169,7 +182,7 @@ impl ChatRequest {
             .map_or(Ok(()), |(param, what, _)| Err(ApiError::unsupported(param, what)))
     }
 
-    fn speech(&mut self, engine: &Engine) -> Result<Option<(VoiceSettings, Container)>, ApiError> {
+    fn speech(&mut self) -> Result<Option<(SpokenBy, Container)>, ApiError> {
         let modality = |name: &String| {
             variant(name).ok_or_else(|| ApiError::unsupported("modalities", format_args!("{name:?} output")))
         };
@@ -181,12 +194,12 @@ impl ChatRequest {
         let AudioOutput { voice, format } = self.audio.take().unwrap_or_default();
         let default = if self.stream == Some(true) { AudioFormat::Pcm16 } else { AudioFormat::Wav };
         let settings = VoiceSettings {
-            voice: voices::find(engine, "audio.voice", &voice)?,
             repeatable: self.temperature == Some(0.0),
             seed: self.seed.map(i64::cast_unsigned),
             ..VoiceSettings::default()
         };
-        Ok(Some((settings, speech::container("audio.format", format.as_deref(), default)?)))
+        let voice = SpokenBy { name: voices::name_of(&voice), settings };
+        Ok(Some((voice, speech::container("audio.format", format.as_deref(), default)?)))
     }
 
     pub fn validate(
@@ -195,7 +208,7 @@ impl ChatRequest {
         transcripts: &TranscriptCache,
     ) -> Result<ValidatedRequest, ApiError> {
         self.refuse_unsupported()?;
-        let (speech, default) = (self.speech(engine)?, engine.sampling);
+        let (speech, default) = (self.speech()?, engine.sampling);
         let limits = &engine.config.limits;
         if self.messages.len() > limits.items {
             return Err(ApiError::over_limit("the list", limits.items, "messages", "items").at("messages"));

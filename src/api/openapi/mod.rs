@@ -68,15 +68,15 @@ mod tests {
         let components = description["components"]["schemas"].as_object().unwrap().keys();
         let released = "ChatAudio ChatChunk ChatCompletion ChatMessage ChatPart ChatRequest ChatUsage Error Model \
             Segment SpeechEvent SpeechRequest TokenProbabilities ToolCall Transcription TranscriptionEvent \
-            TranscriptionRequest Voice Voices";
+            TranscriptionRequest Voice VoiceConsent Voices";
         assert_eq!(sorted(components.map(String::as_str)), sorted(released.split(' ')));
 
         let paths = description["paths"].as_object().unwrap().values();
         let ids = paths.flat_map(|path| path.as_object().unwrap().values()).map(|each| &each["operationId"]);
         let released = "acceptCall createCall createChatCompletion createClientSecret createSpeech \
-            createTranscription createTranslation createVoice createVoiceConsent encodePiece getDescription \
-            getHealth getMetrics getModel getReadiness hangUpCall listModels listVoices openRealtimeSession \
-            referCall rejectCall";
+            createTranscription createTranslation createVoice createVoiceConsent deleteVoice deleteVoiceConsent \
+            encodePiece getDescription getHealth getMetrics getModel getReadiness getVoiceConsent hangUpCall \
+            listModels listVoiceConsents listVoices openRealtimeSession referCall rejectCall updateVoiceConsent";
         assert_eq!(sorted(ids.map(|id| id.as_str().unwrap())), sorted(released.split(' ')));
     }
 

@@ -160,7 +160,7 @@ async fn outcome_of(message: &[u8], session: &mut Session<Engine, Echo>, engine:
         assert!(Dialect::Beta.encode(&event).is_some() || matches!(event, ServerEvent::ItemDone { .. }));
         match event {
             ServerEvent::SessionUpdated { session } => {
-                let echoed = session.patched("session", json!(session).into(), engine).unwrap();
+                let echoed = session.patched("session", json!(session).into(), engine).await.unwrap();
                 assert_eq!(json!(echoed), json!(session));
             }
             ServerEvent::Error { error } => outcome = error.error.message.chars().take(48).collect(),

@@ -48,7 +48,7 @@ pub async fn connect(
             .map(|()| response);
     }
     let reservation = state.admit_call()?;
-    let object = initial_session(&request, &credential, engine)?;
+    let object = initial_session(&request, &credential, engine).await?;
     let origin = Origin { id: object.id().into(), transport: "websocket", parties: None };
     let Opened { session, share, shutdown, record } = lifecycle::open(&state, object, origin)?;
     let connection = Connection::new(state, session, share, dialect_of(&request), socket, messages);
@@ -57,16 +57,16 @@ pub async fn connect(
 }
 
 /// The defaults, then what the query asks for, then what a client secret was minted with.
-pub(super) fn initial_session(
+pub(super) async fn initial_session(
     request: &HttpRequest,
     credential: &Credential,
     engine: &Engine,
 ) -> Result<SessionObject, ApiError> {
-    let object = session_of(request, engine);
+    let object = session_of(request, engine).await;
     match credential {
         Credential::Key(_) => Ok(object),
         Credential::Secret { session, .. } => {
-            Ok(object.patched("session", session.clone().into(), engine)?)
+            Ok(object.patched("session", session.clone().into(), engine).await?)
         }
     }
 }
@@ -86,15 +86,17 @@ fn dialect_of(request: &HttpRequest) -> Dialect {
 }
 
 /// The defaults, with what the query asks for. Whatever else it holds is ignored, bad values included.
-fn session_of(request: &HttpRequest, engine: &Engine) -> SessionObject {
-    query_of(request).into_iter().fold(SessionObject::new(engine), |session, (key, value)| {
+async fn session_of(request: &HttpRequest, engine: &Engine) -> SessionObject {
+    let mut session = SessionObject::new(engine);
+    for (key, value) in query_of(request) {
         let patch = match &*key {
             "intent" => json!({"type": value}),
             "model" | "voice" => json!({key: value}),
             "temperature" => json!({key: value.parse::<f64>().ok()}),
-            _ => return session,
+            _ => continue,
         };
-        let patched = session.patched("query", patch.into(), engine).ok();
-        patched.filter(|patched| patched.settings(engine).is_ok()).unwrap_or(session)
-    })
+        let patched = session.patched("query", patch.into(), engine).await.ok();
+        session = patched.filter(|patched| patched.settings(engine).is_ok()).unwrap_or(session);
+    }
+    session
 }

@@ -59,7 +59,7 @@ pub async fn mint(
     let seconds = request.expires_after.and_then(|expiry| expiry.seconds);
     let seconds = within("expires_after.seconds", seconds, TTL_SECONDS)?.unwrap_or(DEFAULT_TTL_SECONDS);
     let patch = request.session.unwrap_or_else(|| json!({}));
-    let session = SessionObject::new(engine).patched("session", patch.clone().into(), engine)?;
+    let session = SessionObject::new(engine).patched("session", patch.clone().into(), engine).await?;
     session.checked_settings(engine).await?;
 
     let expires_at = jiff::Timestamp::now().as_second() + seconds;
