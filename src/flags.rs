@@ -10,7 +10,7 @@ use clap::Args;
 #[derive(Args, Default)]
 #[command(next_help_heading = "Models")]
 pub struct ModelFlags {
-    /// A built-in set of models: cpu (the default), agent, tiny, qwen3 or qwen3-omni
+    /// A built-in set of models: cpu (the default), agent, natural, tiny, qwen3 or qwen3-omni
     #[arg(long, env = "ANTIPHON_PROFILE", value_name = "NAME")]
     profile: Option<String>,
     /// A TOML file of settings, laid over the profile
@@ -34,7 +34,7 @@ pub struct ModelFlags {
     /// Make up the weights, to measure speed and memory from a model's configs alone. Replies are noise
     #[arg(long, env = "ANTIPHON_RANDOM_WEIGHTS", value_parser = clap::builder::BoolishValueParser::new())]
     random_weights: bool,
-    /// More voices, which requests choose by name
+    /// More Piper voices, or the Kokoro voices to load; requests choose among them by name
     #[arg(long, env = "ANTIPHON_VOICES", value_name = "MODEL,...", value_delimiter = ',')]
     voices: Option<Vec<String>>,
     /// Switch voice cloning on, and keep the voices in this folder; it needs Qwen3-TTS Base as the talker

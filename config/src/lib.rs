@@ -27,9 +27,10 @@ pub const NO_MODEL: &str = "none";
 /// Follows a model's name wherever it is listed, if its weights are random.
 pub const RANDOM_WEIGHTS: &str = " (random weights)";
 
-const PROFILES: [(&str, &str); 5] = [
+const PROFILES: [(&str, &str); 6] = [
     ("cpu", include_str!("../cpu.toml")),
     ("agent", include_str!("../agent.toml")),
+    ("natural", include_str!("../natural.toml")),
     ("tiny", include_str!("../tiny.toml")),
     ("qwen3", include_str!("../qwen3.toml")),
     ("qwen3-omni", include_str!("../qwen3-omni.toml")),

@@ -71,6 +71,11 @@ DEVICE float within_a_turn(float angle) {
     return fmaf(turns, 1.74845553e-7f, fmaf(turns, -6.28318548f, angle));
 }
 
+DEVICE Chunk snake(const Chunk &x, const Chunk &frequency, const Chunk &gain) {
+    const Chunk wave = map(x * frequency, [](float angle) { return __sinf(within_a_turn(angle)); });
+    return x + wave * wave * gain;
+}
+
 DEVICE Chunk activate(const Chunk &values, Activation activation) {
     switch (activation) {
     case Activation::Gelu:

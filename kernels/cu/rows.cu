@@ -103,9 +103,7 @@ extern "C" __global__ void carry(Matrix x, const float *frequency, const float *
     if (step >= reach) {
         values = load(x.at(first + step - reach, column), count);
         if (frequency) {
-            const Chunk wave = map(values * load(frequency + column, count),
-                                   [](float angle) { return __sinf(within_a_turn(angle)); });
-            values = values + wave * wave * load(gain + column, count);
+            values = snake(values, load(frequency + column, count), load(gain + column, count));
         }
     } else if (has_place(stream.z)) {
         values = load(past.at(stream.z * reach + step, column), count);

@@ -227,6 +227,23 @@ pub trait Backend: Sized + 'static {
         fusion: Fusion<Self>,
         out: Out<Self>,
     );
+    /// `out = snake(x * scale + shift)`, where `affine` has a row of `[scale | shift]` for each segment. Here and in the
+    /// next two operations, each segment has some rows and is [in place](crate::Segment::in_place).
+    fn modulate(
+        &self,
+        x: In<Self>,
+        segments: &Segments<Self>,
+        affine: In<Self>,
+        snake: Option<&Snake<Self>>,
+        out: Out<Self>,
+    );
+    /// Folds each channel's mean and variance over a segment into that segment's row of `affine`, so that
+    /// [`modulate`](Self::modulate) does an instance norm before the scale and shift that the row held.
+    fn fold_instance_norm(&self, x: In<Self>, segments: &Segments<Self>, epsilon: f32, affine: Out<Self>);
+    /// The recurrence of a bidirectional LSTM over each segment. A row of `x` has the input's share of the gates,
+    /// `[input | output | forget | cell]`, for the forward direction and then for the backward one. A row of `out` has
+    /// the two hidden states. The weights are stored [`Exact`](Storage::Exact).
+    fn lstm(&self, x: In<Self>, recurrent: &[Self::Weight; 2], segments: &Segments<Self>, out: Out<Self>);
     /// Takes rows of `[queries | keys | values]`, where there may be no queries. Rotates queries and keys in
     /// place, and stores keys and values where `layout` says.
     fn rotate_and_store(

@@ -125,6 +125,13 @@ pub struct Segment {
     pub output: std::ops::Range<usize>,
 }
 
+impl Segment {
+    /// One whose output has the same rows as its input.
+    pub fn in_place(rows: std::ops::Range<usize>) -> Self {
+        Self { input: rows.clone(), output: rows }
+    }
+}
+
 pub struct Segments<B: Backend> {
     /// Per segment: `[first input row, input rows, first output row, output rows]`.
     pub(crate) table: B::Table,

@@ -275,6 +275,18 @@ impl Backend for Planner {
         self.launch(1, conv.kernel.weight.bytes());
     }
 
+    fn modulate(&self, _: In<Self>, _: &Segments<Self>, _: In<Self>, _: Option<&Snake<Self>>, _: Out<Self>) {
+        self.launch(1, 0);
+    }
+
+    fn fold_instance_norm(&self, _: In<Self>, _: &Segments<Self>, _: f32, _: Out<Self>) {
+        self.launch(1, 0);
+    }
+
+    fn lstm(&self, _: In<Self>, recurrent: &[Self::Weight; 2], _: &Segments<Self>, _: Out<Self>) {
+        self.launch(1, recurrent.iter().map(|weight| weight.bytes()).sum());
+    }
+
     fn rotate_and_store(
         &self,
         _: Out<Self>,

@@ -28,7 +28,7 @@ pub struct ThinkerCache {
     pub least_tokens: usize,
 }
 
-/// It reads configs and tokenizers, and no weights but those of a Piper voice, which has no other description.
+/// It reads configs and tokenizers, and no weights but those in ONNX files, which have no other description.
 pub fn footprint(config: &Config, precision: Precision, stages: &[Stage]) -> Result<Footprint> {
     let mut config = Config { random_weights: true, ..config.clone() };
     config.thinker.cache_tokens.get_or_insert(0);

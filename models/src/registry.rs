@@ -49,6 +49,7 @@ families! {
     whisper: Whisper;
     llm: Llm;
     qwen3: Qwen3Asr, Qwen3Tts, Qwen3Vl, Qwen3Omni;
+    kokoro: Kokoro;
     piper: Piper;
 }
 
@@ -173,7 +174,7 @@ mod tests {
         let cases = [
             (Stage::Asr, Some("llama"), "\"llama\", and this stage runs whisper, qwen3_asr"),
             (Stage::Asr, None, "has no config.json"),
-            (Stage::Talker, Some("whisper"), "runs qwen3_tts, Piper voices"),
+            (Stage::Talker, Some("whisper"), "runs qwen3_tts, style_text_to_speech_2, Piper voices"),
             (Stage::Talker, Some("qwen3_omni_moe"), "Qwen3-Omni's talker speaks only for its own thinker"),
             (Stage::Talker, None, "no config.json; and as a Piper voice, the folder holds no Piper voice"),
             (Stage::Encoder, Some("llama"), "a llama has no audio or vision encoder"),

@@ -1,6 +1,7 @@
 //! `POST /v1/audio/speech`
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
+use std::time::Duration;
 
 use actix_web::{HttpResponse, web};
 use antiphon_actors::talker::{SpeechParams, SpeechStream, TalkerEvent, VoiceSettings};
@@ -45,6 +46,8 @@ pub struct SpeechRequest {
     response_format: Option<String>,
     #[schemars(with = "Option<StreamFormat>", extend("default" = StreamFormat::default()))]
     stream_format: Option<String>,
+    /// Adds `speech.text.delta` events, when `stream_format` is `sse`.
+    timestamps: Option<bool>,
     #[schemars(transform = bounds(SPEED), extend("default" = DEFAULT_SPEED))]
     speed: Option<f32>,
     /// 0 switches off the voice's noise.
@@ -99,6 +102,14 @@ enum SpeechEvent {
         #[schemars(extend("contentEncoding" = "base64"))]
         audio: String,
     },
+    /// The next of the input, before its audio: a word for Kokoro, and more for other talkers.
+    #[serde(rename = "speech.text.delta")]
+    Text {
+        text: String,
+        /// In seconds: where the text before it ended.
+        start: f64,
+        end: f64,
+    },
     #[serde(rename = "speech.audio.done")]
     Done { usage: SpeechUsage },
 }
@@ -119,11 +130,14 @@ struct AudioStream {
     /// Absent after the last bytes.
     encoder: Option<Encoder>,
     samples: usize,
+    /// Where the text so far ends, if its times are wanted.
+    text_end: Option<Duration>,
     _speech_stream: SpeechStream,
 }
 
 enum Chunk {
     Bytes(Vec<u8>),
+    Text(String, Range<Duration>),
     End { samples: usize },
 }
 
@@ -135,8 +149,14 @@ impl AudioStream {
                 .recv()
                 .await
                 .ok_or_else(|| ApiError::internal("the talker has stopped"))?;
-            if let TalkerEvent::Audio(samples) = &delivery.event {
-                self.samples += samples.len();
+            match (&delivery.event, &mut self.text_end) {
+                (TalkerEvent::Audio(samples), _) => self.samples += samples.len(),
+                (TalkerEvent::Phrase { text, duration }, Some(end)) => {
+                    let time = *end..*end + *duration;
+                    (*end, self.encoder) = (time.end, Some(encoder));
+                    return Ok(Chunk::Text(text.clone(), time));
+                }
+                _ => {}
             }
             // Compressing takes long enough to delay the calls on this thread.
             let encoded = web::block(move || match delivery.event {
@@ -179,6 +199,10 @@ impl Chunk {
     fn into_event(self, input_tokens: usize) -> SpeechEvent {
         match self {
             Self::Bytes(bytes) => SpeechEvent::Delta { audio: STANDARD.encode(bytes) },
+            Self::Text(text, time) => {
+                let [start, end] = [time.start, time.end].map(|time| time.as_millis() as f64 / 1000.0);
+                SpeechEvent::Text { text, start, end }
+            }
             Self::End { samples } => {
                 let output_tokens = samples.div_ceil(SAMPLES_PER_TOKEN);
                 let total_tokens = input_tokens + output_tokens;
@@ -231,6 +255,10 @@ pub async fn speak(state: web::Data<State>, body: Body) -> Result<HttpResponse, 
         embedding_only: request.x_vector_only_mode == Some(true),
         task: request.task_type,
     };
+    let text_end = (request.timestamps == Some(true)).then_some(Duration::ZERO);
+    if text_end.is_some() && stream_format != StreamFormat::Sse {
+        return Err(ApiError::invalid("timestamps", "they are events, so stream_format must be sse"));
+    }
     let voice = VoiceSettings {
         speed: within("speed", request.speed, SPEED)?.unwrap_or(DEFAULT_SPEED),
         voice: reference.speaker(engine, &request.voice).await?,
@@ -247,8 +275,9 @@ pub async fn speak(state: web::Data<State>, body: Body) -> Result<HttpResponse, 
     let speech_stream = engine.stages.speak(voice, Priority::Upload, sink)?;
     speech_stream.say_all(request.input, params);
     let encoder = Some(Encoder::new(container, WIRE_RATE).map_err(ApiError::internal)?);
-    let chunks =
-        AudioStream { talker_events, encoder, samples: 0, _speech_stream: speech_stream }.begin().await?;
+    let chunks = AudioStream { talker_events, encoder, samples: 0, text_end, _speech_stream: speech_stream }
+        .begin()
+        .await?;
     if stream_format == StreamFormat::Sse {
         return Ok(sse::respond(chunks.map_ok(move |chunk| chunk.into_event(characters))));
     }

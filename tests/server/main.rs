@@ -10,6 +10,7 @@ mod command_line;
 mod gpu;
 mod harness;
 mod hearing;
+mod kokoro;
 mod omni;
 mod operations;
 mod page;

@@ -17,7 +17,7 @@ pub trait PhraseProcessor: Send + Sync {
         false
     }
     fn limits(&self, voice: VoiceId) -> PhraseLimits;
-    fn phraser(&self, voice: VoiceId) -> Box<dyn Phraser>;
+    fn phraser(&self, voice: &VoiceSettings) -> Box<dyn Phraser>;
     /// Decides how a phrase will sound, and so how long it is. Any randomness comes from `seed`. Phrases of
     /// different streams may be prepared at the same time.
     fn prepare(&self, spoken: &str, voice: &VoiceSettings, seed: u64) -> Result<PreparedPhrase, Failure>;
@@ -39,9 +39,24 @@ pub trait Phraser {
 
 /// The part of a phrase talker that runs on the device. One step may mix voices.
 pub trait PhraseModel {
-    /// The samples of each chunk. They must not depend on its batch mates, nor on how its phrase is cut into
-    /// chunks.
-    fn render(&mut self, chunks: &[Chunk]) -> Result<Vec<Vec<f32>>, Failure>;
+    /// One result for each chunk, of which the first is the most urgent. Its samples must not depend on its batch
+    /// mates, nor on how its phrase is cut into chunks.
+    fn render(&mut self, chunks: &[Chunk]) -> Result<Vec<Rendered>, Failure>;
+}
+
+/// What a step made of a chunk. A model that can only render whole phrases does so over several steps.
+pub enum Rendered {
+    Chunk(Vec<f32>),
+    /// The model wants the chunk again. It forgets a phrase whose payload is dropped.
+    Unfinished,
+    Phrase(PhraseAudio),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct PhraseAudio {
+    pub samples: Vec<f32>,
+    /// For each whitespace-separated word of the spoken text, the sample at which it ends.
+    pub word_ends: Vec<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -63,6 +78,8 @@ pub struct PhraseLimits {
     pub frame_samples: usize,
     /// The most frames in one step, over all its chunks.
     pub step_frames: usize,
+    /// For a model that renders whole phrases, about how long its longest takes. Zero for any other.
+    pub head_start: Duration,
 }
 
 impl PhraseLimits {
@@ -108,7 +125,7 @@ pub struct Phrase {
 /// A phrase that is ready to render. Its chunks are rendered in order.
 #[derive(Clone)]
 pub struct PreparedPhrase {
-    /// The Talker lowers this if it is far too many for the text.
+    /// The Talker lowers this if it is far too many for the text. A model that renders whole phrases estimates it.
     pub frames: usize,
     /// What the model renders, as its processor made it.
     pub payload: Payload,

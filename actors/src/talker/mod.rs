@@ -24,8 +24,8 @@ pub use self::codec::contract::{
     TextFilter, TextInput,
 };
 pub use self::contract::{
-    Chunk, Phrase, PhraseLimits, PhraseModel, PhraseProcessor, Phraser, PreparedPhrase, Voice, VoiceId,
-    VoiceSettings,
+    Chunk, Phrase, PhraseAudio, PhraseLimits, PhraseModel, PhraseProcessor, Phraser, PreparedPhrase,
+    Rendered, Voice, VoiceId, VoiceSettings,
 };
 pub(crate) use self::phrases::Phrases;
 use self::playback::{OutputSpec, Playback};

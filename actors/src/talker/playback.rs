@@ -22,6 +22,8 @@ pub struct OutputSpec {
     pub sample_rate: u32,
     /// A speculative turn stops once it has more than this ready.
     pub speculative_audio: Duration,
+    /// As in [`PhraseLimits`](super::PhraseLimits).
+    pub head_start: Duration,
 }
 
 pub struct Playback {
@@ -71,10 +73,16 @@ impl Playback {
         }
     }
 
+    /// How long the next phrase may take to render. Whole phrases grow with the reply, and so does this.
+    pub fn head_start(&self) -> Duration {
+        self.output.head_start.min(self.sent / 2)
+    }
+
     pub fn urgency(&self) -> Urgency {
-        self.player
-            .until()
-            .map_or_else(|| self.scheduling.urgency(), |end| self.scheduling.playback_urgency(end))
+        match self.player.until() {
+            Some(end) => self.scheduling.playback_urgency(end).sooner_by(self.head_start()),
+            None => self.scheduling.urgency(),
+        }
     }
 
     /// When its player will have only `left` in hand. Absent while nothing plays.
@@ -84,7 +92,7 @@ impl Playback {
 
     /// When it will want more audio, unless it is blocked.
     pub fn due(&self, now: Instant) -> Option<Instant> {
-        (!self.is_blocked()).then(|| self.down_to(LEAD).unwrap_or(now))
+        (!self.is_blocked()).then(|| self.down_to(LEAD + self.head_start()).unwrap_or(now))
     }
 
     pub fn is_unread(&self) -> bool {
@@ -131,6 +139,7 @@ impl Playback {
         let unplayed =
             if self.scheduling.priority == Priority::Speculative { self.sent } else { Duration::ZERO };
         let runs_out = self.player.free_at(now) + unplayed + unspoken;
+        let runs_out = runs_out.checked_sub(self.head_start()).unwrap_or(runs_out);
         let (playing, blocked) = (self.player.until().is_some(), self.is_blocked());
         Demand { turn: self.sink.turn, runs_out, unspoken, playing, blocked }
     }

@@ -29,3 +29,4 @@ mod streaming_prefill;
 mod token_feed;
 mod tool_calls;
 mod turns;
+mod whole_phrases;

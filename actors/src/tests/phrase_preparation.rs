@@ -33,7 +33,7 @@ impl PhraseProcessor for Rendezvous {
         self.inner.limits(voice)
     }
 
-    fn phraser(&self, voice: VoiceId) -> Box<dyn Phraser> {
+    fn phraser(&self, voice: &VoiceSettings) -> Box<dyn Phraser> {
         self.inner.phraser(voice)
     }
 

@@ -7,7 +7,9 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -18,8 +20,8 @@ use crate::asr::{
 use crate::end_of_turn::{EndOfTurnLimits, EndOfTurnModel, EndOfTurnProcessor};
 use crate::ingest::{FRAME, VoiceDetector};
 use crate::talker::{
-    self, Chunk, Phrase, PhraseLimits, PhraseModel, PhraseProcessor, Phraser, PreparedPhrase, TalkerPrefill,
-    VoiceId, VoiceSettings,
+    self, Chunk, Phrase, PhraseAudio, PhraseLimits, PhraseModel, PhraseProcessor, Phraser, PreparedPhrase,
+    Rendered, TalkerPrefill, VoiceId, VoiceSettings,
 };
 use crate::thinker::{
     Detokenizer, GrammarMatcher, MEDIA_ROW, Message, Part, PlacedItem, SampledToken, ScheduledSequence,
@@ -409,21 +411,33 @@ impl PhraseProcessor for Processor {
 
     fn limits(&self, _: VoiceId) -> PhraseLimits {
         let max_batch = self.limits.max_batch;
-        PhraseLimits { max_batch, sample_rate: WIRE_RATE, frame_samples: FRAME_SAMPLES, step_frames: 400 }
+        PhraseLimits {
+            max_batch,
+            sample_rate: WIRE_RATE,
+            frame_samples: FRAME_SAMPLES,
+            step_frames: 400,
+            head_start: Duration::ZERO,
+        }
     }
 
-    fn phraser(&self, _: VoiceId) -> Box<dyn Phraser> {
+    fn phraser(&self, _: &VoiceSettings) -> Box<dyn Phraser> {
         Box::new(Sentences(String::new()))
     }
 
     fn prepare(&self, spoken: &str, voice: &VoiceSettings, seed: u64) -> Result<PreparedPhrase, Failure> {
         let frames = spoken.split_whitespace().count() * WORD_MS as usize / 10;
         let frames = if spoken.contains("endless") { usize::MAX } else { frames };
+        if spoken.contains("whole") {
+            return Ok(PreparedPhrase { frames, payload: Payload::new(StepsLeft(AtomicUsize::new(2))) });
+        }
         let notes =
             (!spoken.contains("unspeakable")).then(|| hash((spoken, (!voice.repeatable).then_some(seed))));
         Ok(PreparedPhrase { frames, payload: Payload::new(notes) })
     }
 }
+
+/// The payload of a phrase that says "whole", which is rendered so. It ends in a pause as long as a word.
+struct StepsLeft(AtomicUsize);
 
 struct Sentences(String);
 
@@ -452,12 +466,20 @@ impl Phraser for Sentences {
 struct Voice(Rc<Log>);
 
 impl PhraseModel for Voice {
-    fn render(&mut self, chunks: &[Chunk]) -> Result<Vec<Vec<f32>>, Failure> {
+    fn render(&mut self, chunks: &[Chunk]) -> Result<Vec<Rendered>, Failure> {
         self.0.step(Kind::Render, chunks.len(), chunks.iter().map(|chunk| chunk.frames.len()).sum());
         let render = |Chunk { phrase, frames }: &Chunk| {
+            if let Some(StepsLeft(steps)) = phrase.payload.get() {
+                if steps.fetch_sub(1, Ordering::Relaxed) > 0 {
+                    return Rendered::Unfinished;
+                }
+                let (word, speech) = (WORD_MS as usize / 10 * FRAME_SAMPLES, phrase.frames * FRAME_SAMPLES);
+                let word_ends = (word..=speech).step_by(word).collect();
+                return Rendered::Phrase(PhraseAudio { samples: vec![0.5; speech + word], word_ends });
+            }
             let notes = phrase.payload.get::<Option<u64>>().unwrap().expect("the talker was told to crash");
             let frame = |frame| [(hash((notes, frame)) % 1000) as f32 / 1000.0; FRAME_SAMPLES];
-            frames.clone().map(frame).collect::<Vec<_>>().into_flattened()
+            Rendered::Chunk(frames.clone().map(frame).collect::<Vec<_>>().into_flattened())
         };
         Ok(chunks.iter().map(render).collect())
     }

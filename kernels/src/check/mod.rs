@@ -11,6 +11,7 @@ mod experts;
 mod products;
 mod rows;
 mod sampling;
+mod sequences;
 #[cfg(test)]
 mod tests;
 mod weights;
@@ -84,6 +85,8 @@ pub fn check<B: Backend>(
     report(sides.compare("experts", experts::mixtures(), 4.0 * tolerance));
     report(sides.compare("carry", rows::carries(), tolerance));
     report(sides.compare("convolve", products::convolutions(), tolerance));
+    report(sides.compare("instance norm", sequences::instance_norms(), 2.0 * tolerance));
+    report(sides.compare("lstm", sequences::lstms(), tolerance));
     report(sides.compare("rotate_and_store", attention::rotations(false), 2.0 * tolerance));
     report(sides.compare("rotate_and_attend", attention::rotations(true), 2.0 * tolerance));
     report(sides.compare("attend", attention::batches(false), tolerance));

@@ -115,6 +115,7 @@ pub fn convolutions() -> Vec<Convolution> {
         [80, 72, 0, 3, 1, 2, 1],
         [32, 32, 8, 7, 9, 1, 27],
         [32, 1, 0, 7, 1, 1, 3],
+        [22, 8, 0, 12, 1, 6, 3],
         [24, 136, 0, 2, 1, 1, 1],
     ];
     let cases =
@@ -146,7 +147,8 @@ impl Case for Convolution {
         }
         let mut staged = Segments::new(b, segments.len() + 1)?;
         staged.stage(b, segments)?;
-        let kernel = data.linear(outputs, taps * inputs, fused.is_some(), Storage::Fine { taps })?;
+        let storage = if dilation > 1 { Storage::Winograd { taps } } else { Storage::Fine { taps } };
+        let kernel = data.linear(outputs, taps * inputs, fused.is_some(), storage)?;
         let (x, residual) =
             (data.matrix(ends[0], inputs, margin, 1.0)?, data.matrix(ends[1], outputs, margin, 1.0)?);
         let fusion = fused.map_or_else(Fusion::default, |activation| Fusion {

@@ -60,9 +60,8 @@ impl Kernel for Activate<'_> {
                 continue;
             };
             for (out, channel) in out.chunks_mut(LANES).zip((0..).step_by(LANES)) {
-                let x = s.load_some(&x[channel..]);
-                let wave = s.sine_squared(s.mul(x, s.load_some(&frequency[channel..])));
-                s.store_some(s.mul_add(wave, s.load_some(&gain[channel..]), x), out);
+                let (frequency, gain) = (s.load_some(&frequency[channel..]), s.load_some(&gain[channel..]));
+                s.store_some(s.snake(s.load_some(&x[channel..]), frequency, gain), out);
             }
         }
     }

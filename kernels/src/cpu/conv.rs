@@ -14,6 +14,7 @@ use super::pool::Scratch;
 use super::simd::{Kernel, LANES, Simd};
 use super::tile::{self, Epilogue, Strided, Tile, with_rows};
 use super::weight::{Packed, Weight};
+use super::winograd::{self, Winograd};
 
 /// Output rows per task. A multiple of every tile height.
 const ROW_BLOCK: usize = 192;
@@ -46,54 +47,66 @@ pub fn convolve(
     assert_eq!((weight.outputs, weight.inputs), (epilogue.out.width, taps.count * x.width));
     assert_eq!(weight.tile_width, cpu.options.isa.tile_width(), "weight of another backend");
     epilogue.check_widths();
+    let is_winograd = matches!(weight.packed, Packed::Winograd { .. });
+    let row_block = if is_winograd { winograd::row_block(taps.dilation) } else { ROW_BLOCK };
     let (mut row_blocks, mut end) = (0, 0);
     for &[_, _, first, rows] in segments.iter().filter(|segment| segment[3] > 0) {
         assert!(first as usize >= end, "segments overlap");
         end = first as usize + rows as usize;
-        row_blocks += (rows as usize).div_ceil(ROW_BLOCK);
+        row_blocks += (rows as usize).div_ceil(row_block);
     }
-    let (tasks, signals) =
-        (row_blocks * weight.outputs.div_ceil(COLUMN_BLOCK), Signals { x, segments, taps, leak, epilogue });
+    let (tasks, signals) = (
+        row_blocks * weight.outputs.div_ceil(COLUMN_BLOCK),
+        Signals { x, segments, row_block, taps, leak, epilogue },
+    );
     match &weight.packed {
         Packed::F32(weights) => cpu.run(tasks, &Exact { signals, weights }),
         Packed::Int16 { values, scales, taps: packed } => {
             assert_eq!(*packed, taps.count, "weight stored for other taps");
             cpu.run(tasks, &Int16 { signals, weights: values.as_chunks().0, scales });
         }
+        Packed::Winograd { transformed, taps: packed } => {
+            assert_eq!((*packed, 1), (taps.count, taps.stride), "weight stored for other taps");
+            let Packed::Int16 { values, scales, .. } = &transformed.packed else {
+                unreachable!("it is stored so")
+            };
+            cpu.run(tasks, &Winograd { signals, weights: values.as_chunks().0, scales });
+        }
         Packed::Quantized(_) => panic!("a convolution cannot have a compact weight"),
     }
 }
 
-struct Signals<'a> {
-    x: Rows<'a>,
+pub struct Signals<'a> {
+    pub x: Rows<'a>,
     segments: &'a [[u32; 4]],
-    taps: Taps,
-    leak: f32,
-    epilogue: Epilogue<'a>,
+    row_block: usize,
+    pub taps: Taps,
+    pub leak: f32,
+    pub epilogue: Epilogue<'a>,
 }
 
 /// One task's share.
-struct Block {
+pub struct Block {
     /// The whole segment's.
     inputs: Range<usize>,
     /// The rows that it reads, counted from the start of the segment's padding.
-    window: Range<usize>,
-    rows: Range<usize>,
-    columns: Range<usize>,
+    pub window: Range<usize>,
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
 }
 
 impl Signals<'_> {
-    fn block(&self, task: usize) -> Block {
+    pub fn block(&self, task: usize) -> Block {
         let (outputs, Taps { count, dilation, stride, .. }) = (self.epilogue.out.width, self.taps);
         let column_blocks = outputs.div_ceil(COLUMN_BLOCK);
         let (mut block, first_column) = (task / column_blocks, task % column_blocks * COLUMN_BLOCK);
         for segment in self.segments {
             let [first_input, inputs, first_output, rows] = segment.map(|word| word as usize);
-            if let Some(later) = block.checked_sub(rows.div_ceil(ROW_BLOCK)) {
+            if let Some(later) = block.checked_sub(rows.div_ceil(self.row_block)) {
                 block = later;
                 continue;
             }
-            let (start, end) = (block * ROW_BLOCK, rows.min((block + 1) * ROW_BLOCK));
+            let (start, end) = (block * self.row_block, rows.min((block + 1) * self.row_block));
             return Block {
                 inputs: first_input..first_input + inputs,
                 window: start * stride..(end - 1) * stride + (count - 1) * dilation + 1,
@@ -106,7 +119,7 @@ impl Signals<'_> {
 
     /// A row of the block's window, unless it is padding.
     #[inline(always)]
-    fn input(&self, block: &Block, padded_row: usize) -> Option<&[f32]> {
+    pub fn input(&self, block: &Block, padded_row: usize) -> Option<&[f32]> {
         let row = padded_row.checked_sub(self.taps.padding).filter(|&row| row < block.inputs.len())?;
         Some(self.x.row(block.inputs.start + row))
     }

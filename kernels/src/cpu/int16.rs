@@ -15,7 +15,7 @@ pub type Pair = [i16; 2];
 
 /// The scale for values with this sum of squares, and its inverse. A NaN stays in the scale.
 #[inline(always)]
-fn scales(squares: f32) -> (f32, f32) {
+pub fn scales(squares: f32) -> (f32, f32) {
     let scale = squares.sqrt() * (1.0 / LENGTH);
     (scale, if squares.is_normal() { 1.0 / scale } else { 0.0 })
 }

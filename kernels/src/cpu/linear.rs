@@ -51,7 +51,7 @@ pub fn banded(
     let tiles = epilogue.out.width.div_ceil(weight.tile_width);
     match &weight.packed {
         Packed::F32(weights) => cpu.run(blocks.len() * tiles, &Exact { x, weights, blocks, tiles, epilogue }),
-        Packed::Int16 { .. } => panic!("bands need a compact or an exact weight"),
+        Packed::Int16 { .. } | Packed::Winograd { .. } => panic!("bands need a compact or an exact weight"),
         Packed::Quantized(matrix) => matrix.multiply(cpu, x, blocks, epilogue),
     }
 }

@@ -137,6 +137,12 @@ pub trait Math: Simd {
         self.mul(sine, sine)
     }
 
+    /// As [`Snake`](crate::Snake) defines it.
+    #[inline(always)]
+    fn snake(self, x: Self::F, frequency: Self::F, gain: Self::F) -> Self::F {
+        self.mul_add(self.sine_squared(self.mul(x, frequency)), gain, x)
+    }
+
     /// `max(x, 0) - |x| erfc(|x| / sqrt 2) / 2`, with erfc from Abramowitz and Stegun, 7.1.26.
     #[inline(always)]
     fn gelu(self, x: Self::F) -> Self::F {

@@ -12,8 +12,10 @@ mod experts;
 mod host;
 mod int16;
 mod linear;
+mod lstm;
 mod math;
 mod memory;
+mod modulation;
 mod pool;
 mod quantized;
 mod rowwise;
@@ -21,9 +23,11 @@ mod sample;
 mod simd;
 mod tile;
 mod weight;
+mod winograd;
 
 use std::cell::RefCell;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -126,6 +130,16 @@ impl Cpu {
     fn output<'a>(&self, view: Out<'a, Self>) -> RowsMut<'a> {
         self.record((view.buffer.as_ptr(), view.extent(), view.width));
         RowsMut::of(view)
+    }
+
+    /// The rows of segments that are in place.
+    fn sequences(&self, segments: &Segments<Self>) -> Vec<Range<usize>> {
+        self.record(segments.table.as_ptr());
+        let entries = segments.table.as_chunks().0.iter();
+        let all = entries.map(|&[first, rows, _, _]| first as usize..first as usize + rows as usize);
+        let sequences: Vec<_> = all.take_while(|rows| !rows.is_empty()).collect();
+        assert!(sequences.is_sorted_by(|one, next| one.end <= next.start), "segments overlap");
+        sequences
     }
 
     /// Writes the rows that `index` names, whose values `source(row)` gives.
@@ -344,6 +358,30 @@ impl Backend for Cpu {
         let (taps, segments) =
             (conv::Taps { count, dilation, stride, padding }, segments.table.as_chunks().0);
         conv::convolve(self, self.input(x), &kernel.weight, taps, segments, leak, epilogue);
+    }
+
+    fn modulate(
+        &self,
+        x: In<Self>,
+        segments: &Segments<Self>,
+        affine: In<Self>,
+        snake: Option<&Snake<Self>>,
+        out: Out<Self>,
+    ) {
+        self.record(("modulate", snake.map(|snake| snake.gain.as_ptr())));
+        let (x, affine) = (self.input(x), self.input(affine));
+        modulation::modulate(self, x, &self.sequences(segments), affine, snake, self.output(out));
+    }
+
+    fn fold_instance_norm(&self, x: In<Self>, segments: &Segments<Self>, epsilon: f32, affine: Out<Self>) {
+        self.record(("fold_instance_norm", epsilon.to_bits()));
+        let (x, affine) = (self.input(x), self.output(affine));
+        modulation::fold_instance_norm(self, x, &self.sequences(segments), epsilon, affine);
+    }
+
+    fn lstm(&self, x: In<Self>, recurrent: &[Weight; 2], segments: &Segments<Self>, out: Out<Self>) {
+        self.record(("lstm", recurrent.each_ref().map(Weight::address)));
+        lstm::lstm(self, self.input(x), recurrent, self.sequences(segments), self.output(out));
     }
 
     fn rotate_and_store(

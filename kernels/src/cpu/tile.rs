@@ -122,6 +122,23 @@ impl Epilogue<'_> {
         first_row: usize,
         first_column: usize,
     ) {
+        // SAFETY: the same promise.
+        unsafe { self.finish_every(s, tile, first_row, 1, first_column) }
+    }
+
+    /// For a tile whose rows lie `step` apart.
+    ///
+    /// # Safety
+    /// As for [`finish`](Self::finish).
+    #[inline(always)]
+    pub unsafe fn finish_every<S: Simd>(
+        &self,
+        s: S,
+        tile: &[[S::F; MAX_PANELS]],
+        first_row: usize,
+        step: usize,
+        first_column: usize,
+    ) {
         let starts = (first_column..self.out.width).step_by(LANES).take(S::PANELS);
         for (p, start) in starts.enumerate() {
             let columns = start..self.out.width.min(start + LANES);
@@ -129,7 +146,8 @@ impl Epilogue<'_> {
                 Some(bias) => s.load_some(&bias[start..]),
                 None => s.splat(0.0),
             };
-            for (sums, row) in tile.iter().zip(first_row..) {
+            for (index, sums) in tile.iter().enumerate() {
+                let row = first_row + index * step;
                 // SAFETY: the caller owns the tile's part of the output.
                 let out = unsafe { self.out.part(row, columns.clone()) };
                 let mut value = s.activate(self.activation, s.add(sums[p], bias));

@@ -2,8 +2,9 @@
 
 use super::Cpu;
 use super::arena::Slab;
-use super::int16;
 use super::quantized::{Format, Matrix};
+use super::simd::LANES;
+use super::{int16, winograd};
 use crate::{Quantization, Result, Storage, StoredMatrix};
 
 /// Values decoded at a time: few enough to stay in cache on their way in.
@@ -27,6 +28,11 @@ pub enum Packed {
         scales: Vec<f32>,
         taps: usize,
     },
+    /// `transformed` is in int16.
+    Winograd {
+        transformed: Box<Weight>,
+        taps: usize,
+    },
     Quantized(Matrix),
 }
 
@@ -38,6 +44,17 @@ impl Weight {
         let packed = match storage {
             Storage::Quantizable | Storage::Sensitive | Storage::Quantized(_) | Storage::Compact => {
                 Packed::Quantized(Matrix::zeros(cpu, format, outputs, inputs))
+            }
+            Storage::Winograd { taps } if inputs.is_multiple_of(LANES * taps) => {
+                let (channels, products) = (inputs / taps, winograd::transformed_taps(taps));
+                let storage = Storage::Fine { taps: products };
+                Packed::Winograd {
+                    transformed: Self::zeros(cpu, outputs, products * channels, storage, format).into(),
+                    taps,
+                }
+            }
+            Storage::Winograd { taps } => {
+                return Self::zeros(cpu, outputs, inputs, Storage::Fine { taps }, format);
             }
             // Inputs are multiplied in pairs, and a pair cannot lie across two taps.
             Storage::Fine { taps } if inputs.is_multiple_of(2 * taps) => {
@@ -53,6 +70,7 @@ impl Weight {
         match &self.packed {
             Packed::F32(values) => values.as_ptr().addr(),
             Packed::Int16 { values, .. } => values.as_ptr().addr(),
+            Packed::Winograd { transformed, .. } => transformed.address(),
             Packed::Quantized(matrix) => matrix.bytes.as_ptr().addr(),
         }
     }
@@ -85,6 +103,13 @@ impl Weight {
                         }
                     }
                 }
+                Packed::Winograd { transformed, taps } => {
+                    let mut values = Vec::new();
+                    for row in part.to_f32()?.chunks(inputs) {
+                        winograd::transform_weights(row, *taps, &mut values);
+                    }
+                    transformed.load(cpu, first, &StoredMatrix::of_f32(values, transformed.inputs))?;
+                }
                 Packed::Quantized(matrix) => matrix.load(cpu, first, &part)?,
             }
         }
@@ -99,6 +124,7 @@ impl Weight {
                 let pair = packed_index(output, input / 2, self.inputs / 2, self.tile_width);
                 f32::from(values[2 * pair + input % 2]) * scales[output]
             }
+            Packed::Winograd { .. } => panic!("only a convolution can read transformed weights"),
             Packed::Quantized(matrix) => matrix.get(output, input),
         }
     }

@@ -28,7 +28,9 @@ fn every_unit() -> Vec<Unit> {
     for real in [Real::F32, Real::Bf16] {
         let unit = |file| Unit::new(file, real);
         let paged = |file| [64, 80, 128].map(|channels| unit(file).with("CHANNELS", channels));
-        units.extend(["convolve.cu", "sample.cu"].map(unit).into_iter().chain(paged("attention.cu")));
+        units.extend(
+            ["convolve.cu", "sample.cu", "sequences.cu"].map(unit).into_iter().chain(paged("attention.cu")),
+        );
         let by_alignment = ["rows.cu", "experts.cu"].map(unit).into_iter().chain(paged("rotate.cu"));
         units.extend(by_alignment.flat_map(|unit| [unit, aligned(unit)]));
     }

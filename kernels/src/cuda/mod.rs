@@ -19,6 +19,7 @@ pub(crate) mod linear;
 mod machine_code_tests;
 mod memory;
 pub(crate) mod operations;
+mod sequences;
 mod sources;
 mod staging;
 mod upload;
@@ -319,6 +320,25 @@ impl Backend for Cuda {
         let (bias, residual) = (conv.kernel.bias.as_ref(), fusion.residual.map(|view| self.matrix(&view)));
         let epilogue = Epilogue::new(bias, fusion.activation, residual, fusion.write, self.matrix(&out));
         operations::convolve(self, self.matrix(&x), conv, segments, fusion.leak, epilogue);
+    }
+
+    fn modulate(
+        &self,
+        x: In<Self>,
+        segments: &Segments<Self>,
+        affine: In<Self>,
+        snake: Option<&Snake<Self>>,
+        out: Out<Self>,
+    ) {
+        sequences::modulate(self, self.matrix(&x), segments, self.matrix(&affine), snake, self.matrix(&out));
+    }
+
+    fn fold_instance_norm(&self, x: In<Self>, segments: &Segments<Self>, epsilon: f32, affine: Out<Self>) {
+        sequences::fold_instance_norm(self, self.matrix(&x), segments, epsilon, self.matrix(&affine));
+    }
+
+    fn lstm(&self, x: In<Self>, recurrent: &[Self::Weight; 2], segments: &Segments<Self>, out: Out<Self>) {
+        sequences::lstm(self, self.matrix(&x), recurrent, segments, self.matrix(&out));
     }
 
     fn rotate_and_store(

@@ -6,10 +6,10 @@ use super::Cuda;
 use super::arguments::{self, CHUNK, Epilogue, Matrix, int, optional};
 use super::compiler::Unit;
 use super::device::Device;
-use super::experts;
 use super::kernel::{ByAlignment, Grid, Kernel};
 use super::memory::Real;
 use super::weight::Weight;
+use super::{experts, sequences};
 use crate::sampling::{RESULT_WORDS, row_words};
 use crate::{
     Conv, Error, Gate, Norm, Past, Result, RowIndex, Sampler, Segments, Snake, Streams, View, Write,
@@ -26,6 +26,7 @@ pub struct Kernels {
     convolve_long: Kernel,
     sample: Kernel,
     pub experts: ByAlignment<experts::Kernels>,
+    pub sequences: sequences::Kernels,
 }
 
 struct RowKernels {
@@ -54,6 +55,7 @@ impl Kernels {
             convolve_wide: convolve.kernel(c"convolve_wide")?,
             convolve_long: convolve.kernel(c"convolve_long")?,
             experts: device.by_alignment(Unit::new("experts.cu", real), experts::Kernels::of)?,
+            sequences: sequences::Kernels::load(device, real)?,
             sample: device.module(Unit::new("sample.cu", real))?.kernel(c"sample")?,
         })
     }

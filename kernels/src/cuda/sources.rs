@@ -21,6 +21,7 @@ pub const BUILT_IN: &[(&str, &str)] = built_in![
     "rotate.cu",
     "rows.cu",
     "sample.cu",
+    "sequences.cu",
     "staging.cu",
     "layers.cuh",
     "pages.cuh",

@@ -23,6 +23,9 @@ pub enum Storage {
     Compact,
     /// In 16 bits at least, for layers whose rounding noise would be heard. A linear layer has one tap.
     Fine { taps: usize },
+    /// As `Fine`, for a convolution of stride 1 over whole signals. On the CPU it takes half the multiplications, and
+    /// has up to 16 dB more rounding noise.
+    Winograd { taps: usize },
     /// Never quantised.
     Exact,
 }

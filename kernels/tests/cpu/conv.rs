@@ -24,6 +24,7 @@ fn tolerance(device: &Device) -> f32 {
 
 struct Layer {
     shape: Shape,
+    storage: Storage,
     weight: Tensor,
     bias: Tensor,
 }
@@ -31,12 +32,17 @@ struct Layer {
 impl Layer {
     fn new(random: &mut Random, shape: Shape) -> Self {
         let weight = random.weight(shape.outputs, shape.taps * shape.inputs);
-        Self { shape, weight, bias: random.matrix(1, shape.outputs, 1.0) }
+        Self {
+            shape,
+            storage: Storage::Fine { taps: shape.taps },
+            weight,
+            bias: random.matrix(1, shape.outputs, 1.0),
+        }
     }
 
     fn load(&self, device: &Device) -> Result<Conv<Cpu>> {
         let Shape { taps, dilation, stride, padding, .. } = self.shape;
-        let kernel = device.load_linear(&self.weight, Some(&self.bias), Storage::Fine { taps })?;
+        let kernel = device.load_linear(&self.weight, Some(&self.bias), self.storage)?;
         Ok(Conv { kernel, taps, dilation, stride, padding })
     }
 
@@ -154,6 +160,43 @@ fn fused_steps_apply_in_their_stated_order() -> Result {
                 &expected,
                 tolerance(&device),
             );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn winograds_form_gives_the_direct_result_whatever_the_taps_and_the_company() -> Result {
+    const LENGTHS: [usize; 7] = [1, 3, 0, 5, 241, 21, 270];
+    let (mut random, mut failures) = (Random::new(), Failures::default());
+    // The last has too few channels for it, and falls back.
+    let shapes =
+        [(16, 17, 1, 1), (32, 16, 3, 5), (16, 130, 4, 7), (48, 33, 7, 3), (16, 32, 11, 5), (6, 5, 3, 1)];
+    for (inputs, outputs, taps, dilation) in shapes {
+        let shape = Shape { inputs, outputs, taps, dilation, stride: 1, padding: taps / 2 * dilation };
+        let layer = Layer { storage: Storage::Winograd { taps }, ..Layer::new(&mut random, shape) };
+        let (rows, segments) = (LENGTHS.iter().sum(), layer.pack(&LENGTHS));
+        let (x, old) = (random.matrix(rows, inputs, 1.0), random.matrix(rows, outputs, 1.0));
+        let expected = (layer.expected(&x.maximum(&(&x * 0.25)?)?, &segments)? + &old)?;
+        for device in Device::all() {
+            let mut out = Framed::new(&device, &old)?;
+            layer.run(
+                &device,
+                &x,
+                &segments,
+                Fusion { leak: 0.25, write: Write::Add, ..Fusion::default() },
+                &mut out,
+            )?;
+            failures.compare(
+                format!("{device}, {shape:?}"),
+                &out.read(&device)?,
+                &expected,
+                6.0 * tolerance(&device),
+            );
+
+            let together = layer.run_plain(&device, &x, &segments)?;
+            let alone = layer.run_plain(&device, &x.narrow(0, 9, 241)?, &layer.pack(&[241]))?;
+            assert!(bits(&together[9 * outputs..250 * outputs]) == bits(&alone), "{device}, {shape:?}");
         }
     }
     Ok(())

@@ -11,6 +11,7 @@ mod ladder;
 mod linear;
 mod rowwise;
 mod sampling;
+mod sequences;
 
 #[cfg(target_arch = "aarch64")]
 #[test]

@@ -54,6 +54,14 @@ impl Word<'_> {
         without_closers(self.text).chars().next_back().filter(|c| is_pause_mark(*c))
     }
 
+    fn ends_sentence(&self, next: Option<&Word>, language: Language) -> bool {
+        let (next, next_is_whole) = next.map_or(("", false), |next| (next.text, next.is_whole));
+        match self.mark() {
+            Some('.') => self.is_whole && stop_ends_sentence(self.text, next, next_is_whole, language),
+            mark => mark.is_some_and(|mark| SENTENCE_MARKS.contains(mark)),
+        }
+    }
+
     /// Length in words, taking two characters of Chinese or Japanese for one.
     fn weight(&self) -> usize {
         let unspaced = self.text.chars().filter(|c| ('\u{3040}'..='\u{9fff}').contains(c)).count();
@@ -88,8 +96,20 @@ impl Word<'_> {
 pub fn phrase_end(text: &str, is_first: bool, language: Language) -> Option<usize> {
     let words = words(text);
     at_punctuation(&words, is_first, language)
-        .or_else(|| text.find('\n').map(|newline| newline + 1))
+        .or_else(|| line_end(text))
         .or_else(|| if is_first { early_break(&words, language) } else { None })
+}
+
+/// The same, for a voice that waits for the whole sentence.
+pub fn sentence_end(text: &str, language: Language) -> Option<usize> {
+    let words = words(text);
+    let last =
+        words.iter().enumerate().find(|&(index, word)| word.ends_sentence(words.get(index + 1), language));
+    last.map(|(_, word)| word.end).or_else(|| line_end(text))
+}
+
+fn line_end(text: &str) -> Option<usize> {
+    text.find('\n').map(|newline| newline + 1)
 }
 
 fn at_punctuation(words: &[Word], is_first: bool, language: Language) -> Option<usize> {
@@ -101,12 +121,9 @@ fn at_punctuation(words: &[Word], is_first: bool, language: Language) -> Option<
         let next = after.first();
         let is_clause = clause_words >= CLAUSE_WORDS;
         let ends_phrase = match mark {
-            '.' => {
-                let (next, next_is_whole) = next.map_or(("", false), |next| (next.text, next.is_whole));
-                word.is_whole && stop_ends_sentence(word.text, next, next_is_whole, language)
-            }
+            _ if word.ends_sentence(next, language) => true,
+            '.' => false,
             ':' | '…' => word.is_whole && (is_first || is_clause),
-            _ if SENTENCE_MARKS.contains(mark) => true,
             _ if CLAUSE_MARKS.contains(mark) => is_first || is_clause,
             _ => !word.may_continue(next) && (is_first || is_clause && opens_with_clause(after)),
         };

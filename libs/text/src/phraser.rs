@@ -3,7 +3,9 @@
 //! Every decision is made one character at a time on a bounded window. So the phrases cannot depend on how
 //! the reply was split into tokens, and the work is linear in its length.
 
-use super::breaks::{forced_end, hurried_end, phrase_end};
+use std::ops::RangeInclusive;
+
+use super::breaks::{forced_end, hurried_end, phrase_end, sentence_end, words};
 use super::english;
 use super::filter::SpeechFilter;
 use super::language::Language;
@@ -14,6 +16,9 @@ use super::speakable::{ends_in_pause, speakable};
 const MAX_SPOKEN_CHARS: usize = 300;
 /// Below the spoken limit, so that a few numbers can be spelled out without a second cut.
 const MAX_PENDING_CHARS: usize = 240;
+const LEAST_LIMIT: usize = 16;
+/// A cut comes before the word that is being written, so it falls about this far short of the text.
+const LOOKAHEAD: usize = 6;
 const LETTERS_PER_SYLLABLE: usize = 6;
 
 #[derive(Debug, PartialEq)]
@@ -36,7 +41,10 @@ pub struct Phraser {
     pending: String,
     /// For each byte of `pending`, the offset in the reply that it came from.
     origins: Vec<usize>,
-    is_first: bool,
+    /// The length of the reply's phrases so far, as they are spoken.
+    said: usize,
+    /// As given to [`growing`](Self::growing).
+    growing: Option<RangeInclusive<usize>>,
 }
 
 impl Phraser {
@@ -57,8 +65,25 @@ impl Phraser {
             released: 0,
             pending: String::new(),
             origins: Vec::new(),
-            is_first: true,
+            said: 0,
+            growing: None,
         }
+    }
+
+    /// For a voice that must render a whole phrase before any of it is heard. A phrase after the first is a whole
+    /// sentence if it can be. But it has to be rendered while those before it play, so it is cut at twice their length,
+    /// or at the nearer end of `limits`, which are in letters and no less than 16.
+    pub fn growing(self, limits: RangeInclusive<usize>) -> Self {
+        let [least, most] =
+            [*limits.start(), *limits.end()].map(|limit| limit.clamp(LEAST_LIMIT, MAX_PENDING_CHARS));
+        Self { growing: Some(least.min(most)..=most), ..self }
+    }
+
+    /// The lengths that the next phrase must stay under: as it is written, and as it is spoken.
+    fn limits(&self) -> [usize; 2] {
+        let Some(limits) = &self.growing else { return [MAX_PENDING_CHARS, MAX_SPOKEN_CHARS] };
+        let limit = (2 * self.said).clamp(*limits.start(), *limits.end());
+        [limit + LOOKAHEAD, (limit + limit / 2).min(MAX_SPOKEN_CHARS)]
     }
 
     pub fn filter(&self) -> &SpeechFilter {
@@ -96,7 +121,7 @@ impl Phraser {
                 None => phrases.push(Phrase { written, spoken: String::new() }),
             }
         }
-        *self = Self::start(self.language, self.filter.fresh());
+        *self = Self { growing: self.growing.take(), ..Self::start(self.language, self.filter.fresh()) };
         phrases
     }
 
@@ -121,8 +146,13 @@ impl Phraser {
     }
 
     fn next_end(&self) -> Option<usize> {
-        phrase_end(&self.pending, self.is_first, self.language).or_else(|| {
-            let is_full = spoken_length(&self.pending) >= MAX_PENDING_CHARS;
+        let natural_end = match self.growing {
+            Some(_) if self.said > 0 => sentence_end(&self.pending, self.language),
+            _ => phrase_end(&self.pending, self.said == 0, self.language),
+        };
+        natural_end.or_else(|| {
+            let limit = if self.pending.contains(' ') { self.limits()[0] } else { MAX_PENDING_CHARS };
+            let is_full = spoken_length(&self.pending) >= limit;
             is_full.then(|| forced_end(&self.pending, self.language))
         })
     }
@@ -143,7 +173,7 @@ impl Phraser {
         let covered = self.origins.first().copied().unwrap_or(self.filter.position());
         let written = self.written.drain(..covered - self.released).collect();
         self.released = covered;
-        self.is_first = false;
+        self.said += spoken_length(&spoken);
         Some(Phrase { written, spoken })
     }
 
@@ -155,10 +185,15 @@ impl Phraser {
                 return (end, String::new());
             }
             let spoken = speakable(&scripts.readable_part(phrase), self.language);
-            if spoken_length(&spoken) < MAX_SPOKEN_CHARS {
+            // Only the limit of all voices may cut into a word.
+            let (length, first_word) =
+                (spoken_length(&spoken), words(phrase).first().map_or(end, |word| word.end));
+            let least = if length < MAX_SPOKEN_CHARS { first_word } else { 0 };
+            if length < self.limits()[1] || least >= phrase.trim_end().len() {
                 return (end, spoken);
             }
-            end = forced_end(&self.pending[..self.pending.floor_char_boundary(end * 3 / 4)], self.language);
+            end = forced_end(&self.pending[..self.pending.floor_char_boundary(end * 3 / 4)], self.language)
+                .max(least);
         }
     }
 }
@@ -282,6 +317,33 @@ mod tests {
     }
 
     #[test]
+    fn growing_phrases_become_whole_sentences() {
+        let cases = [
+            (
+                "Sure, I can move your appointment to Tuesday morning if you like. The doctor is free at nine, at ten, \
+                 and again before lunch. Which of those suits you best, or would you prefer another day?",
+                "Sure,|I can move your appointment,|to Tuesday morning if you like.|The doctor is free at nine, at ten, \
+                 and again before lunch.|Which of those suits you best, or would you prefer another day?",
+            ),
+            (
+                "Pneumonoultramicroscopicsilicovolcanoconiosis",
+                "Pneumonoultramicroscopicsilicovolcanoconiosis",
+            ),
+            (
+                "Pay $777,777 or $12.",
+                "Pay,|seven hundred seventy-seven thousand seven hundred seventy-seven dollars,|or twelve dollars.",
+            ),
+        ];
+        for (reply, expected) in cases {
+            let mut phraser = phraser("en").growing(32..=140);
+            for _ in 0..2 {
+                let phrases = phraser.push(reply).into_iter().chain(phraser.finish());
+                assert_eq!(phrases.map(|phrase| phrase.spoken).collect::<Vec<_>>().join("|"), expected);
+            }
+        }
+    }
+
+    #[test]
     fn a_finished_phraser_starts_afresh() {
         let mut phraser = phraser("en");
         phraser.push("Hello there. <think>cut off");
@@ -322,12 +384,15 @@ mod tests {
         let invisible = [" ", " ", " ", " ", "\n", "\r\n", "\u{200d}", "\0"];
         let fragments: Vec<&str> = visible.split_whitespace().chain(invisible).collect();
         let mut rng = StdRng::seed_from_u64(7);
-        for language in ["en", "en", "de"].into_iter().cycle().take(600) {
+        for (round, language) in ["en", "en", "de"].into_iter().cycle().take(600).enumerate() {
+            let new = || if round % 4 == 0 { phraser(language).growing(16..=60) } else { phraser(language) };
             let length = rng.random_range(0..60);
             let reply: String = (0..length).filter_map(|_| fragments.choose(&mut rng).copied()).collect();
-            let whole = phrases(language, &reply);
+            let mut phraser = new();
+            let mut whole = phraser.push(&reply);
+            whole.extend(phraser.finish());
 
-            let mut phraser = phraser(language);
+            let mut phraser = new();
             let tokens = reply.split_inclusive(|_| rng.random_bool(0.3));
             let mut streamed: Vec<Phrase> = tokens.flat_map(|token| phraser.push(token)).collect();
             streamed.extend(phraser.finish());

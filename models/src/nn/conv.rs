@@ -6,11 +6,16 @@ use candle_core::Tensor;
 
 /// A layer whose weight was rearranged on the host. It keeps at least 16 bits.
 pub fn matrix<B: Backend>(backend: &B, values: &Tensor, bias: Option<&Tensor>) -> Result<Linear<B>> {
-    load(backend, values, bias, 1)
+    load(backend, values, bias, Storage::Fine { taps: 1 })
 }
 
-fn load<B: Backend>(backend: &B, values: &Tensor, bias: Option<&Tensor>, taps: usize) -> Result<Linear<B>> {
-    let mut weight = backend.weight(values.dim(0)?, values.dim(1)?, Storage::Fine { taps })?;
+fn load<B: Backend>(
+    backend: &B,
+    values: &Tensor,
+    bias: Option<&Tensor>,
+    storage: Storage,
+) -> Result<Linear<B>> {
+    let mut weight = backend.weight(values.dim(0)?, values.dim(1)?, storage)?;
     backend.load(&mut weight, 0, &StoredMatrix::of_f32(values.flatten_all()?.to_vec1()?, values.dim(1)?))?;
     let bias = bias.map(Tensor::to_vec1).transpose()?;
     Ok(Linear { weight, bias: bias.map(|bias| backend.vector(&bias)).transpose()? })
@@ -31,13 +36,20 @@ impl ConvWeights {
     }
 
     pub fn linear<B: Backend>(&self, backend: &B) -> Result<Linear<B>> {
-        load(backend, &self.matrix()?, self.bias.as_ref(), self.weight.dim(2)?)
+        load(backend, &self.matrix()?, self.bias.as_ref(), Storage::Fine { taps: self.weight.dim(2)? })
     }
 
     /// A convolution with "same" padding, so that each output is centred on its input.
     pub fn centred<B: Backend>(&self, backend: &B, stride: usize) -> Result<Conv<B>> {
         let (taps, dilation) = (self.weight.dim(2)?, self.dilation);
         Ok(Conv { kernel: self.linear(backend)?, taps, dilation, stride, padding: taps / 2 * dilation })
+    }
+
+    /// The same with stride 1, stored as [`Storage::Winograd`].
+    pub fn winograd<B: Backend>(&self, backend: &B) -> Result<Conv<B>> {
+        let (taps, dilation) = (self.weight.dim(2)?, self.dilation);
+        let kernel = load(backend, &self.matrix()?, self.bias.as_ref(), Storage::Winograd { taps })?;
+        Ok(Conv { kernel, taps, dilation, stride: 1, padding: taps / 2 * dilation })
     }
 
     /// Reads the weight as a transposed convolution's, `[inputs, outputs, kernel]`. Output row `i` of the result

@@ -9,3 +9,8 @@ pub fn packed_ranges(lengths: impl Iterator<Item = usize>) -> impl Iterator<Item
         Some(*end - len..*end)
     })
 }
+
+/// How many of the first sequences fit `rows` together. The first is always taken.
+pub fn prefix_within(lengths: impl Iterator<Item = usize>, rows: usize) -> usize {
+    packed_ranges(lengths).take_while(|range| range.start == 0 || range.end <= rows).count()
+}

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::harness::{Server, assert_refused, json_of};
 
 /// The server-sent events of a response that must be a success.
-async fn events_of(response: reqwest::Response) -> Vec<Value> {
+pub async fn events_of(response: reqwest::Response) -> Vec<Value> {
     assert_eq!(response.headers()["content-type"], "text/event-stream");
     let body = response.text().await.unwrap();
     body.split_terminator("\n\n")

@@ -161,7 +161,11 @@ impl Strategy for Codec {
 
     fn output(&self, voice: VoiceId) -> Option<OutputSpec> {
         self.processor.voices().get(voice.0)?;
-        Some(OutputSpec { sample_rate: self.limits.sample_rate, speculative_audio: SPECULATIVE_AUDIO })
+        Some(OutputSpec {
+            sample_rate: self.limits.sample_rate,
+            speculative_audio: SPECULATIVE_AUDIO,
+            head_start: Duration::ZERO,
+        })
     }
 
     fn open(&self, voice: VoiceSettings, playback: Playback) -> CodecStream {

@@ -1,9 +1,10 @@
 //! Speech phrase by phrase.
 //!
 //! Text is cut into phrases, each phrase is prepared on the host, and its audio is rendered on the device in
-//! chunks, beside those of other callers.
+//! chunks or whole, beside those of other callers.
 
 mod stream;
+mod word_times;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,8 +15,8 @@ use tokio::time::Instant;
 
 use self::stream::PhraseStream;
 use super::{
-    Chunk, OutputSpec, PhraseProcessor, Playback, PreparedPhrase, Strategy, Stream, Streams, Talker, VoiceId,
-    VoiceSettings,
+    Chunk, OutputSpec, PhraseLimits, PhraseProcessor, Playback, PreparedPhrase, Rendered, Strategy, Stream,
+    Streams, Talker, VoiceId, VoiceSettings,
 };
 use crate::device::Batch;
 use crate::schedule::Urgency;
@@ -87,14 +88,12 @@ impl Batch for Plan {
 impl Strategy for Phrases {
     type Stream = PhraseStream;
     type Plan = Plan;
-    type StepResult = Vec<Vec<f32>>;
+    type StepResult = Vec<Rendered>;
 
     fn output(&self, voice: VoiceId) -> Option<OutputSpec> {
         self.processor.voices().get(voice.0)?;
-        Some(OutputSpec {
-            sample_rate: self.processor.limits(voice).sample_rate,
-            speculative_audio: Duration::ZERO,
-        })
+        let PhraseLimits { sample_rate, head_start, .. } = self.processor.limits(voice);
+        Some(OutputSpec { sample_rate, speculative_audio: Duration::ZERO, head_start })
     }
 
     fn open(&self, voice: VoiceSettings, playback: Playback) -> PhraseStream {
@@ -144,9 +143,11 @@ impl Strategy for Phrases {
     fn accept(talker: &mut Talker<Self>, plan: Plan, result: Result<Self::StepResult, Failure>) {
         for (index, (&turn, chunk)) in plan.turns.iter().zip(&plan.chunks).enumerate() {
             match &result {
-                Ok(audio) => {
-                    talker.update(turn, |stream| stream.accept_audio(chunk, &audio[index], Instant::now()))
-                }
+                Ok(rendered) => talker.update(turn, |stream| match &rendered[index] {
+                    Rendered::Chunk(samples) => stream.accept_chunk(chunk, samples, Instant::now()),
+                    Rendered::Unfinished => {}
+                    Rendered::Phrase(audio) => stream.accept_phrase(audio, Instant::now()),
+                }),
                 Err(failure) => talker.fail(turn, failure.clone()),
             }
         }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::word_times::written_word_ends;
 use crate::Failure;
 use crate::talker::{
-    Chunk, Phrase, PhraseLimits, PhraseProcessor, Phraser, Playback, PreparedPhrase, SpeechInput, Stream,
-    TalkerEvent, VoiceSettings,
+    Chunk, Phrase, PhraseAudio, PhraseLimits, PhraseProcessor, Phraser, Playback, PreparedPhrase,
+    SpeechInput, Stream, TalkerEvent, VoiceSettings,
 };
 use crate::thinker::Demand;
 
@@ -26,7 +27,7 @@ const HURRY_MARGIN: Duration = Duration::from_millis(350);
 
 /// A phrase between its preparation and its last chunk.
 struct Prepared {
-    written: String,
+    text: Phrase,
     /// Absent when there is nothing to say.
     phrase: Option<PreparedPhrase>,
     rendered: usize,
@@ -48,6 +49,8 @@ pub struct PhraseStream {
     prepared: VecDeque<Prepared>,
     next_seed: u64,
     next_chunk: Duration,
+    /// The audio that was sent after the last word ended. It counts towards the next word.
+    pause: Duration,
 }
 
 impl PhraseStream {
@@ -55,11 +58,12 @@ impl PhraseStream {
         Self {
             playback,
             limits: processor.limits(voice.voice.id()),
-            phraser: Some(processor.phraser(voice.voice.id())),
+            phraser: Some(processor.phraser(&voice)),
             unprepared: VecDeque::new(),
             prepared: VecDeque::new(),
             next_seed: voice.seed_or_any(),
             next_chunk: FIRST_CHUNK,
+            pause: Duration::ZERO,
             voice,
         }
     }
@@ -75,9 +79,10 @@ impl PhraseStream {
     /// A pause within a clause is better than a stall. But where it falls depends on the load, so speech that must be
     /// repeatable waits.
     fn hurry_if_starved(&mut self, now: Instant) {
+        let margin = HURRY_MARGIN + self.playback.head_start().min(HURRY_MARGIN);
         let is_starved = self.unprepared.is_empty()
             && self.prepared.is_empty()
-            && self.playback.down_to(HURRY_MARGIN).is_some_and(|at| at <= now);
+            && self.playback.down_to(margin).is_some_and(|at| at <= now);
         if is_starved && !self.voice.repeatable && self.voice.seed.is_none() {
             self.unprepared.extend(self.phraser.iter_mut().flat_map(|phraser| phraser.hurry()));
         }
@@ -90,9 +95,9 @@ impl PhraseStream {
     }
 
     pub fn accept_prepared(&mut self, phrase: Option<PreparedPhrase>) {
-        if let Some(Phrase { written, .. }) = self.unprepared.pop_front() {
+        if let Some(text) = self.unprepared.pop_front() {
             self.next_seed = self.next_seed.wrapping_add(1);
-            self.prepared.push_back(Prepared { written, phrase, rendered: 0 });
+            self.prepared.push_back(Prepared { text, phrase, rendered: 0 });
         }
     }
 
@@ -106,11 +111,11 @@ impl PhraseStream {
         Some(Chunk { phrase: phrase.phrase.clone()?, frames: phrase.rendered..end })
     }
 
-    pub fn accept_audio(&mut self, chunk: &Chunk, samples: &[f32], now: Instant) {
+    pub fn accept_chunk(&mut self, chunk: &Chunk, samples: &[f32], now: Instant) {
         let Some(phrase) = self.prepared.front_mut() else { return };
         if phrase.rendered == 0 {
             let (text, duration) =
-                (std::mem::take(&mut phrase.written), self.limits.duration_of(chunk.phrase.frames));
+                (std::mem::take(&mut phrase.text.written), self.limits.duration_of(chunk.phrase.frames));
             self.playback.sink.send(TalkerEvent::Phrase { text, duration });
         }
         phrase.rendered = chunk.frames.end;
@@ -119,6 +124,22 @@ impl PhraseStream {
         }
         self.playback.play(samples, now);
         self.next_chunk = (self.next_chunk * 2).min(LARGEST_CHUNK);
+    }
+
+    /// Sends each word with its own duration, and then the audio.
+    pub fn accept_phrase(&mut self, PhraseAudio { samples, word_ends }: &PhraseAudio, now: Instant) {
+        let Some(Prepared { text, .. }) = self.prepared.pop_front() else { return };
+        let (mut start, mut time) = (0, Duration::ZERO);
+        for (end, sample) in written_word_ends(&text, word_ends) {
+            let until = self.playback.duration_of(sample.min(samples.len())).max(time);
+            let duration = std::mem::take(&mut self.pause) + until - time;
+            self.playback.sink.send(TalkerEvent::Phrase { text: text.written[start..end].into(), duration });
+            (start, time) = (end, until);
+        }
+        self.pause += self.playback.duration_of(samples.len()) - time;
+        for chunk in samples.chunks(self.limits.frames_in(LARGEST_CHUNK) * self.limits.frame_samples) {
+            self.playback.play(chunk, now);
+        }
     }
 }
 
@@ -155,7 +176,7 @@ impl Stream for PhraseStream {
             } else if let Some(silent) = self.prepared.pop_front_if(|phrase| phrase.frames_left() == 0) {
                 self.playback
                     .sink
-                    .send(TalkerEvent::Phrase { text: silent.written, duration: Duration::ZERO });
+                    .send(TalkerEvent::Phrase { text: silent.text.written, duration: Duration::ZERO });
             } else {
                 return self.phraser.is_none() && self.unprepared.is_empty() && self.prepared.is_empty();
             }

@@ -160,7 +160,7 @@ impl<B: Backend> Flow<B> {
             values.extend(&prior[window.start * channels..window.end * channels]);
         }
         let rows = values.len() / channels;
-        self.segments.stage(b, placed().map(|rows| Segment { input: rows.clone(), output: rows }))?;
+        self.segments.stage(b, placed().map(Segment::in_place))?;
         self.speakers
             .stage(b, requests.iter().zip(&windows).map(|(input, window)| (input.speaker, window.len())))?;
         b.write(&mut self.latent, &values);

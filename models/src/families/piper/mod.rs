@@ -22,8 +22,9 @@ mod voice_config;
 use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 
-use antiphon_actors::talker::{Chunk, PhraseLimits, PhraseModel};
+use antiphon_actors::talker::{Chunk, PhraseLimits, PhraseModel, Rendered};
 use antiphon_actors::{Budget, Failure};
 use antiphon_config::TalkerConfig;
 use antiphon_kernels::Backend;
@@ -64,8 +65,13 @@ pub fn load<B: Backend>(
         let onnx = Onnx::read(&path)?;
         let renderer = Renderer::load(&**backend, &onnx, max_batch, budget.vocoder_frames)?;
         let (sample_rate, frame_samples) = (voice_config.audio.sample_rate, renderer.frame_samples());
-        let limits =
-            PhraseLimits { max_batch, sample_rate, frame_samples, step_frames: budget.vocoder_frames };
+        let limits = PhraseLimits {
+            max_batch,
+            sample_rate,
+            frame_samples,
+            step_frames: budget.vocoder_frames,
+            head_start: Duration::ZERO,
+        };
         let name = Path::new(&file).file_stem().unwrap_or_default().to_string_lossy();
         processor.add(&name, voice_config, &onnx, limits)?;
         renderers.push(renderer);
@@ -106,7 +112,7 @@ impl<B: Backend> PiperModel<B> {
 }
 
 impl<B: Backend> PhraseModel for PiperModel<B> {
-    fn render(&mut self, chunks: &[Chunk]) -> Result<Vec<Vec<f32>>, Failure> {
-        self.render_chunks(chunks).map_err(internal)
+    fn render(&mut self, chunks: &[Chunk]) -> Result<Vec<Rendered>, Failure> {
+        Ok(self.render_chunks(chunks).map_err(internal)?.into_iter().map(Rendered::Chunk).collect())
     }
 }

@@ -142,8 +142,8 @@ impl PhraseProcessor for Processor {
         self.predictor(voice).limits
     }
 
-    fn phraser(&self, voice: VoiceId) -> Box<dyn talker::Phraser> {
-        let language = &self.predictor(voice).voice_config.espeak.voice;
+    fn phraser(&self, settings: &VoiceSettings) -> Box<dyn talker::Phraser> {
+        let language = &self.predictor(settings.voice.id()).voice_config.espeak.voice;
         Box::new(Reader(Phraser::new(language, self.pronunciations.clone())))
     }
 

@@ -36,7 +36,7 @@ fn render(piper: &mut PiperModel<Cpu>, phrases: &[PreparedPhrase], frames: usize
                 frames: start..phrase.frames.min(start + frames),
             })
             .collect();
-        for ((index, _), samples) in open().zip(piper.render(&chunks).unwrap()) {
+        for ((index, _), samples) in open().zip(piper.render_chunks(&chunks).unwrap()) {
             audio[index].extend(samples);
         }
     }

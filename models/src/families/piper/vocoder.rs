@@ -82,7 +82,7 @@ impl Placed {
     }
 
     fn in_place(&self) -> Segment {
-        Segment { input: self.rows(&self.steps), output: self.rows(&self.steps) }
+        Segment::in_place(self.rows(&self.steps))
     }
 }
 

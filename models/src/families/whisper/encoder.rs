@@ -110,7 +110,7 @@ impl<B: Backend> Encoder<B> {
         let doubled = || packed_ranges(frames().map(|frames| 2 * frames));
         let gelu = || Fusion { activation: Activation::Gelu, ..Fusion::default() };
         let ([first, second], Workspace { wide, hidden, .. }) = (&self.weights.convs, &mut self.work);
-        self.segments.stage(b, doubled().map(|rows| Segment { input: rows.clone(), output: rows }))?;
+        self.segments.stage(b, doubled().map(Segment::in_place))?;
         let features = View::new(&self.features, 2 * rows, self.weights.bands);
         b.convolve(features, first, &self.segments, gelu(), View::new(&mut *wide, 2 * rows, width));
         self.segments.stage(
