@@ -55,11 +55,10 @@ def vocoder_in(folder: Path) -> Any:
 class Oracle:
     """Stands in for the codec too, so that it sees the codes and decodes in one pass."""
 
-    def __init__(self) -> None:
-        model = talker_in(FOLDER)
-        self.model = seeded_model.fill(model, FOLDER)
-        folder = FOLDER / "speech_tokenizer"
-        self.vocoder = seeded_model.fill(vocoder_in(folder), folder, "decoder.")
+    def __init__(self, folder: Path, vocoder: Any) -> None:
+        model = talker_in(folder)
+        self.model = seeded_model.fill(model, folder)
+        self.vocoder = vocoder
         self.tokenizer = Qwen2TokenizerFast.from_pretrained(stored.FOLDER / "omni")
         self.speaker = Qwen3TTSModel(model, self.tokenizer)
         model.load_speech_tokenizer(self)
@@ -76,6 +75,19 @@ class Oracle:
     def decode(self, encoded: list[dict[str, Any]]) -> tuple[list[Any], int]:
         return [self.vocoder(encoded[0]["audio_codes"].T[None])[0, 0].numpy()], 24_000
 
+    def tokens_to_speak(self, request: dict[str, Any], _whole: bool) -> int:
+        return len(self.tokenizer.encode(request["input"]))
+
+    def generate(self, request: dict[str, Any], **settings: Any) -> Any:
+        sounds, _ = self.speaker.generate_custom_voice(
+            request["input"],
+            request["voice"],
+            request["language"] or None,
+            request["instructions"],
+            **settings,
+        )
+        return sounds[0]
+
     def speak(self, request: dict[str, Any], whole: bool) -> dict[str, Any] | None:
         """Gives nothing for speech that would make a fragile test."""
         self.margins.reset()
@@ -87,21 +99,18 @@ class Oracle:
             return generate(**settings, logits_processor=watchers)
 
         with patch.object(self.model.talker, "generate", watched):
-            sounds, _ = self.speaker.generate_custom_voice(
-                request["input"],
-                request["voice"],
-                request["language"] or None,
-                request["instructions"],
+            sound = self.generate(
+                request,
                 non_streaming_mode=whole,
                 # A limit of n steps gives n - 1 frames.
-                max_new_tokens=26 + 10 * len(self.tokenizer.encode(request["input"])),
+                max_new_tokens=26 + 10 * self.tokens_to_speak(request, whole),
                 do_sample=False,
                 subtalker_dosample=False,
             )
-        print(f"{request}: {len(sounds[0]) // 1920} frames, {self.margins.least:.5f}")
+        print(f"{request}: {len(sound) // 1920} frames, {self.margins.least:.5f}")
         if self.margins.least < seeded_model.LEAST_MARGIN:
             return None
-        return {**request, "waveform": stored.waveform(sounds[0])}
+        return {**request, "waveform": stored.waveform(sound)}
 
 
 def request(text: str, voice: str, language: str, instructions: str) -> dict[str, Any]:
@@ -146,7 +155,8 @@ def endings(oracle: Oracle, scripts: list[dict[str, Any]]) -> list[dict[str, Any
 def main() -> None:
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
-    oracle = Oracle()
+    folder = FOLDER / "speech_tokenizer"
+    oracle = Oracle(FOLDER, seeded_model.fill(vocoder_in(folder), folder, "decoder."))
     scripts = [script(oracle, *settings) for settings in SCRIPTS]
     expected = {
         "scripts": scripts,

@@ -20,8 +20,8 @@ use tokio::time::Instant;
 
 pub(crate) use self::codec::Codec;
 pub use self::codec::contract::{
-    CodecLimits, CodecModel, CodecProcessor, DecodeChunk, DecodedAudio, PrefillChunk, TalkerPrefill,
-    TextFilter, TextInput,
+    CodecLimits, CodecModel, CodecProcessor, DecodeChunk, DecodedAudio, Preamble, PrefillChunk,
+    TalkerPrefill, TextFilter, TextInput,
 };
 pub use self::contract::{
     Chunk, Phrase, PhraseAudio, PhraseLimits, PhraseModel, PhraseProcessor, Phraser, PreparedPhrase,

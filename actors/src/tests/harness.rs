@@ -36,6 +36,7 @@ pub const CODEC: CodecLimits = CodecLimits {
     prefill_chunk: 32,
     step_frames: 64,
     chunk_frames: 8,
+    prime_frames: 16,
     sample_rate: WIRE_RATE,
     frame_samples: 1920,
 };

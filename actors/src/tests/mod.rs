@@ -4,6 +4,7 @@ mod audio_prompts;
 mod barge_in;
 mod batching;
 mod caller;
+mod cloned_voices;
 mod codec;
 mod encoding;
 mod endpointing;

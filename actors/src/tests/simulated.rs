@@ -71,6 +71,7 @@ pub enum Kind {
     Render,
     Encode,
     Prefill,
+    Prime,
     Speak,
 }
 
@@ -395,7 +396,9 @@ impl ThinkerModel for Writer {
         let cached = pages.iter().flat_map(|&page| &self.cache[page as usize - 1]).take(prompt.len());
         let words: Vec<_> = cached.map(|&token| self.vocabulary.word(token)).collect();
         assert!(!words.iter().any(|word| word == "unprefillable"), "the talker prefill was told to crash");
-        Ok(Some(TalkerPrefill { keys: words.iter().map(hash).collect(), payload: Payload::new(()) }))
+        let prefill = TalkerPrefill { keys: words.iter().map(hash).collect(), payload: Payload::new(()) };
+        // With this word it is a thinker from another model, whose plain text the talker reads.
+        Ok(Some(prefill).filter(|_| !words.iter().any(|word| word == "cascade")))
     }
 }
 

@@ -12,8 +12,8 @@ use crate::encoder::{
     Embedding, EncoderLimits, EncoderModel, EncoderProcessor, MultimodalItem, Raw, fingerprint,
 };
 use crate::talker::{
-    CodecLimits, CodecModel, CodecProcessor, DecodeChunk, DecodedAudio, PrefillChunk, TalkerPrefill,
-    TextFilter, TextInput, Voice, VoiceSettings,
+    ClonedVoice, CodecLimits, CodecModel, CodecProcessor, DecodeChunk, DecodedAudio, Preamble, PrefillChunk,
+    Speaker, TalkerPrefill, TextFilter, TextInput, Voice, VoiceCloner, VoiceSettings,
 };
 use crate::thinker::PlacedItem;
 use crate::{
@@ -118,7 +118,24 @@ impl TextFilter for NoMarkup {
     }
 }
 
+/// Tests make their voices themselves.
+struct NoEncoder;
+
+impl VoiceCloner for NoEncoder {
+    fn sample_rate(&self) -> u32 {
+        SPEECH_RATE
+    }
+
+    fn clone_voice(&self, _: &[f32], _: Option<&str>) -> Result<ClonedVoice, Failure> {
+        Err(Failure::NoStage("voice encoder"))
+    }
+}
+
 impl CodecProcessor for Processor {
+    fn cloner(&self) -> Option<Arc<dyn VoiceCloner>> {
+        Some(Arc::new(NoEncoder))
+    }
+
     fn text_filter(&self) -> Box<dyn TextFilter> {
         Box::new(NoMarkup)
     }
@@ -145,6 +162,18 @@ impl CodecProcessor for Processor {
         Ok(TalkerPrefill { keys, payload: Payload::new(()) })
     }
 
+    fn preamble(&self, voice: &VoiceSettings) -> Result<Preamble, Failure> {
+        let context = if let Speaker::Cloned(voice) = &voice.voice { voice.context.as_ref() } else { None };
+        let Some(context) = context else { return Ok(Preamble::default()) };
+        Ok(Preamble { tokens: self.tokens(&context.transcript)?, frames: context.codes.len() })
+    }
+
+    fn overlay(&self, prefill: &TalkerPrefill, text: &[TextInput]) -> Result<TalkerPrefill, Failure> {
+        let words: Vec<_> = text.iter().map(|text| word_of(&self.vocabulary, text)).collect();
+        let keys = prefill.keys.iter().copied().chain(words.iter().map(hash)).collect();
+        Ok(TalkerPrefill { keys, payload: Payload::new(words) })
+    }
+
     fn longest_passage(&self) -> Duration {
         LONGEST_PASSAGE
     }
@@ -154,9 +183,15 @@ impl CodecProcessor for Processor {
     }
 }
 
+fn word_of(vocabulary: &Vocabulary, text: &TextInput) -> String {
+    if let TextInput::Token(token) = text { vocabulary.word(*token) } else { format!("<{text:?}>") }
+}
+
 #[derive(Clone, Default)]
 struct Slot {
     rows: Vec<u64>,
+    /// The frames of a preamble that its next stream would continue.
+    primed: usize,
     /// Its stream's place in the log.
     stream: usize,
 }
@@ -174,28 +209,26 @@ impl Codec {
         DecodeChunk { slot, prefill, first_frame, text, temperature, seed }: &DecodeChunk,
     ) -> DecodedAudio {
         let (slot, mut streams) = (&mut self.slots[*slot], self.log.fed.borrow_mut());
+        let overlaid = prefill.payload.get::<Vec<String>>().cloned().unwrap_or_default();
         if *first_frame == 0 {
+            assert!(overlaid.is_empty() || std::mem::take(&mut slot.primed) == overlaid.len());
             slot.rows.truncate(prefill.keys.len());
             slot.stream = streams.len();
-            streams.push(Vec::new());
+            streams.push(overlaid.clone());
         }
         let fed = &mut streams[slot.stream];
-        assert_eq!((&slot.rows, fed.len()), (&prefill.keys, *first_frame));
+        assert_eq!((&slot.rows, fed.len()), (&prefill.keys, overlaid.len() + first_frame));
         let mut decoded = DecodedAudio { samples: Vec::new(), frames: 0, ended: false, failed: false };
         for text in text {
             let (words, frame) = (fed.iter().position(|word| word == "<End>"), fed.len());
-            decoded.ended =
-                words.is_some_and(|words| frame >= FRAMES_PER_WORD * words) && fed[0] != "endless";
+            decoded.ended = words.is_some_and(|words| frame >= overlaid.len() + FRAMES_PER_WORD * words)
+                && fed[0] != "endless";
             decoded.failed = fed.last().is_some_and(|word| word == "nan");
             decoded.ended |= decoded.failed || *seed == CURT_SEED && frame == 5;
             if decoded.ended {
                 break;
             }
-            fed.push(if let TextInput::Token(token) = text {
-                self.vocabulary.word(*token)
-            } else {
-                format!("<{text:?}>")
-            });
+            fed.push(word_of(&self.vocabulary, text));
             assert_ne!(fed[frame], "unspeakable.", "the codec was told to crash");
             let level = (hash((&slot.rows, &fed, (*temperature != Some(0.0)).then_some(seed))) % 1000) as f32
                 / 1000.0;
@@ -221,6 +254,14 @@ impl CodecModel for Codec {
         for PrefillChunk { slot, prefill, rows } in prefills {
             self.slots[*slot].rows.splice(rows.start.., prefill.keys[rows.clone()].iter().copied());
         }
+        Ok(())
+    }
+
+    fn prime(&mut self, PrefillChunk { slot, rows, .. }: &PrefillChunk) -> Result<(), Failure> {
+        assert!((1..=self.limits.prime_frames).contains(&rows.len()));
+        assert!(rows.start == 0 || rows.start == self.slots[*slot].primed);
+        self.log.step(Kind::Prime, 1, rows.len());
+        self.slots[*slot].primed = rows.end;
         Ok(())
     }
 

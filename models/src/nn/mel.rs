@@ -13,47 +13,57 @@ const SILENT_POWER: f32 = 1e-10;
 /// In decades of power below the loudest band.
 const DYNAMIC_RANGE: f32 = 8.0;
 
-pub struct Mel {
-    fft: Arc<dyn RealToComplex<f32>>,
-    hann: Vec<f32>,
+/// A Hann window, its transform, and triangular bands of equal area up to half the sample rate.
+pub struct Filterbank {
+    pub fft: Arc<dyn RealToComplex<f32>>,
+    pub hann: Vec<f32>,
     /// Each band's first frequency bin, and its weights from there on.
-    bands: Vec<(usize, Vec<f32>)>,
+    pub bands: Vec<(usize, Vec<f32>)>,
 }
 
-impl Mel {
-    pub fn new(bands: usize) -> Self {
-        let rate = f64::from(SPEECH_RATE);
+impl Filterbank {
+    pub fn new(bands: usize, window: usize, sample_rate: u32) -> Self {
+        let rate = f64::from(sample_rate);
         let edge =
             |index: usize| slaney_to_hertz(hertz_to_slaney(rate / 2.0) * index as f64 / (bands + 1) as f64);
         let band = |index| {
             let (low, peak, high) = (edge(index), edge(index + 1), edge(index + 2));
-            let first = (low * WINDOW as f64 / rate).ceil() as usize;
+            let first = (low * window as f64 / rate).ceil() as usize;
             let inside =
-                (first..=WINDOW / 2).map(|bin| bin as f64 * rate / WINDOW as f64).take_while(|&hz| hz < high);
+                (first..=window / 2).map(|bin| bin as f64 * rate / window as f64).take_while(|&hz| hz < high);
             let triangle =
                 |hz: f64| ((hz - low) / (peak - low)).min((high - hz) / (high - peak)) * 2.0 / (high - low);
             (first, inside.map(|hz| triangle(hz) as f32).collect())
         };
         Self {
-            fft: real_fft(WINDOW),
-            hann: (0..WINDOW).map(|i| (0.5 - 0.5 * (TAU * i as f64 / WINDOW as f64).cos()) as f32).collect(),
+            fft: real_fft(window),
+            hann: (0..window).map(|i| (0.5 - 0.5 * (TAU * i as f64 / window as f64).cos()) as f32).collect(),
             bands: (0..bands).map(band).collect(),
         }
+    }
+}
+
+pub struct Mel(Filterbank);
+
+impl Mel {
+    pub fn new(bands: usize) -> Self {
+        Self(Filterbank::new(bands, WINDOW, SPEECH_RATE))
     }
 
     /// Appends `[frames, bands]` for `clip` followed by silence.
     pub fn append(&self, clip: &[f32], frames: usize, out: &mut Vec<f32>) -> Result<()> {
+        let Filterbank { fft, hann, bands } = &self.0;
         let (start, last) = (out.len(), clip.len().max(frames * HOP) - 1);
-        let (mut input, mut spectrum) = (self.fft.make_input_vec(), self.fft.make_output_vec());
-        let mut scratch = self.fft.make_scratch_vec();
+        let (mut input, mut spectrum) = (fft.make_input_vec(), fft.make_output_vec());
+        let mut scratch = fft.make_scratch_vec();
         for frame in 0..frames.min((clip.len() + WINDOW).div_ceil(HOP)) {
-            for (offset, (sample, weight)) in input.iter_mut().zip(&self.hann).enumerate() {
+            for (offset, (sample, weight)) in input.iter_mut().zip(hann).enumerate() {
                 // Frames are centred, with the signal mirrored at both ends.
                 let index = (frame * HOP + offset).abs_diff(WINDOW / 2);
                 *sample = clip.get(index.min(2 * last - index)).map_or(0.0, |sample| sample * weight);
             }
-            self.fft.process_with_scratch(&mut input, &mut spectrum, &mut scratch)?;
-            out.extend(self.bands.iter().map(|(first, weights)| {
+            fft.process_with_scratch(&mut input, &mut spectrum, &mut scratch)?;
+            out.extend(bands.iter().map(|(first, weights)| {
                 let power: f32 = weights
                     .iter()
                     .zip(&spectrum[*first..])
@@ -62,7 +72,7 @@ impl Mel {
                 power.max(SILENT_POWER).log10()
             }));
         }
-        out.resize(start + frames * self.bands.len(), SILENT_POWER.log10());
+        out.resize(start + frames * bands.len(), SILENT_POWER.log10());
         let floor = out[start..].iter().copied().fold(f32::MIN, f32::max) - DYNAMIC_RANGE;
         out[start..].iter_mut().for_each(|value| *value = (value.max(floor) + 4.0) / 4.0);
         Ok(())

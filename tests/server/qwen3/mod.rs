@@ -82,7 +82,6 @@ async fn start_exact(
 #[test]
 fn a_variant_that_is_not_served_is_refused_by_name() {
     let cases = [
-        ("tts", 2, "tts_model_type", json!("base"), "Base"),
         ("tts", 2, "tts_model_type", json!("voice_design"), "VoiceDesign"),
         ("tts", 2, "tokenizer_type", json!("qwen3_tts_tokenizer_25hz"), "25hz"),
         ("asr", 0, "architectures", json!(["Qwen3ASRForTokenClassification"]), "ForcedAligner"),

@@ -24,6 +24,14 @@ pub trait CodecProcessor: Send + Sync {
     /// The whole prefill of a stream, which starts with the thinker's `prefill` if there is one. It must be
     /// quick, and refuses settings that the model cannot follow.
     fn open(&self, prefill: Option<&TalkerPrefill>, voice: &VoiceSettings) -> Result<TalkerPrefill, Failure>;
+    /// What the voice puts before each of its passages.
+    fn preamble(&self, _: &VoiceSettings) -> Result<Preamble, Failure> {
+        Ok(Preamble::default())
+    }
+    /// Ends what [`open`](Self::open) gave with a row for each frame of the preamble, under that much `text`.
+    fn overlay(&self, _: &TalkerPrefill, _text: &[TextInput]) -> Result<TalkerPrefill, Failure> {
+        Err(Failure::Internal("the talker has no preambles".into()))
+    }
     /// A prefill that holds all the `tokens` to be spoken, if the model can read ahead.
     fn open_full_text(
         &self,
@@ -56,6 +64,8 @@ pub trait TextFilter: Send {
 pub trait CodecModel {
     /// A slot keeps its rows for later streams. Those before `rows` are there already.
     fn prefill(&mut self, prefills: &[PrefillChunk]) -> Result<(), Failure>;
+    /// Passes frames of the preamble, which are the chunk's `rows`, through the slot's vocoder. Frame 0 starts it afresh.
+    fn prime(&mut self, chunk: &PrefillChunk) -> Result<(), Failure>;
     /// Asks `should_yield` after each frame, and if so gives the audio of the frames so far.
     fn decode(
         &mut self,
@@ -75,8 +85,19 @@ pub struct CodecLimits {
     pub step_frames: usize,
     /// The most frames of one stream in one step.
     pub chunk_frames: usize,
+    /// The most frames of a preamble in one step. It is 0 if no voice has one.
+    pub prime_frames: usize,
     pub sample_rate: u32,
     pub frame_samples: usize,
+}
+
+/// The recording that a voice cloned in context continues. Other voices' are empty.
+#[derive(Default)]
+pub struct Preamble {
+    /// Its transcript, which a streamed text follows.
+    pub tokens: Vec<u32>,
+    /// Each takes a token like any frame, but in the prefill, and is not heard.
+    pub frames: usize,
 }
 
 /// The rows that a talker reads before it speaks.
@@ -105,7 +126,7 @@ pub struct PrefillChunk {
 pub struct DecodeChunk {
     pub slot: usize,
     pub prefill: Arc<TalkerPrefill>,
-    /// 0 starts the slot afresh, after the rows of `prefill`.
+    /// 0 starts the slot afresh, after the rows of `prefill` and the preamble.
     pub first_frame: usize,
     /// One for each frame wanted.
     pub text: Vec<TextInput>,
@@ -114,7 +135,7 @@ pub struct DecodeChunk {
     pub seed: u64,
 }
 
-/// Frame `i` takes token `i`. After the last token comes `End`, once, and then `Pad`. If the full text is in
+/// Frame `i` takes token `i`, counting the preamble's of both. After the last token comes `End`, once, and then `Pad`. If the full text is in
 /// the prefill, every frame takes `Pad`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TextInput {

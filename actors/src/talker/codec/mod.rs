@@ -1,7 +1,7 @@
 //! Speech from a model that takes a token of text for each frame of a codec.
 //!
-//! A stream takes one of the model's slots at its first token, prefills the rows that the slot lacks, and
-//! then decodes its frames in chunks beside other callers.
+//! A stream takes one of the model's slots at its first token, prefills the rows that the slot lacks, primes
+//! the vocoder with its voice's preamble, and then decodes its frames in chunks beside other callers.
 
 mod captions;
 pub mod contract;
@@ -54,7 +54,15 @@ impl Batch for Plan {
 
 enum Work {
     Prefill(Vec<PrefillChunk>),
+    Prime(PrefillChunk),
     Decode(Vec<DecodeChunk>, YieldRequest),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Prefill,
+    Prime,
+    Decode,
 }
 
 /// A stream that could have a step now, with the slot that it has or would get.
@@ -67,6 +75,16 @@ struct Candidate<'a> {
 impl Candidate<'_> {
     fn rows_to_prefill(&self) -> usize {
         self.prefill.keys.len() - self.assignment.rows
+    }
+
+    fn phase(&self) -> Phase {
+        if self.rows_to_prefill() > 0 {
+            Phase::Prefill
+        } else if self.stream.frames_to_prime().is_empty() {
+            Phase::Decode
+        } else {
+            Phase::Prime
+        }
     }
 
     fn urgency(&self) -> Urgency {
@@ -138,6 +156,14 @@ impl Codec {
         Plan { turns, work: Work::Prefill(prefills) }
     }
 
+    /// A slot's cached rows do not spare this, since its vocoder has gone on since.
+    fn priming(&self, Candidate { stream, prefill, assignment }: &Candidate) -> Plan {
+        let left = stream.frames_to_prime();
+        let rows = left.start..left.end.min(left.start + self.limits.prime_frames);
+        let chunk = PrefillChunk { slot: assignment.slot, prefill: Arc::clone(prefill), rows };
+        Plan { turns: vec![stream.playback.sink.turn], work: Work::Prime(chunk) }
+    }
+
     /// One more stream in a batch is nearly free, so any may join. But frames come one after another, so no
     /// stream has more of them than the first, which waits for the whole step.
     fn chunks(&self, candidates: &[Candidate]) -> Plan {
@@ -156,7 +182,7 @@ impl Codec {
 impl Strategy for Codec {
     type Stream = CodecStream;
     type Plan = Plan;
-    /// Empty after a prefill.
+    /// Empty unless frames were decoded.
     type StepResult = Vec<DecodedAudio>;
 
     fn output(&self, voice: VoiceId) -> Option<OutputSpec> {
@@ -208,9 +234,14 @@ impl Strategy for Codec {
             .retain(|candidate| candidate.stream.playback.down_to(PIGGYBACK_LEAD).is_none_or(|at| at <= now));
         candidates.sort_by_key(|candidate| (!is_due(candidate), candidate.urgency().rank(now)));
         let lead = candidates.first().filter(|lead| is_due(lead))?;
-        let (urgency, is_prefill) = (lead.urgency(), lead.rows_to_prefill() > 0);
-        candidates.retain(|candidate| (candidate.rows_to_prefill() > 0) == is_prefill);
-        Some((urgency, if is_prefill { self.prefills(&candidates, now) } else { self.chunks(&candidates) }))
+        let (urgency, phase) = (lead.urgency(), lead.phase());
+        candidates.retain(|candidate| candidate.phase() == phase);
+        let plan = match phase {
+            Phase::Prefill => self.prefills(&candidates, now),
+            Phase::Prime => self.priming(&candidates[0]),
+            Phase::Decode => self.chunks(&candidates),
+        };
+        Some((urgency, plan))
     }
 
     fn while_stepping(&self, streams: &Streams<Self>) {
@@ -228,6 +259,7 @@ impl Strategy for Codec {
         };
         let (chunks, yield_request) = match &plan.work {
             Work::Prefill(prefills) => return model.prefill(prefills).map(|()| Vec::new()),
+            Work::Prime(chunk) => return model.prime(chunk).map(|()| Vec::new()),
             Work::Decode(chunks, yield_request) => (chunks, yield_request),
         };
         let decoded = one_per_row(model.decode(chunks, &|| yield_request.is_made())?, chunks.len())?;
@@ -249,6 +281,7 @@ impl Strategy for Codec {
                 Work::Prefill(prefills) => {
                     (prefills[index].slot, &prefills[index].prefill.keys[..prefills[index].rows.end])
                 }
+                Work::Prime(chunk) => (chunk.slot, &chunk.prefill.keys[..]),
                 Work::Decode(chunks, _) => (chunks[index].slot, &chunks[index].prefill.keys[..]),
             };
             let decoded =
@@ -265,6 +298,9 @@ impl Strategy for Codec {
                 Ok(decoded) => talker.update(turn, |stream| {
                     (stream.assignment, stream.playback.scheduling.last_served) =
                         (Some(SlotAssignment { slot, rows: keys.len() }), now);
+                    if let Work::Prime(chunk) = &work {
+                        stream.primed = chunk.rows.end;
+                    }
                     decoded.into_iter().for_each(|decoded| stream.accept_audio(decoded, now));
                 }),
                 Err(failure) => talker.fail(turn, failure),

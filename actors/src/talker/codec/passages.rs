@@ -7,7 +7,8 @@ use std::time::Duration;
 use super::captions::{is_syllable, time_to_say};
 use crate::Failure;
 use crate::talker::{
-    CodecProcessor, FeedItem, SpeechInput, SpeechParams, TalkerPrefill, TextFilter, TextInput, VoiceSettings,
+    CodecProcessor, FeedItem, Preamble, SpeechInput, SpeechParams, TalkerPrefill, TextFilter, TextInput,
+    VoiceSettings,
 };
 
 /// The shares of the longest passage from which one ends after a sentence, and after any word.
@@ -25,14 +26,42 @@ pub struct Passage {
     pub written: String,
     /// Whether the prefill holds the tokens, which leaves the frames only pads.
     is_prefilled: bool,
+    pub preamble: Preamble,
+    /// Whether the prefill still lacks the preamble's frames, for want of the text that lies over them.
+    awaits_overlay: bool,
 }
 
 impl Passage {
     pub fn text(&self, frame: usize) -> TextInput {
-        match self.tokens.get(frame) {
-            _ if self.is_prefilled => TextInput::Pad,
+        if self.is_prefilled { TextInput::Pad } else { self.input(self.preamble.frames + frame) }
+    }
+
+    /// How many of its own frames have a token so far.
+    pub fn frames_with_text(&self) -> usize {
+        let Preamble { tokens: transcript, frames } = &self.preamble;
+        if self.is_prefilled {
+            self.tokens.len()
+        } else {
+            (transcript.len() + self.tokens.len()).saturating_sub(*frames)
+        }
+    }
+
+    /// The least frames that it can be expected to speak with no more text. Tokens under the preamble are still to be
+    /// said, but cannot be until the text outlasts it or ends.
+    pub fn frames_in_hand(&self) -> usize {
+        if self.is_complete {
+            self.tokens.len().max(self.frames_with_text())
+        } else {
+            self.frames_with_text()
+        }
+    }
+
+    /// `index` counts from the preamble's first frame.
+    fn input(&self, index: usize) -> TextInput {
+        let transcript = &self.preamble.tokens;
+        match transcript.iter().chain(&self.tokens).nth(index) {
             Some(&token) => TextInput::Token(token),
-            None if frame == self.tokens.len() => TextInput::End,
+            None if index == transcript.len() + self.tokens.len() => TextInput::End,
             None => TextInput::Pad,
         }
     }
@@ -155,15 +184,27 @@ impl Passages {
     fn prepare(&mut self) -> Result<(), Failure> {
         let Self { current, later, params, processor, voice, .. } = self;
         let passage = later.back_mut().unwrap_or(current);
+        if passage.prefill.is_none() {
+            passage.preamble = processor.preamble(voice)?;
+        }
         if let Some(params) = params.as_ref().filter(|_| passage.prefill.is_none()) {
             passage.prefill = processor.open_full_text(&passage.tokens, params, voice)?.map(Arc::new);
             passage.is_prefilled = passage.prefill.is_some();
         }
-        let rows = match &passage.prefill {
-            Some(prefill) => prefill.keys.len(),
-            None => passage.prefill.insert(Arc::new(processor.open(None, voice)?)).keys.len(),
+        let mut prefill = match passage.prefill.clone() {
+            Some(prefill) => prefill,
+            None => {
+                passage.awaits_overlay = passage.preamble.frames > 0;
+                Arc::new(processor.open(None, voice)?)
+            }
         };
-        passage.frame_budget = processor.frame_budget(rows, passage.tokens.len());
+        if passage.awaits_overlay && (passage.is_complete || passage.frames_with_text() > 0) {
+            let text: Vec<_> = (0..passage.preamble.frames).map(|index| passage.input(index)).collect();
+            (prefill, passage.awaits_overlay) = (Arc::new(processor.overlay(&prefill, &text)?), false);
+        }
+        let tokens = passage.tokens.len().max(passage.frames_with_text());
+        passage.frame_budget = processor.frame_budget(prefill.keys.len(), tokens);
+        passage.prefill = Some(prefill);
         Ok(())
     }
 }

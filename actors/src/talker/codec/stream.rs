@@ -1,5 +1,6 @@
 //! One reply's tokens on their way to frames.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,7 +28,8 @@ pub struct CodecStream {
     seed: u64,
     passages: Passages,
     captions: Captions,
-    /// This and the next are of the current passage.
+    /// The frames of its preamble that the vocoder has had. This and the next two are of the current passage.
+    pub primed: usize,
     frames: usize,
     has_ended: bool,
 }
@@ -41,6 +43,7 @@ impl CodecStream {
             seed: voice.seed_or_any(),
             passages: Passages::new(processor, voice),
             captions: Captions::default(),
+            primed: 0,
             frames: 0,
             has_ended: false,
         }
@@ -48,6 +51,10 @@ impl CodecStream {
 
     pub fn prefill(&self) -> Option<&Arc<TalkerPrefill>> {
         self.passages.current.prefill.as_ref()
+    }
+
+    pub fn frames_to_prime(&self) -> Range<usize> {
+        self.primed..self.passages.current.preamble.frames
     }
 
     pub fn urgency(&self, rows_to_prefill: usize) -> Urgency {
@@ -60,8 +67,8 @@ impl CodecStream {
 
     /// How many frames it could have now. It waits for late text, since a pad would change the speech.
     pub fn frames_ready(&self) -> usize {
-        let Passage { tokens, is_complete, frame_budget, .. } = &self.passages.current;
-        let fed = if *is_complete { usize::MAX } else { tokens.len() };
+        let passage @ Passage { tokens, is_complete, frame_budget, .. } = &self.passages.current;
+        let fed = if *is_complete { usize::MAX } else { passage.frames_with_text() };
         let is_speaking = !self.has_ended && !tokens.is_empty();
         if is_speaking { fed.min(*frame_budget).saturating_sub(self.frames) } else { 0 }
     }
@@ -90,7 +97,7 @@ impl CodecStream {
         let (frames, passage) = (self.frames + decoded.frames, &self.passages.current);
         !decoded.ended
             && frames >= passage.frame_budget
-            && (passage.is_complete || frames < passage.tokens.len())
+            && (passage.is_complete || frames < passage.frames_with_text())
     }
 
     pub fn accept_audio(&mut self, DecodedAudio { samples, frames, ended, .. }: &DecodedAudio, now: Instant) {
@@ -119,7 +126,7 @@ impl Stream for CodecStream {
     fn due(&self, now: Instant) -> Option<Instant> {
         let (ready, due) = (self.frames_ready(), self.playback.due(now)?);
         let passage = &self.passages.current;
-        let is_all = passage.is_complete || passage.frame_budget < passage.tokens.len();
+        let is_all = passage.is_complete || passage.frame_budget < passage.frames_with_text();
         match ready {
             0 => None,
             _ if is_all || ready >= self.full_chunk() => Some(due),
@@ -131,24 +138,24 @@ impl Stream for CodecStream {
     fn flush(&mut self) -> bool {
         loop {
             self.captions.push(&std::mem::take(&mut self.passages.current.written));
-            let Passage { tokens, is_complete, .. } = &self.passages.current;
-            self.has_ended |= (*is_complete || self.frames < tokens.len()) && self.frames_ready() == 0;
+            let passage @ Passage { is_complete, .. } = &self.passages.current;
+            self.has_ended |=
+                (*is_complete || self.frames < passage.frames_with_text()) && self.frames_ready() == 0;
             if !self.has_ended {
                 return false;
             }
             self.assignment = None;
             self.captions.rest(self.playback.sent).into_iter().for_each(|rest| self.playback.sink.send(rest));
             let Some(next) = self.passages.later.pop_front() else { return *is_complete };
-            (self.passages.current, self.frames, self.has_ended) = (next, 0, false);
+            (self.passages.current, self.primed, self.frames, self.has_ended) = (next, 0, 0, false);
             self.seed = self.seed.wrapping_add(1);
         }
     }
 
     fn demand(&self, now: Instant) -> Option<Demand> {
         let Passages { current, later, .. } = &self.passages;
-        let unfed = if self.has_ended { 0 } else { current.tokens.len().saturating_sub(self.frames) };
-        let unspoken =
-            self.duration_of(unfed + later.iter().map(|passage| passage.tokens.len()).sum::<usize>());
+        let unfed = if self.has_ended { 0 } else { current.frames_in_hand().saturating_sub(self.frames) };
+        let unspoken = self.duration_of(unfed + later.iter().map(Passage::frames_in_hand).sum::<usize>());
         // Its thinker's pages must not be kept from the very stream whose slot it waits for.
         let awaits_slot = self.assignment.is_none() && unspoken > LONGEST_CHUNK;
         let demand = self.playback.demand(unspoken, now);

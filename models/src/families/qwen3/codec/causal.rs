@@ -255,6 +255,15 @@ impl<B: Backend> Convolutions<B> {
         Ok(())
     }
 
+    /// How many frames before it a frame's samples depend on.
+    pub fn look_back(&mut self) -> usize {
+        self.layers.iter_mut().rev().fold(0, |steps: usize, layer| {
+            let causals = layer.operation.causals().iter();
+            let own: usize = causals.map(|Causal { conv, .. }| (conv.taps - 1) * conv.dilation).sum();
+            steps.div_ceil(layer.factor) + own
+        })
+    }
+
     /// Where a run leaves its samples.
     pub fn output(&self) -> &B::Buffer {
         let is_moved =

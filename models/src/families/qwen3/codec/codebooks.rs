@@ -2,6 +2,7 @@
 
 use antiphon_kernels::{Backend, Storage, StoredMatrix};
 use anyhow::Result;
+use candle_core::Tensor;
 
 use super::VocoderConfig;
 use crate::loading::checkpoint::Checkpoint;
@@ -23,8 +24,19 @@ pub fn averaged<B: Backend>(
     Ok(matrix(checkpoint.backend, &(table / groups as f64)?, None)?.weight)
 }
 
-/// Qwen3-TTS stores the sums and counts of its training, at half the width, and projects the first group and the
-/// sum of the rest. Projecting each row instead comes to the same.
+/// The rows of a codebook that is stored as the `sums` and the counts of its training.
+pub fn centroids<B: Backend>(
+    checkpoint: &Checkpoint<B>,
+    name: &str,
+    sums: &str,
+    shape: [usize; 2],
+) -> Result<Tensor> {
+    let usage = checkpoint.tensor(&format!("{name}.cluster_usage"), &shape[..1])?.maximum(MIN_USAGE)?;
+    Ok(checkpoint.tensor(&format!("{name}.{sums}"), &shape)?.broadcast_div(&usage.unsqueeze(1)?)?)
+}
+
+/// Qwen3-TTS stores its codebooks at half the width, and projects the first group and the sum of the rest.
+/// Projecting each row instead comes to the same.
 pub fn projected<B: Backend>(
     checkpoint: &Checkpoint<B>,
     name: &str,
@@ -34,14 +46,11 @@ pub fn projected<B: Backend>(
     let (b, size, narrow) = (checkpoint.backend, config.codebook_size, width / 2);
     let codebook = |group: usize| -> Result<Vec<f32>> {
         let (part, layer) = group.checked_sub(1).map_or(("first", 0), |layer| ("rest", layer));
-        let tensor =
-            |tensor: &str, shape| checkpoint.tensor(&format!("{name}.quantizer.rvq_{part}.{tensor}"), shape);
-        let (shapes, stored) =
-            (([size], [size, narrow], [width, narrow, 1]), format!("vq.layers.{layer}._codebook"));
-        let usage = tensor(&format!("{stored}.cluster_usage"), &shapes.0[..])?.maximum(MIN_USAGE)?;
-        let rows =
-            tensor(&format!("{stored}.embedding_sum"), &shapes.1)?.broadcast_div(&usage.unsqueeze(1)?)?;
-        let projection = tensor("output_proj.weight", &shapes.2)?.squeeze(2)?;
+        let quantizer = format!("{name}.quantizer.rvq_{part}");
+        let stored = format!("{quantizer}.vq.layers.{layer}._codebook");
+        let rows = centroids(checkpoint, &stored, "embedding_sum", [size, narrow])?;
+        let projection =
+            checkpoint.tensor(&format!("{quantizer}.output_proj.weight"), &[width, narrow, 1])?.squeeze(2)?;
         Ok(rows.matmul(&projection.t()?)?.flatten_all()?.to_vec1()?)
     };
     let codebooks = (0..config.num_quantizers).map(codebook).collect::<Result<Vec<_>>>()?;

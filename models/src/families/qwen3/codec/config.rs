@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use antiphon_actors::talker::TextInput;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
@@ -17,12 +18,22 @@ pub struct SpecialTokens {
     pub tts_eos_token_id: u32,
 }
 
+impl SpecialTokens {
+    pub fn token(&self, input: TextInput) -> u32 {
+        match input {
+            TextInput::Token(token) => token,
+            TextInput::End => self.tts_eos_token_id,
+            TextInput::Pad => self.tts_pad_token_id,
+        }
+    }
+}
+
 /// The codebooks of a frame, and the codec ids that control the talker.
 #[derive(Deserialize)]
 pub struct CodecConfig {
     pub code_predictor_config: Architecture,
     pub num_code_groups: usize,
-    #[serde(alias = "spk_id")]
+    #[serde(alias = "spk_id", default)]
     pub speaker_id: BTreeMap<String, u32>,
     pub codec_pad_id: u32,
     pub codec_bos_id: u32,
@@ -57,8 +68,8 @@ impl CodecConfig {
         ];
         let mut all = self.speaker_id.values().copied().chain(control_codes).chain(others);
         ensure!(
-            !self.speaker_id.is_empty() && all.all(|code| (code as usize) < talker.vocab_size),
-            "the talker needs a named speaker, and codec ids within its vocab_size"
+            all.all(|code| (code as usize) < talker.vocab_size),
+            "the talker needs codec ids within its vocab_size"
         );
         Ok(())
     }

@@ -14,7 +14,7 @@ use antiphon_kernels::{
 use anyhow::{Result, ensure};
 
 use super::predictor::{Predictor, PredictorWeights};
-use super::{Input, Row};
+use super::{Input, Row, Sound};
 use crate::nn::block::{Block, Dimensions, KvCache, Mlp, Workspace};
 
 pub struct TalkerWeights<B: Backend> {
@@ -24,6 +24,8 @@ pub struct TalkerWeights<B: Backend> {
     pub text_embedding: Rc<Linear<B>>,
     pub text_projection: Mlp<B>,
     pub state_projection: Option<Mlp<B>>,
+    /// Whether a prefill may hold a cloned voice. No talker takes both those and a thinker's states.
+    pub takes_clones: bool,
     /// The embedding of a frame's first code, and of the control codes.
     pub embedding: B::Weight,
     pub blocks: Vec<Block<B>>,
@@ -65,8 +67,8 @@ struct Passes<B: Backend> {
     tokens: RowIndex<B>,
     /// One for each code of a frame.
     codes: Vec<RowIndex<B>>,
-    /// The thinker's hidden states in a prefill chunk. The two indices below say where each row lies among the
-    /// projected tokens or states.
+    /// The thinker's hidden states in a prefill chunk, or its speaker embeddings. The two indices below say where
+    /// each row lies among the projected tokens and among these.
     states: B::Buffer,
     token_rows: RowIndex<B>,
     state_rows: RowIndex<B>,
@@ -102,7 +104,7 @@ impl<B: Backend> FrameDecoder<B> {
             predictor: Predictor::new(b, predictor, sequences.largest())?,
             tokens: index()?,
             codes: (0..groups).map(|_| index()).collect::<Result<_, _>>()?,
-            states: b.buffer(rows * text_width)?,
+            states: b.buffer(rows * text_width.max(weights.dimensions.width))?,
             token_rows: index()?,
             state_rows: index()?,
             embedded: b.buffer(rows * text_width)?,
@@ -168,24 +170,35 @@ impl<B: Backend> Passes<B> {
     ) -> Result<()> {
         let (mut tokens, mut states, mut sources, mut codes) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for Row { input, code, .. } in rows {
+        let mut push_state = |state: &[f32]| {
+            states.extend_from_slice(state);
+            (states.len() / state.len()) as u32 - 1
+        };
+        for Row { input, sound, .. } in rows {
             sources.push(match input {
                 Input::Token(token) => {
                     tokens.push(*token);
-                    [tokens.len() as u32 - 1, BLANK]
+                    let speaker = if let Sound::Speaker(values) = sound { push_state(values) } else { BLANK };
+                    [tokens.len() as u32 - 1, speaker]
                 }
-                Input::State(state) => {
-                    states.extend_from_slice(state);
-                    [BLANK, (states.len() / state.len()) as u32 - 1]
-                }
+                Input::State(state) => [BLANK, push_state(state)],
             });
-            codes.push(code.unwrap_or(BLANK));
+            codes.push(sound.codes());
         }
         self.tokens.stage(b, tokens, bucket)?;
         b.write(&mut self.states, &states);
         self.token_rows.stage(b, sources.iter().map(|source| source[0]), bucket)?;
         self.state_rows.stage(b, sources.iter().map(|source| source[1]), bucket)?;
-        Ok(self.codes[0].stage(b, codes, bucket)?)
+        for group in 0..self.prefill_groups() {
+            let codes = codes.iter().map(|codes| codes.get(group).copied().unwrap_or(BLANK));
+            self.codes[group].stage(b, codes, bucket)?;
+        }
+        Ok(())
+    }
+
+    /// The most codes that a row of a prefill has.
+    fn prefill_groups(&self) -> usize {
+        if self.weights.takes_clones { self.codes.len() } else { 1 }
     }
 
     /// Leaves the staged tokens' projections in `work.hidden`, or in `work.normed`.
@@ -234,7 +247,11 @@ impl<B: Backend> Passes<B> {
                 View::new(hidden, rows, width),
             );
         }
-        self.backbone(b, rows, 1);
+        if self.weights.takes_clones {
+            let speakers = View::new(&self.states, rows, width);
+            b.gather(speakers, &self.state_rows, Write::Add, View::new(hidden, rows, width));
+        }
+        self.backbone(b, rows, self.prefill_groups());
     }
 
     fn frame(&mut self, b: &B, rows: usize) {

@@ -21,6 +21,8 @@ use crate::tokenizer::vocabulary::Vocabulary;
 
 /// A stream's step is at most 320 ms of speech.
 const CHUNK_FRAMES: usize = 4;
+/// A step of priming takes at most this much of a cloned voice's sample. Each slot's window must have room for it.
+const PRIME_FRAMES: usize = 16;
 /// Slots beyond one for each session, so that REST requests are never shut out.
 const SPARE_SLOTS: usize = 2;
 
@@ -57,12 +59,14 @@ pub fn load<B: Backend>(
     let is_gpu = backend.kind() == DeviceKind::Gpu;
     // A CPU could not keep more streams going than one batch holds, and a slot is hundreds of megabytes.
     let sessions = if is_gpu { settings.max_sessions } else { settings.max_sessions.min(settings.max_batch) };
+    let step_frames = settings.max_batch * CHUNK_FRAMES;
     let limits = CodecLimits {
         max_batch: settings.max_batch,
         slots: settings.talker.slots.unwrap_or(sessions + SPARE_SLOTS),
         prefill_chunk: budget(&**backend, settings).prefill_chunk,
-        step_frames: settings.max_batch * CHUNK_FRAMES,
+        step_frames,
         chunk_frames: CHUNK_FRAMES,
+        prime_frames: if spec.cloning.is_some() { PRIME_FRAMES.min(step_frames) } else { 0 },
         sample_rate: WIRE_RATE,
         frame_samples: vocoder.frame_samples(),
     };
@@ -79,8 +83,7 @@ pub fn load<B: Backend>(
         allowed: [audio_codes_or(false), audio_codes_or(!settings.random_weights)],
         start_code: codes.codec_bos_id,
         end_code,
-        end_token: special_tokens.tts_eos_token_id,
-        pad_token: special_tokens.tts_pad_token_id,
+        special_tokens,
     };
     let processor =
         Processor::new(limits, spec, vocabulary, (special_tokens, codes), settings.random_weights)?;
@@ -107,6 +110,7 @@ fn talker_weights<B: Backend>(checkpoint: &Checkpoint<B>, parts: &Parts<B>) -> R
         text_embedding: Rc::clone(&parts.text_embedding),
         text_projection: projection("text")?,
         state_projection: parts.takes_states.then(|| projection("hidden")).transpose()?,
+        takes_clones: parts.spec.cloning.is_some(),
         embedding: table("talker.model.codec_embedding")?.weight,
         blocks: stack.blocks,
         norm: stack.norm,

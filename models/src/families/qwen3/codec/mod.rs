@@ -6,54 +6,34 @@
 //! frames.
 
 mod causal;
+mod cloned;
 mod codebooks;
 mod config;
 mod frames;
 mod load;
 mod predictor;
 mod processor;
+mod prompt;
 mod vocoder;
 
 use std::rc::Rc;
-use std::sync::Arc;
 
 use antiphon_actors::Failure;
-use antiphon_actors::talker::{
-    CodecModel, DecodeChunk, DecodedAudio, PrefillChunk, TalkerPrefill, TextInput,
-};
+use antiphon_actors::talker::{CodecModel, DecodeChunk, DecodedAudio, PrefillChunk};
 use antiphon_actors::thinker::uniform;
-use antiphon_kernels::{
-    BLANK, Backend, MAX_ADJUSTMENTS, PAGE_TOKENS, Position, SamplingParams, Span, TokenMask,
-};
-use anyhow::{Context, Result};
+use antiphon_kernels::{BLANK, Backend, MAX_ADJUSTMENTS, PAGE_TOKENS, SamplingParams, Span, TokenMask};
+use anyhow::Result;
 
+pub use self::cloned::VoiceRules;
+pub use self::codebooks::centroids;
 pub use self::config::{CodecConfig, SpecialTokens};
 use self::frames::{FrameDecoder, FrameInput, PrefillInput};
 pub use self::load::{Parts, load};
-pub use self::processor::{Languages, Processor, TalkerSpec};
+pub use self::processor::{Cloning, Languages, Processor, TalkerSpec};
+use self::prompt::Draft;
+pub use self::prompt::{Input, Prompt, Row, Sound};
 pub use self::vocoder::{Chunk, Vocoder, VocoderConfig};
 use crate::error::internal;
-
-/// One row of a talker prefill.
-#[derive(Clone)]
-pub struct Row {
-    pub input: Input,
-    /// A code whose embedding is added.
-    pub code: Option<u32>,
-    pub position: Position,
-}
-
-#[derive(Clone)]
-pub enum Input {
-    Token(u32),
-    /// The thinker's hidden state at an audio or image row.
-    State(Arc<[f32]>),
-}
-
-/// The rows that a talker prefill's payload holds.
-pub fn rows_of(prefill: &TalkerPrefill) -> Result<&[Row]> {
-    prefill.payload.get::<Vec<Row>>().map(Vec::as_slice).context("a prefill for another talker")
-}
 
 /// The sampling parameters of frames, and the ids that start, end and pad a stream.
 struct SamplingRules {
@@ -64,8 +44,7 @@ struct SamplingRules {
     allowed: [TokenMask; 2],
     start_code: u32,
     end_code: u32,
-    end_token: u32,
-    pad_token: u32,
+    special_tokens: SpecialTokens,
 }
 
 #[derive(Clone, Default)]
@@ -115,7 +94,8 @@ impl<B: Backend> CodecTalker<B> {
         let (groups, rules) = (self.frames.groups(), &self.rules);
         for chunk in chunks.iter().filter(|chunk| chunk.first_frame == 0) {
             let slot = &mut self.slots[chunk.slot];
-            slot.last_frame = [rules.start_code].into_iter().chain(vec![BLANK; groups - 1]).collect();
+            let start = || [rules.start_code].into_iter().chain(vec![BLANK; groups - 1]).collect();
+            slot.last_frame = Prompt::of(&chunk.prefill)?.preamble().last().cloned().unwrap_or_else(start);
             slot.penalised.clear();
         }
         let mut codes = vec![Vec::new(); chunks.len()];
@@ -146,12 +126,11 @@ impl<B: Backend> CodecTalker<B> {
 
     /// Runs the vocoder on what [`sample_codes`](Self::sample_codes) gave.
     pub fn vocode(&mut self, chunks: &[DecodeChunk], codes: &[Vec<u32>]) -> Result<Vec<DecodedAudio>> {
-        let inputs = chunks.iter().zip(codes).map(|(chunk, codes)| Chunk {
-            slot: chunk.slot,
-            first_frame: chunk.first_frame,
-            codes,
+        let inputs = chunks.iter().zip(codes).map(|(chunk, codes)| {
+            let first_frame = Prompt::of(&chunk.prefill)?.preamble().len() + chunk.first_frame;
+            Ok(Chunk { slot: chunk.slot, first_frame, codes })
         });
-        let waveforms = self.vocoder.render(&self.exact, &inputs.collect::<Vec<_>>())?;
+        let waveforms = self.vocoder.render(&self.exact, &inputs.collect::<Result<Vec<_>>>()?)?;
         let decoded = |((chunk, codes), samples): ((&DecodeChunk, &Vec<u32>), _)| {
             let frames = codes.len() / self.frames.groups();
             DecodedAudio {
@@ -168,7 +147,7 @@ impl<B: Backend> CodecTalker<B> {
 impl SamplingRules {
     fn frame<'a>(&'a self, chunk: &DecodeChunk, step: usize, slot: &'a Slot) -> Result<FrameInput<'a>> {
         let (prefill, frame, groups) =
-            (rows_of(&chunk.prefill)?, chunk.first_frame + step, slot.last_frame.len());
+            (&Prompt::of(&chunk.prefill)?.rows, chunk.first_frame + step, slot.last_frame.len());
         let penalised = &slot.penalised[slot.penalised.len().saturating_sub(MAX_ADJUSTMENTS)..];
         let allowed = &self.allowed[usize::from(frame >= self.min_frames)];
         let params = |group: usize| {
@@ -182,11 +161,7 @@ impl SamplingRules {
             }
         };
         Ok(FrameInput {
-            token: match chunk.text[step] {
-                TextInput::Token(token) => token,
-                TextInput::End => self.end_token,
-                TextInput::Pad => self.pad_token,
-            },
+            token: self.special_tokens.token(chunk.text[step]),
             codes: &slot.last_frame,
             span: Span { rows: 1, keys: prefill.len() + frame + 1, pages: &slot.pages },
             position: prefill.last().map_or(0, |row| row.position[0] + 1) + frame as u32,
@@ -200,9 +175,18 @@ impl<B: Backend> CodecModel for CodecTalker<B> {
         let mut inputs = Vec::new();
         for PrefillChunk { slot, prefill, rows } in prefills {
             let span = Span { rows: rows.len(), keys: rows.end, pages: &self.slots[*slot].pages };
-            inputs.push(PrefillInput { rows: &rows_of(prefill).map_err(internal)?[rows.clone()], span });
+            inputs.push(PrefillInput {
+                rows: &Prompt::of(prefill).map_err(internal)?.rows[rows.clone()],
+                span,
+            });
         }
         self.frames.prefill(&self.backend, &inputs).map_err(internal)
+    }
+
+    fn prime(&mut self, PrefillChunk { slot, prefill, rows }: &PrefillChunk) -> Result<(), Failure> {
+        let frames = Prompt::of(prefill).map_err(internal)?.preamble();
+        let chunk = Chunk { slot: *slot, first_frame: rows.start, codes: &frames[rows.clone()].concat() };
+        self.vocoder.prime(&self.exact, &chunk, frames.len()).map_err(internal)
     }
 
     fn decode(

@@ -1,17 +1,18 @@
 //! A codec talker's processor: its voices, its frame budget, and the talker prefill that starts a stream.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use antiphon_actors::encoder::fingerprint;
+use antiphon_actors::Failure;
 use antiphon_actors::talker::{
-    CodecLimits, CodecProcessor, SpeechParams, TalkerPrefill, TextFilter, Voice, VoiceSettings,
+    CodecLimits, CodecProcessor, Preamble, Speaker, SpeechParams, TalkerPrefill, TextFilter, TextInput,
+    Voice, VoiceCloner, VoiceSettings,
 };
-use antiphon_actors::{Failure, Payload};
 use antiphon_text::{Pronunciations, SpeechFilter};
 use anyhow::{Result, ensure};
 
-use super::{CodecConfig, Input, Row, SpecialTokens, rows_of};
+use super::{CodecConfig, Draft, Sound, SpecialTokens, VoiceRules};
 use crate::error::internal;
 use crate::reading::Reader;
 use crate::registry::families::qwen3::language::Language;
@@ -26,6 +27,8 @@ const INSTRUCTIONS_SHARE: usize = 8;
 const PASSAGE_SHARE: usize = 3;
 /// A voice with a dialect speaks it in place of this language.
 const DIALECTS_OF: &str = "zh";
+/// The only voice of a model that names none.
+const UNCONDITIONED: &str = "default";
 /// The languages that Qwen3-TTS and Qwen3-Omni were trained to speak.
 const SPOKEN_LANGUAGES: [&str; 10] = ["de", "en", "es", "fr", "it", "ja", "ko", "pt", "ru", "zh"];
 
@@ -44,12 +47,18 @@ pub struct TalkerSpec {
     pub takes_full_text: bool,
     /// Absent if the model takes no language.
     pub languages: Option<Languages>,
+    pub cloning: Option<Cloning>,
     /// The rows of a slot, which hold the talker prefill and the frames.
     pub slot_rows: usize,
     /// The rows of a slot that are kept for frames. A longer conversation loses its oldest rows from the
     /// prefill.
     pub reserved_frames: usize,
     pub max_frames: usize,
+}
+
+pub struct Cloning {
+    pub rules: VoiceRules,
+    pub cloner: Arc<dyn VoiceCloner>,
 }
 
 pub struct Languages {
@@ -73,8 +82,8 @@ impl Languages {
     }
 }
 
-/// A token of text, and the code whose embedding is added to it.
-type Pair = (u32, Option<u32>);
+/// A token of text, and what is added to it.
+type Pair = (u32, Sound);
 
 pub struct Processor {
     limits: CodecLimits,
@@ -83,9 +92,11 @@ pub struct Processor {
     special_tokens: SpecialTokens,
     header: Vec<u32>,
     voices: Vec<Voice>,
+    /// The code of each voice. A model with none has one voice, which leaves the speaker to chance.
     speakers: Vec<u32>,
     /// The control codes for no language, for the start and the end of the language part, and for padding.
     control_codes: [u32; 4],
+    start_code: u32,
     budget: [usize; 2],
 }
 
@@ -102,6 +113,7 @@ impl Processor {
             header.len() == 3 && header[0] == special_tokens.im_start_token_id,
             "the tokenizer does not fit the config's token ids"
         );
+        ensure!(spec.cloning.is_some() || !codes.speaker_id.is_empty(), "the talker needs a named speaker");
         let mut speakers: Vec<_> = codes.speaker_id.iter().collect();
         speakers.sort_by_key(|(name, _)| *name != spec.default_voice);
         let voice = |&(name, _): &(&String, _)| {
@@ -111,8 +123,12 @@ impl Processor {
             let language = if has_dialect { DIALECTS_OF } else { native_languages }.into();
             Voice { name: name.clone(), nicknames: Vec::new(), language }
         };
+        let mut voices: Vec<_> = speakers.iter().map(voice).collect();
+        if voices.is_empty() {
+            voices.push(Voice { name: UNCONDITIONED.into(), nicknames: Vec::new(), language: "mul".into() });
+        }
         let processor = Self {
-            voices: speakers.iter().map(voice).collect(),
+            voices,
             speakers: speakers.iter().map(|&(_, &code)| code).collect(),
             control_codes: [
                 codes.codec_nothink_id,
@@ -120,6 +136,7 @@ impl Processor {
                 codes.codec_think_eos_id,
                 codes.codec_pad_id,
             ],
+            start_code: codes.codec_bos_id,
             budget: if is_random { RANDOM_BUDGET } else { BUDGET },
             limits,
             spec,
@@ -149,7 +166,7 @@ impl Processor {
             (count, limit) if count > limit => Err(Failure::Invalid(format!(
                 "the voice's instructions take {count} tokens, and the limit is {limit}"
             ))),
-            _ => Ok(tokens.into_iter().map(|token| (token, None)).collect()),
+            _ => Ok(tokens.into_iter().map(|token| (token, Sound::None)).collect()),
         }
     }
 
@@ -165,42 +182,34 @@ impl Processor {
         {
             codes = vec![languages.language_follows, start, code];
         }
-        codes.extend([end, self.speakers[index]]);
-        let header = self.header.iter().map(|&token| (token, None));
-        let control_codes = codes.into_iter().map(|code| (self.special_tokens.tts_pad_token_id, Some(code)));
-        Ok(header.chain(control_codes).chain([(self.special_tokens.tts_bos_token_id, Some(pad))]).collect())
+        codes.push(end);
+        let speaker = match &voice.voice {
+            Speaker::Cloned(cloned) => Some(Sound::Speaker(cloned.embedding[..].into())),
+            _ => self.speakers.get(index).copied().map(Sound::Code),
+        };
+        let SpecialTokens { tts_pad_token_id, tts_bos_token_id, .. } = self.special_tokens;
+        let header = self.header.iter().map(|&token| (token, Sound::None));
+        let sounds = codes.into_iter().map(Sound::Code).chain(speaker).map(|sound| (tts_pad_token_id, sound));
+        Ok(header.chain(sounds).chain([(tts_bos_token_id, Sound::Code(pad))]).collect())
     }
 
-    fn build_prefill(
-        &self,
-        conversation: Option<&TalkerPrefill>,
-        pairs: Vec<Pair>,
-    ) -> Result<TalkerPrefill, Failure> {
-        let (mut rows, mut keys) = match conversation {
-            Some(prefill) => (rows_of(prefill).map_err(internal)?.to_vec(), prefill.keys.clone()),
-            None => Default::default(),
-        };
-        for (token, code) in pairs {
-            // A turn ends in text, where the three axes agree.
-            let position = [rows.last().map_or(0, |row: &Row| row.position[0] + 1); 3];
-            rows.push(Row { input: Input::Token(token), code, position });
-            keys.push(u64::from(token) | code.map_or(0, |code| u64::from(code + 1) << 32));
-        }
-        let surplus = (rows.len() + self.spec.reserved_frames).saturating_sub(self.spec.slot_rows);
-        if surplus > 0 && conversation.is_none() {
+    /// Only a conversation may lose its oldest rows to make room for the frames.
+    fn finish(&self, draft: Draft, is_conversation: bool) -> Result<TalkerPrefill, Failure> {
+        let surplus = (draft.rows() + self.spec.reserved_frames).saturating_sub(self.spec.slot_rows);
+        if surplus > 0 && !is_conversation {
             return Err(Failure::Invalid("the text has too many tokens for its length to be speech".into()));
         }
-        rows.drain(..surplus);
-        keys.drain(..surplus);
-        // The same keys at other positions are other rows.
-        keys[0] = fingerprint((keys[0], rows[0].position));
-        Ok(TalkerPrefill { keys, payload: Payload::new(rows) })
+        Ok(draft.without_first(surplus))
     }
 }
 
 impl CodecProcessor for Processor {
     fn voices(&self) -> &[Voice] {
         &self.voices
+    }
+
+    fn cloner(&self) -> Option<Arc<dyn VoiceCloner>> {
+        self.spec.cloning.as_ref().map(|cloning| Arc::clone(&cloning.cloner))
     }
 
     fn limits(&self) -> CodecLimits {
@@ -219,8 +228,27 @@ impl CodecProcessor for Processor {
     }
 
     fn open(&self, prefill: Option<&TalkerPrefill>, voice: &VoiceSettings) -> Result<TalkerPrefill, Failure> {
+        self.preamble(voice)?;
         let instruction_turn = if prefill.is_none() { self.instruction_turn("")? } else { Vec::new() };
-        self.build_prefill(prefill, [instruction_turn, self.assistant_header(voice, "")?].concat())
+        let mut draft = Draft::after(prefill)?;
+        draft.extend([instruction_turn, self.assistant_header(voice, "")?].concat());
+        self.finish(draft.spoken_by(&voice.voice), prefill.is_some())
+    }
+
+    fn preamble(&self, voice: &VoiceSettings) -> Result<Preamble, Failure> {
+        match (&voice.voice, &self.spec.cloning) {
+            (Speaker::Cloned(cloned), Some(cloning)) => cloning.rules.preamble(cloned),
+            (Speaker::Cloned(_), None) => {
+                Err(Failure::Invalid(format!("{} cannot clone voices", self.spec.name)))
+            }
+            _ => Ok(Preamble::default()),
+        }
+    }
+
+    fn overlay(&self, prefill: &TalkerPrefill, text: &[TextInput]) -> Result<TalkerPrefill, Failure> {
+        let mut draft = Draft::after(Some(prefill))?;
+        draft.extend_with_sample(self.start_code, text.iter().map(|&input| self.special_tokens.token(input)));
+        self.finish(draft, false)
     }
 
     fn open_full_text(
@@ -235,12 +263,15 @@ impl CodecProcessor for Processor {
         if !self.spec.takes_full_text {
             return Ok(None);
         }
-        let [.., pad] = self.control_codes;
-        let text =
-            tokens.iter().chain([&self.special_tokens.tts_eos_token_id]).map(|&token| (token, Some(pad)));
-        let pairs =
-            [self.instruction_turn(instructions)?, self.assistant_header(voice, language)?, text.collect()];
-        self.build_prefill(None, pairs.concat()).map(Some)
+        let ([.., pad], transcript) = (self.control_codes, self.preamble(voice)?.tokens);
+        let SpecialTokens { tts_pad_token_id, tts_eos_token_id, .. } = self.special_tokens;
+        let mut draft = Draft::default().spoken_by(&voice.voice);
+        draft
+            .extend([self.instruction_turn(instructions)?, self.assistant_header(voice, language)?].concat());
+        let text = transcript.iter().chain(tokens).chain([&tts_eos_token_id]);
+        draft.extend(text.map(|&token| (token, Sound::Code(pad))));
+        draft.extend_with_sample(self.start_code, std::iter::repeat(tts_pad_token_id));
+        self.finish(draft, false).map(Some)
     }
 
     fn longest_passage(&self) -> Duration {

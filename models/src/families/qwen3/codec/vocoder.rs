@@ -83,8 +83,18 @@ pub struct Vocoder<B: Backend> {
     pass: Pass<B>,
     /// By the frames of a step. The convolutions, which are most of the work, skip a bucket's padding.
     graphs: Graphs<B>,
-    /// How many chunks each slot's stream has had.
-    chunks: Vec<usize>,
+    /// The transformer alone, if the talker has voices to prime it with.
+    priming: Option<Graphs<B>>,
+    /// The frames that the convolutions remember.
+    look_back: usize,
+    chunks: Vec<ChunkCounts>,
+}
+
+/// How many chunks of a slot's stream each half of the vocoder has had.
+#[derive(Clone, Copy, Default)]
+struct ChunkCounts {
+    transformed: usize,
+    convolved: usize,
 }
 
 struct Pass<B: Backend> {
@@ -112,7 +122,7 @@ impl<B: Backend> Vocoder<B> {
         config: &VocoderConfig,
         limits: CodecLimits,
     ) -> Result<Self> {
-        let CodecLimits { slots, max_batch, step_frames, chunk_frames, .. } = limits;
+        let CodecLimits { slots, max_batch, step_frames, chunk_frames, prime_frames, .. } = limits;
         let (b, groups, window) =
             (checkpoint.backend, config.num_quantizers, config.transformer.sliding_window.unwrap_or(0));
         ensure!(
@@ -139,7 +149,7 @@ impl<B: Backend> Vocoder<B> {
                 (codebooks::projected(checkpoint, name, config, embedded)?, Some(bottleneck))
             }
         };
-        let ring = (window + chunk_frames).div_ceil(PAGE_TOKENS) + 1;
+        let ring = (window + chunk_frames.max(prime_frames)).div_ceil(PAGE_TOKENS) + 1;
         let shape = stack.dimensions.cache(stack.blocks.len(), 1 + slots * ring);
         let mut pass = Pass {
             embedding,
@@ -162,7 +172,31 @@ impl<B: Backend> Vocoder<B> {
             ring,
         };
         let graphs = Graphs::capture(b, ladder, |frames| pass.run(b, frames.get()))?;
-        Ok(Self { pass, graphs, chunks: vec![0; slots] })
+        let capture = || {
+            Graphs::capture(b, Ladder::doubling(1, prime_frames), |frames| pass.transform(b, frames.get(), 1))
+        };
+        let priming = (prime_frames > 0).then(capture).transpose()?;
+        let look_back = pass.convolutions.look_back();
+        Ok(Self { pass, graphs, priming, look_back, chunks: vec![ChunkCounts::default(); slots] })
+    }
+
+    /// Takes in a chunk of the `unheard` frames that start a stream. The convolutions, which are most of the work,
+    /// are run only on those that they will still remember after the last.
+    pub fn prime(&mut self, b: &B, chunk: &Chunk, unheard: usize) -> Result<()> {
+        let groups = self.pass.codes.len();
+        let forgotten =
+            unheard.saturating_sub(self.look_back + chunk.first_frame).min(chunk.codes.len() / groups);
+        let (early, late) = chunk.codes.split_at(forgotten * groups);
+        if forgotten > 0 {
+            let graphs = self.priming.as_mut().context("the vocoder was not loaded for priming")?;
+            let bucket = graphs.ladder().fit(b, RealRows(forgotten))?;
+            self.pass.stage_transformer(b, &[&Chunk { codes: early, ..*chunk }], &mut self.chunks, bucket)?;
+            graphs.run(b, bucket, |frames| self.pass.transform(b, frames.get(), 1))?;
+        }
+        if !late.is_empty() {
+            self.render(b, &[Chunk { first_frame: chunk.first_frame + forgotten, codes: late, ..*chunk }])?;
+        }
+        Ok(())
     }
 
     /// Returns each chunk's samples.
@@ -170,18 +204,9 @@ impl<B: Backend> Vocoder<B> {
         let non_empty: Vec<_> = chunks.iter().filter(|chunk| !chunk.codes.is_empty()).collect();
         let (groups, pass) = (self.pass.codes.len(), &mut self.pass);
         let frames = non_empty.iter().map(|chunk| chunk.codes.len() / groups);
-        let bucket = self.graphs.ladder().fit(b, RealRows(frames.clone().sum()))?;
-        pass.stage_transformer(b, &non_empty, bucket)?;
-        let ranges = packed_ranges(frames);
-        let stream = |(chunk, rows): (&&Chunk, _)| {
-            let earlier_chunks = if chunk.first_frame == 0 { 0 } else { self.chunks[chunk.slot] };
-            self.chunks[chunk.slot] = earlier_chunks + 1;
-            Stream { rows, slot: chunk.slot, earlier_chunks }
-        };
-        let mut streams: Vec<_> = non_empty.iter().zip(ranges).map(stream).collect();
-        if let Some(bottleneck) = &mut pass.bottleneck {
-            bottleneck.convolution.stage(b, &mut streams)?;
-        }
+        let bucket = self.graphs.ladder().fit(b, RealRows(frames.sum()))?;
+        pass.stage_transformer(b, &non_empty, &mut self.chunks, bucket)?;
+        let mut streams = pass.streams(&non_empty, &mut self.chunks, |counts| &mut counts.convolved);
         pass.convolutions.stage(b, &mut streams)?;
         self.graphs.run(b, bucket, |frames| pass.run(b, frames.get()))?;
 
@@ -233,7 +258,36 @@ impl<B: Backend> Pass<B> {
         }
     }
 
-    fn stage_transformer(&mut self, b: &B, chunks: &[&Chunk], bucket: BucketRows) -> Result<()> {
+    /// The streams of packed chunks. `count` gives a slot's count of chunks, which this advances.
+    fn streams(
+        &self,
+        chunks: &[&Chunk],
+        counts: &mut [ChunkCounts],
+        count: fn(&mut ChunkCounts) -> &mut usize,
+    ) -> Vec<Stream> {
+        let ranges = packed_ranges(chunks.iter().map(|chunk| chunk.codes.len() / self.codes.len()));
+        let stream = |(chunk, rows): (&&Chunk, _)| {
+            let count = count(&mut counts[chunk.slot]);
+            *count += 1;
+            Stream { rows, slot: chunk.slot, earlier_chunks: *count - 1 }
+        };
+        chunks.iter().zip(ranges).map(stream).collect()
+    }
+
+    fn stage_transformer(
+        &mut self,
+        b: &B,
+        chunks: &[&Chunk],
+        counts: &mut [ChunkCounts],
+        bucket: BucketRows,
+    ) -> Result<()> {
+        for chunk in chunks.iter().filter(|chunk| chunk.first_frame == 0) {
+            counts[chunk.slot] = ChunkCounts::default();
+        }
+        let mut streams = self.streams(chunks, counts, |counts| &mut counts.transformed);
+        if let Some(bottleneck) = &mut self.bottleneck {
+            bottleneck.convolution.stage(b, &mut streams)?;
+        }
         let groups = self.codes.len();
         let frames = |chunk: &&Chunk| chunk.first_frame..chunk.first_frame + chunk.codes.len() / groups;
         for (group, index) in self.codes.iter_mut().enumerate() {

@@ -18,7 +18,7 @@ use super::config::Tokens;
 use crate::error::internal;
 use crate::nn::mrope::Positions;
 use crate::registry::families::llm::LlmModel;
-use crate::registry::families::qwen3::codec::{Input, Row};
+use crate::registry::families::qwen3::codec::{Input, Prompt, Row, Sound};
 use crate::registry::families::qwen3::multimodal::image_grid;
 
 pub struct Thinker<B: Backend> {
@@ -88,8 +88,8 @@ impl<B: Backend> ThinkerModel for Thinker<B> {
         let positions = Positions::new(&kept, image_grid);
         let rows: Vec<_> = (0..)
             .zip(inputs)
-            .map(|(index, input)| Row { input, code: None, position: positions.at(index) })
+            .map(|(index, input)| Row { input, sound: Sound::None, position: positions.at(index) })
             .collect();
-        Ok(Some(TalkerPrefill { keys, payload: Payload::new(rows) }))
+        Ok(Some(TalkerPrefill { keys, payload: Payload::new(Prompt { rows, sample: None }) }))
     }
 }

@@ -1,11 +1,15 @@
 //! Qwen3-TTS: Omni's talker with a text embedding of its own, and a vocoder in a second checkpoint.
+//!
+//! CustomVoice models have named voices, and Base models clone them.
 
+mod cloning;
 mod family;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use antiphon_actors::WIRE_RATE;
 use antiphon_config::Config;
@@ -14,13 +18,15 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
+use self::cloning::Cloner;
 pub use self::family::Qwen3Tts;
 use crate::loading::checkpoint::Checkpoint;
 use crate::loading::pretrained::Pretrained;
 use crate::reading::pronunciations;
 use crate::registry::families::llm::{Architecture, chat_ml_stand_in};
 use crate::registry::families::qwen3::codec::{
-    self, CodecConfig, CodecTalker, Languages, Parts, Processor, SpecialTokens, TalkerSpec, VocoderConfig,
+    self, Cloning, CodecConfig, CodecTalker, Languages, Parts, Processor, SpecialTokens, TalkerSpec,
+    VocoderConfig, VoiceRules,
 };
 use crate::registry::families::qwen3::language::Language;
 use crate::tokenizer::vocabulary::Vocabulary;
@@ -132,10 +138,9 @@ impl Generation {
 
 impl Variant {
     fn check(&self) -> Result<()> {
-        let instead = "use a 12Hz CustomVoice one, such as Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice";
+        let instead = "use a 12Hz CustomVoice or Base one, such as Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice";
         match (&*self.tokenizer_type, &*self.tts_model_type) {
-            ("qwen3_tts_tokenizer_12hz", "custom_voice") => Ok(()),
-            (_, "base") => bail!("it is a Base model, which only clones voices: {instead}"),
+            ("qwen3_tts_tokenizer_12hz", "custom_voice" | "base") => Ok(()),
             (_, "voice_design") => bail!("it is a VoiceDesign model, which has no named voices: {instead}"),
             (codec, kind) => bail!("it is a {kind:?} model for the codec {codec:?}: {instead}"),
         }
@@ -174,11 +179,28 @@ pub fn load<B: Backend>(
     config.codes.check(&config.stack, &vocoder, language_codes)?;
     let generation: Generation =
         pretrained.source.optional_json("generation_config.json")?.unwrap_or_default();
-    // The smaller size was not trained on instructions, and the reference drops them.
-    let follows_instructions = variant.tts_model_size.as_deref() != Some("0b6");
+    let is_base = variant.tts_model_type == "base";
+    // The smaller size and Base were not trained on instructions, and the reference gives them none.
+    let follows_instructions = !is_base && variant.tts_model_size.as_deref() != Some("0b6");
     if !follows_instructions && settings.user_keys.contains("talker.instructions") {
-        tracing::warn!("talker.instructions is set, but Qwen3-TTS 0.6B ignores it");
+        tracing::warn!("talker.instructions is set, but only Qwen3-TTS 1.7B CustomVoice follows it");
     }
+    let vocabulary = Vocabulary::load(pretrained, chat_ml_stand_in)?;
+    let checkpoint = Checkpoint::open(&**backend, &pretrained.source)?;
+    let second = Checkpoint::open_part(&**backend, &pretrained.source, VOCODER_FOLDER, |_| true)
+        .context("its vocoder")?;
+    let cloning = || {
+        let rules = VoiceRules {
+            width: config.stack.hidden_size,
+            groups: vocoder.num_quantizers,
+            codebook_size: vocoder.codebook_size,
+            slot_rows: settings.talker.context,
+            vocabulary: vocabulary.clone(),
+        };
+        let cloner =
+            Cloner::load(pretrained, [&checkpoint, &second], rules.clone(), vocoder.frame_samples())?;
+        anyhow::Ok(Cloning { rules, cloner: Arc::new(cloner) })
+    };
     let spec = TalkerSpec {
         name: "Qwen3-TTS",
         default_voice: "ryan",
@@ -193,15 +215,11 @@ pub fn load<B: Backend>(
         pronunciations: pronunciations(&settings.talker)?,
         takes_full_text: true,
         languages: Some(config.languages(settings.talker.language.clone().unwrap_or_default())),
+        cloning: is_base.then(cloning).transpose()?,
         slot_rows: settings.talker.context,
         reserved_frames: settings.talker.context / 3,
         max_frames: generation.max_new_tokens,
     };
-    let vocabulary = Vocabulary::load(pretrained, chat_ml_stand_in)?;
-
-    let checkpoint = Checkpoint::open(&**backend, &pretrained.source)?;
-    let second = Checkpoint::open_part(&**backend, &pretrained.source, VOCODER_FOLDER, |_| true)
-        .context("its vocoder")?;
     let (tokens, width) = (config.text_vocab_size, config.text_hidden_size);
     let parts = Parts {
         spec,

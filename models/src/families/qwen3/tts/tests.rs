@@ -6,5 +6,7 @@ use crate::testing::reference_path;
 
 #[test]
 fn the_loader_asks_for_exactly_the_small_checkpoints_tensors() {
-    plan::<Qwen3Tts>(&reference_path("qwen3/tts"));
+    for model in ["qwen3/tts", "qwen3/tts_base"] {
+        plan::<Qwen3Tts>(&reference_path(model));
+    }
 }

@@ -27,6 +27,7 @@ use super::*;
 use crate::budget::budget;
 use crate::family::Stage;
 use crate::registry::families::qwen3::codec::{self, CodecTalker};
+use crate::registry::families::qwen3::testing::{Waveform, furthest};
 use crate::testing::{Logits, padded_cpu, reference, reference_path, seeded_model};
 
 /// What f32 may lose. Every choice in the reference leads by more than this.
@@ -58,14 +59,6 @@ struct Case {
     waveform: Waveform,
 }
 
-#[derive(Deserialize)]
-struct Waveform {
-    length: usize,
-    first: Vec<f32>,
-    last: Vec<f32>,
-    every_211th: Vec<f32>,
-}
-
 struct OmniModel<B: Backend> {
     encoders: (Option<Encoders<B>>, multimodal::Processor),
     thinker: (Thinker<B>, llm::Processor),
@@ -83,12 +76,6 @@ fn load<B: Backend>(backend: &Rc<B>, model: &Pretrained, config: &Config) -> Res
 
 fn case(name: &str) -> &'static Case {
     EXPECTED.cases.iter().find(|case| case.name == name).unwrap()
-}
-
-fn furthest<'a>(actual: impl IntoIterator<Item = &'a f32>, expected: &[f32]) -> f32 {
-    let apart: Vec<_> = actual.into_iter().zip(expected).map(|(a, e)| (a - e).abs()).collect();
-    assert!(!apart.is_empty() && apart.len() == expected.len());
-    apart.into_iter().max_by(f32::total_cmp).unwrap()
 }
 
 fn read_raw(file: &Value) -> Raw {
@@ -256,13 +243,6 @@ impl OmniModel<Cpu> {
 impl Case {
     fn assert_spoken(&self, (codes, samples): &(Vec<u32>, Vec<f32>)) {
         assert!(*codes == self.codes.concat(), "{}: other codes", self.name);
-        let Waveform { length, first, last, every_211th } = &self.waveform;
-        assert_eq!(samples.len(), *length, "{}", self.name);
-        let apart = [
-            furthest(samples, first),
-            furthest(&samples[length - 32..], last),
-            furthest(samples.iter().step_by(211), every_211th),
-        ];
-        assert!(apart.iter().all(|&apart| apart < TOLERANCE), "{}: samples are {apart:?} apart", self.name);
+        self.waveform.assert_matches(samples, TOLERANCE, &self.name);
     }
 }

@@ -5,7 +5,7 @@ use antiphon_actors::encoder::{Embedding, EncoderProcessor};
 use super::*;
 use crate::loading::seeded;
 use crate::nn::mrope::Positions;
-use crate::registry::families::qwen3::codec::rows_of;
+use crate::registry::families::qwen3::codec::Prompt;
 use crate::registry::families::qwen3::multimodal::{
     AudioWindow, Grid, ImagePatches, ImageProcessor, Preprocessing, image_grid,
 };
@@ -96,7 +96,7 @@ fn every_case_matches_from_its_prompt_to_its_samples() {
         case.logits.assert_matches(&model.prefill(&prompt, 0, 23), TOLERANCE);
 
         let prefill = model.open(case, &prompt, 0);
-        let mut rows = rows_of(&prefill).unwrap().iter().zip(case.talker_positions.iter().flatten());
+        let mut rows = Prompt::of(&prefill).unwrap().rows.iter().zip(case.talker_positions.iter().flatten());
         assert!(rows.all(|(row, position)| row.position == *position), "{}", case.name);
         for pair in case.reply.windows(2) {
             prompt.tokens.push(pair[0]);
