@@ -65,8 +65,12 @@ fn a_call_speaks_short_and_long_replies_over_a_long_sample_without_a_stall() {
             caller.until_reply_ends().await;
             let reply = caller.replies().remove(0);
             assert!(!reply.audio.is_empty() && reply.playback().0.is_zero(), "{question}");
-            assert!(server.log.fed.borrow()[0].join(" ").starts_with(&format!("so on {}<End>", reply.text)));
-            assert_eq!((reply.text, server.total(Kind::Prime)), (answer(question), 90));
+            let fed = server.log.fed.borrow();
+            let own_words = |passage: &Vec<String>| {
+                passage.join(" ").strip_prefix("so on ").unwrap().split("<End>").next().unwrap().to_owned()
+            };
+            assert_eq!(fed.iter().map(own_words).collect::<String>(), answer(question));
+            assert_eq!((reply.text, server.total(Kind::Prime)), (answer(question), 90 * fed.len()));
         });
     }
 }
