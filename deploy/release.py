@@ -20,6 +20,17 @@ NOT_SHIPPED = ["__pycache__", "release.py", "Dockerfile*", "Cargo.toml", "src"]
 COMPLETIONS = {"bash": "antiphon.bash", "zsh": "_antiphon", "fish": "antiphon.fish"}
 NOTICE_NAME = re.compile(r"(?i)(un)?licen[cs]e|copying|copyright|notice")
 NOT_NOTICES = {".rs", ".c", ".h", ".py", ".toml", ".yml", ".json"}
+# What the binary holds besides crates: each one's name, licence and licence file.
+BUILT_IN = [
+    ("Silero VAD", "MIT", "models/src/silero/LICENSE"),
+    ("Smart Turn", "BSD-2-Clause", "models/src/smart_turn/LICENSE"),
+    (
+        "misaki's dictionaries, by hexgrad",
+        "Apache-2.0",
+        "libs/text/data/LICENSE-misaki",
+    ),
+    ("CMUdict", "BSD-2-Clause", "libs/text/data/LICENSE-cmudict"),
+]
 RULE = "\n" + "=" * 100 + "\n"
 
 Crate = dict[str, Any]
@@ -63,11 +74,10 @@ def notices(crate: Crate) -> list[str]:
 
 def third_party(crates: list[Crate]) -> str:
     """A list of the crates, then each distinct text once, under those that carry it."""
-    listed = ["Silero VAD: MIT", "Smart Turn: BSD-2-Clause"]
+    listed = [f"{name}: {licence}" for name, licence, _ in BUILT_IN]
     carriers: dict[str, list[str]] = defaultdict(list)
-    for model, folder in [("Silero VAD", "silero"), ("Smart Turn", "smart_turn")]:
-        licence = ROOT / "models/src" / folder / "LICENSE"
-        carriers[licence.read_text("utf-8").strip()].append(model)
+    for name, _, path in BUILT_IN:
+        carriers[(ROOT / path).read_text("utf-8").strip()].append(name)
     for crate in crates:
         name, texts = f"{crate['name']} {crate['version']}", notices(crate)
         if not (crate["license"] or texts):
@@ -117,12 +127,16 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="where the archive goes")
     parser.add_argument("--binary", type=Path, help="pack this one, and build none")
     parser.add_argument(
-        "--no-default-features",
-        action="store_true",
-        help="leave out espeak-ng, and with it the GPL",
+        "--features",
+        choices=["espeak"],
+        help="link espeak-ng, which puts the binary under the GPL",
+    )
+    parser.add_argument(
+        "--no-default-features", action="store_true", help="as for cargo"
     )
     options = parser.parse_args()
     features = ["--no-default-features"] if options.no_default_features else []
+    features += [f"--features={options.features}"] if options.features else []
     binary = options.binary.resolve() if options.binary else build(features)
     host = output("rustc", "--print=host-tuple").strip()
     name = f"antiphon-{output(binary, '--version').split()[1]}-{host}"

@@ -44,6 +44,14 @@ def test_bash_completes_a_flag(release):
 
 def test_it_carries_the_licences_of_what_it_links(release):
     notices = (release / "THIRD-PARTY.txt").read_text("utf-8")
-    for expected in ["Silero Team", "\ntokio ", "GNU GENERAL PUBLIC LICENSE"]:
+    for expected in ["Silero Team", "\ntokio ", "hexgrad", "Carnegie Mellon"]:
         assert expected in notices
     assert "\nantiphon" not in notices
+
+
+def test_nothing_that_it_links_is_under_the_gpl(release):
+    notices = (release / "THIRD-PARTY.txt").read_text("utf-8")
+    listed = notices.split("=" * 100)[0]
+    assert "\ntokio " in listed
+    assert "GPL" not in listed
+    assert b"espeak-ng crate" not in (release / "antiphon").read_bytes()

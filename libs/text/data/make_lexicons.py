@@ -20,12 +20,10 @@ WORDS_PER_BLOCK = 256
 VOWELS = "AIOQWYaiuæɑɒɔəɛɜɪʊʌᵻᵊ"
 # The readings that src/g2p/heteronyms.rs chooses among, by misaki's tags.
 TAGS = {"NOUN": "n", "VERB": "v", "ADJ": "a", "VBD": "p", "None": "f", "DT": "d"}
-ARPABET = dict(
-    pair.split("=")
-    for pair in """AA=ɑ AE=æ AH=ʌ AO=ɔ AW=W AY=I EH=ɛ ER=ɜɹ EY=A IH=ɪ IY=i OW=O OY=Y UH=ʊ
-    UW=u B=b CH=ʧ D=d DH=ð F=f G=ɡ HH=h JH=ʤ K=k L=l M=m N=n NG=ŋ P=p R=ɹ S=s SH=ʃ T=t
-    TH=θ V=v W=w Y=j Z=z ZH=ʒ""".split()
-)
+SYMBOLS = """AA=ɑ AE=æ AH=ʌ AO=ɔ AW=W AY=I EH=ɛ ER=ɜɹ EY=A IH=ɪ IY=i OW=O OY=Y UH=ʊ UW=u
+B=b CH=ʧ D=d DH=ð F=f G=ɡ HH=h JH=ʤ K=k L=l M=m N=n NG=ŋ P=p R=ɹ S=s SH=ʃ T=t TH=θ V=v
+W=w Y=j Z=z ZH=ʒ"""
+ARPABET = dict(pair.split("=") for pair in SYMBOLS.split())
 
 
 def misaki_words(wheel: zipfile.ZipFile, accent: str) -> dict[str, str]:

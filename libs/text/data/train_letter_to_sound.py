@@ -34,11 +34,17 @@ def training_words() -> list[Word]:
     for accent, name in enumerate(["american", "british"]):
         lexicon = read(HERE / f"{name}.lexicon")
         for place, (word, readings) in enumerate(lexicon.items()):
-            if not re.fullmatch("[A-Za-z][a-z]{2,19}", word) or is_held_out(word.lower()):
+            if not re.fullmatch("[A-Za-z][a-z]{2,19}", word) or is_held_out(
+                word.lower()
+            ):
                 continue
             # Inflections teach little, and most are made by rule.
             stem = re.sub("(s|ed|ing|ly|ness)$", "", word)
-            if stem != word and (stem in lexicon or stem + "e" in lexicon) and place % 8:
+            if (
+                stem != word
+                and (stem in lexicon or stem + "e" in lexicon)
+                and place % 8
+            ):
                 continue
             sounds = re.findall("[ˈˌ]?[^ˈˌː]ː?", readings.split()[0])
             if len(sounds) <= len(word) + 2 and readings.split()[0].count("ˈ") == 1:
@@ -159,11 +165,17 @@ def main() -> None:
     counts = Counter(sounds for _, made in aligned for sounds in made)
     classes = sorted(sounds for sounds in counts if counts[sounds] >= RAREST_CLASS)
     rows = examples(aligned, classes)
-    print(f"{len(aligned)} words, {len(rows)} letters, {len(classes)} classes", flush=True)
+    print(
+        f"{len(aligned)} words, {len(rows)} letters, {len(classes)} classes", flush=True
+    )
     embeddings, *layers = train(rows, len(classes)).state_dict().values()
-    weights = torch.cat([each.flatten() for each in [embeddings, *(w.t() for w in layers)]])
+    weights = torch.cat(
+        [each.flatten() for each in [embeddings, *(w.t() for w in layers)]]
+    )
     packed = weights.bfloat16().view(torch.int16).numpy().astype("<i2").tobytes()
-    (HERE / "letter_to_sound.bin").write_bytes(" ".join(classes).encode() + b"\0" + packed)
+    (HERE / "letter_to_sound.bin").write_bytes(
+        " ".join(classes).encode() + b"\0" + packed
+    )
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ pub fn read(phrase: &str) -> String {
     RULES.iter().fold(phrase.to_owned(), |text, rule| rule.apply(&text))
 }
 
-/// Letters to be read by name, as one word. espeak would take a lone "A" for the article.
+/// Letters to be read by name, as one word. A phonemizer would take a lone "A" for the article.
 fn spell(letters: &str) -> String {
     let letters = letters.to_ascii_uppercase();
     let names =

@@ -52,7 +52,7 @@ pub(super) fn address_rules() -> Vec<Rule> {
     })]
 }
 
-/// Words that espeak would mistake, and that later rules would hide the signs of.
+/// Words that a phonemizer would mistake, and that later rules would hide the signs of.
 pub(super) fn word_rules() -> Vec<Rule> {
     vec![
         Rule::new(
@@ -60,7 +60,7 @@ pub(super) fn word_rules() -> Vec<Rule> {
             |found| Some(format!("{}ed{}", found.group(1), found.group(2))),
         ),
         Rule::new("A", |found| is_letter_a(found).then(|| spell("A"))),
-        // espeak leaves the pronoun unstressed.
+        // The pronoun is left unstressed.
         Rule::new(r"\bI\b", |found| found.before.ends_with(GAP).then(|| "eye".to_owned())),
         Rule::new(r"\bPIN(s?)\b", |found| Some(format!("pin{}", found.group(1)))),
         Rule::new(r"\bx([0-9]{2,5})\b", |found| {

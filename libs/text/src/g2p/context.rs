@@ -113,9 +113,10 @@ impl<'a> Context<'a> {
                 && (is_listed(BE, earlier) || is_listed(LINKING, earlier))
         {
             Part::Predicate
-        } else if self.follows(MODALS) && !(has_s && last == "to") || self.follows(SUBJECTS) {
-            Part::Verb
-        } else if self.follows("this that it which") && has_s {
+        } else if self.follows(MODALS) && !(has_s && last == "to")
+            || self.follows(SUBJECTS)
+            || self.follows("this that it which") && has_s
+        {
             Part::Verb
         } else if self.follows("this that these those which what") && !self.precedes_object()
             || self.follows(PREPOSITIONS)

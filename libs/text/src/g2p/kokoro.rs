@@ -2,6 +2,7 @@
 
 use super::Token;
 use super::sounds::{PRIMARY, SECONDARY, demoted, starts_with_vowel, stressed};
+use super::tokens::is_spelling;
 
 const PUNCTUATION: &str = ";:,.!?—…()“”";
 
@@ -17,7 +18,7 @@ pub fn phonemes(token: &Token, rest: &[Token]) -> String {
     }
     let next = rest.iter().find(|next| next.is_term() || next.is_pause()).filter(|next| next.is_term());
     let sounds = next.and_then(|next| weak_form(&token.text, next)).map(str::to_owned);
-    let sounds = sounds.unwrap_or_else(|| match (token.text.as_str(), joined(&token.sounds)) {
+    let sounds = sounds.unwrap_or_else(|| match (token.text.as_str(), joined(token)) {
         ("I", _) => "ˌI".to_owned(),
         ("in", sounds) if next.is_none() => stressed(&sounds, PRIMARY),
         (text, sounds) if text.starts_with(char::is_uppercase) => stressed(&sounds, SECONDARY),
@@ -42,12 +43,17 @@ fn weak_form(term: &str, next: &Token) -> Option<&'static str> {
     })
 }
 
-/// A compound, in which the shorter half of the stressed parts gives way.
-fn joined(parts: &[String]) -> String {
+/// In a compound the shorter half of the stressed parts gives way, and in initials all but the last.
+fn joined(term: &Token) -> String {
+    let mut parts = term.sounds.clone();
     let mut strong: Vec<usize> = (0..parts.len()).filter(|&index| parts[index].contains(PRIMARY)).collect();
-    strong.sort_by_key(|&index| parts[index].chars().count());
-    let mut parts = parts.to_vec();
-    for &index in &strong[..strong.len() / 2] {
+    if is_spelling(&term.text) {
+        strong.pop();
+    } else {
+        strong.sort_by_key(|&index| parts[index].chars().count());
+        strong.truncate(strong.len() / 2);
+    }
+    for index in strong {
         parts[index] = demoted(&parts[index]);
     }
     parts.concat()

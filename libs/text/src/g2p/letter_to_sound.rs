@@ -202,7 +202,7 @@ mod tests {
     }
 
     #[test]
-    #[ignore = "gives the figures of docs/phonemes.md"]
+    #[ignore = "takes half a minute"]
     fn every_held_out_word() {
         for accent in [Accent::American, Accent::British] {
             let [names, words] = errors(accent, 1);

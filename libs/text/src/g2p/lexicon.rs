@@ -19,8 +19,13 @@ static BRITISH: LazyLock<Lexicon> =
 const AMENDMENTS: &[(&str, &str, &str)] = &[
     // How a phraser writes the letter A.
     ("eigh", "ˈA", "ˈA"),
+    ("GitHub", "ɡˈɪthˌʌb", "ɡˈɪthˌʌb"),
+    ("JSON", "ʤˈAsᵊn", "ʤˈAsᵊn"),
     ("lead", "lˈid n=lˈɛd", "lˈiːd n=lˈɛd"),
     ("Mobile", "mˈObᵊl", "mˈQbIl"),
+    ("nineties", "nˈIntiz", "nˈIntiz"),
+    ("ninety", "nˈInti", "nˈInti"),
+    ("PayPal", "pˈApˌæl", "pˈApal"),
     ("resume", "ɹəzˈum n=ɹˈɛzəmˌA", "ɹɪzjˈuːm n=ɹˈɛzjʊmA"),
     ("resumes", "ɹəzˈumz n=ɹˈɛzəmˌAz", "ɹɪzjˈuːmz n=ɹˈɛzjʊmAz"),
     ("Siobhan", "ʃəvˈɔn", "ʃɪvˈɔːn"),

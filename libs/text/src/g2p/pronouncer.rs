@@ -4,7 +4,7 @@ use super::context::Context;
 use super::inflections::{self, Ending, inflect};
 use super::lexicon::{self, Entry, Tag};
 use super::sounds::{PRIMARY, demoted, stressed};
-use super::{Accent, heteronyms, letter_to_sound};
+use super::{Accent, heteronyms, letter_to_sound, tokens};
 use crate::abbreviations::MONTHS;
 use crate::codes::is_word;
 use crate::language::is_listed;
@@ -39,7 +39,7 @@ impl Pronouncer<'_> {
         if !term.contains('-') {
             return self.word(term);
         }
-        let is_spelling = term.split('-').all(|part| part.len() == 1 || part == "eigh");
+        let is_spelling = tokens::is_spelling(term);
         match self.listed(term).filter(|_| !is_spelling) {
             Some(sounds) => vec![sounds],
             None => term.split('-').flat_map(|part| self.part(part, is_spelling)).collect(),
@@ -145,10 +145,12 @@ impl Pronouncer<'_> {
         heteronyms::reading(entry, &self.context).to_owned()
     }
 
-    /// The entry whose case fits best. The capital that opens a sentence says nothing.
+    /// The entry whose case fits best. The capital that opens a sentence seldom marks a name.
     fn entry(&self, word: &str) -> Option<Entry> {
         let lower = word.to_ascii_lowercase();
-        let is_name = !self.context.opens_sentence() || MONTHS.contains(&word);
+        let is_name = !self.context.opens_sentence()
+            || MONTHS.contains(&word)
+            || word == "Polish" && !self.context.precedes_object();
         lexicon::look_up(self.accent, word).into_iter().min_by_key(|entry| match &entry.word {
             listed if listed == word && is_name => 0,
             listed if *listed == lower => 1,

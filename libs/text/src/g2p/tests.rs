@@ -76,9 +76,29 @@ fn codes_are_read_by_their_characters() {
         &[
             ("code AI7Z", "kˈOd ˈA ˈI sˈɛvən zˈi"),
             ("seat 12A", "sˈit twˈɛlv ˈA"),
-            ("the U.S.A. team", "ðə jˈuˈɛsˌA tˈim"),
+            ("the U.S.A. team", "ðə jˌuˌɛsˈA tˈim"),
         ],
     );
+}
+
+/// The lines of a section of heteronyms.txt whose starred word is misread, and how many lines it has.
+fn misread(section: &str) -> (Vec<&str>, usize) {
+    let cases: Vec<_> = section.lines().filter_map(|line| line.split_once(" | ")).collect();
+    let wrong = cases.iter().filter(|(sentence, expected)| {
+        let place = sentence.split(' ').position(|word| word.starts_with('*')).unwrap();
+        let words = EnglishPhonemizer::new(Accent::American).words(&sentence.replace('*', ""));
+        !words[place].phonemes.contains(expected)
+    });
+    (wrong.map(|(sentence, _)| *sentence).collect(), cases.len())
+}
+
+#[test]
+fn heteronyms_are_read_by_their_context() {
+    let (tuned, held_out) = include_str!("heteronyms.txt").split_once("# These were held out.").unwrap();
+    assert_eq!(misread(tuned).0, [""; 0]);
+    let (wrong, count) = misread(held_out);
+    println!("{} of {count} held-out heteronyms are misread: {wrong:#?}", wrong.len());
+    assert!(wrong.len() * 5 <= count);
 }
 
 #[test]

@@ -31,6 +31,11 @@ impl Token {
     }
 }
 
+/// Whether a term is single letters between hyphens, as a phraser writes initials.
+pub fn is_spelling(term: &str) -> bool {
+    term.split('-').all(|part| part.len() == 1 || part == "eigh")
+}
+
 fn is_letter(c: char) -> bool {
     c.is_ascii_alphabetic() || c == 'é'
 }

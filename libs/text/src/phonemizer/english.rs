@@ -1,14 +1,15 @@
 //! English phonemes from the built-in lexicons, rewritten in the IPA of espeak, which Piper's voices were trained on.
 //!
-//! misaki's American entries merge vowels that espeak keeps apart, such as the weak ones of "office" and "sofa".
-//! Its British entries do not, so an American word borrows those distinctions from its British reading.
+//! Each accent borrows some vowels from the other's reading of a word. misaki's American entries merge vowels that
+//! espeak keeps apart, such as the weak ones of "office" and "sofa". And espeak's plain British voice has the short
+//! vowel in "bath", which matters because American speakers were trained with that voice too.
 
 use crate::g2p::sounds::{PRIMARY, SECONDARY, STRESSES, is_vowel, starts_with_vowel, stressed};
 use crate::g2p::{Accent, EnglishPhonemizer, Token};
 
 pub struct English {
     accent: Accent,
-    /// espeak writes three vowels of Received Pronunciation otherwise than those of its plain British voice.
+    /// espeak writes some vowels of Received Pronunciation otherwise than those of its plain British voice.
     is_received: bool,
 }
 
@@ -33,7 +34,11 @@ impl English {
             EnglishPhonemizer::new(accent).pronounce(clause).into_iter().filter(Token::is_term).collect()
         };
         let mut own = terms(self.accent);
-        let british = if self.accent == Accent::American { terms(Accent::British) } else { Vec::new() };
+        let other = match self.accent {
+            Accent::American => terms(Accent::British),
+            Accent::British if self.is_received => Vec::new(),
+            Accent::British => terms(Accent::American),
+        };
         let has_stress = own.iter().flat_map(|term| &term.sounds).any(|sounds| sounds.contains(PRIMARY));
         if !has_stress && let Some(last) = own.last_mut().and_then(|term| term.sounds.last_mut()) {
             *last = stressed(last, PRIMARY);
@@ -43,7 +48,7 @@ impl English {
             let before_vowel = next.map(|sounds| starts_with_vowel(sounds));
             match before_vowel.and_then(|before_vowel| self.weak_form(&term.text, before_vowel)) {
                 Some(ipa) => ipa.to_owned(),
-                None => self.term(term, british.get(index), before_vowel == Some(true)),
+                None => self.term(term, other.get(index), before_vowel == Some(true)),
             }
         });
         words.collect::<Vec<_>>().join(" ")
@@ -54,6 +59,10 @@ impl English {
             ("a" | "A", _) => "ɐ",
             ("an" | "An", _) => "ɐn",
             ("I", _) => "aɪ",
+            ("I'd", _) => "aɪd",
+            ("I'll", _) => "aɪl",
+            ("I'm", _) => "aɪm",
+            ("I've", _) => "aɪv",
             ("the" | "The", true) => "ðɪ",
             ("the" | "The", false) => "ðə",
             ("to" | "To", true) => "tʊ",
@@ -63,12 +72,14 @@ impl English {
         })
     }
 
-    fn term(&self, term: &Token, british: Option<&Token>, before_vowel: bool) -> String {
+    fn term(&self, term: &Token, other: Option<&Token>, before_vowel: bool) -> String {
         let mut ipa = String::new();
         for (index, sounds) in term.sounds.iter().enumerate() {
             let mut phones = phones(sounds);
-            if let Some(british) = british.and_then(|british| british.sounds.get(index)) {
-                borrow_distinctions(&mut phones, &self::phones(british));
+            match (self.accent, other.and_then(|other| other.sounds.get(index))) {
+                (Accent::American, Some(other)) => borrow_distinctions(&mut phones, &self::phones(other)),
+                (Accent::British, Some(other)) => shorten_bath_vowels(&mut phones, &self::phones(other)),
+                (_, None) => {}
             }
             if !term.text.ends_with(char::is_uppercase) {
                 drop_clashing_stress(&mut phones);
@@ -86,8 +97,11 @@ impl English {
                 }
             }
         }
-        let has_silent_r =
-            term.text.trim_end_matches('e').ends_with('r') && ipa.ends_with(['ə', 'ɐ', 'ɚ', 'ː']);
+        if self.accent == Accent::British && !self.is_received && term.text.to_lowercase().ends_with("one") {
+            ipa = ipa.replace("wˈʌn", "wˈɒn").replace("wʌn", "wɒn");
+        }
+        let has_silent_r = term.text.trim_end_matches('e').ends_with('r')
+            && ipa.trim_end_matches('ː').ends_with(['ə', 'ɐ', 'ɚ', 'ɑ', 'ɔ', 'ɜ']);
         if before_vowel && has_silent_r {
             ipa.push('ɹ');
         }
@@ -112,6 +126,8 @@ impl English {
             'ʧ' => "tʃ",
             'u' => "uː",
             'n' if sound(-1) == 'ʔ' => "n̩",
+            'n' if "dtvsz".contains(sound(-1)) && !is_vowel(sound(1)) && sound(1) != 'j' => "ən",
+            'ə' if phone.is_long => "ɜː",
             'ə' | 'ᵊ' | 'ɐ' if is_american && sound(1) == 'ɹ' => "ɚ",
             'ɹ' if is_american && "əᵊɐɜ".contains(sound(-1)) && !is_vowel(sound(1)) => "",
             // As in "usual".
@@ -122,8 +138,9 @@ impl English {
             'a' if self.is_received => "æ",
             'i' if phone.is_long || phone.stress.is_some() && sound(1) != 'ə' || is_only_vowel => "iː",
             'i' if self.is_received && is_last => "ɪ",
-            'i' if !is_last && !is_vowel(sound(1)) && !("zd".contains(sound(1)) && sound(2) == ' ') => "iː",
-            'ɪ' if !is_american && sound(1) == 'ə' => "i",
+            'i' if !(is_last || is_vowel(sound(1)) || "zd".contains(sound(1)) && sound(2) == ' ') => "iː",
+            'ɪ' if sound(1) == 'ə' && !is_american => "i",
+            'ɪ' if phone.is_long => "iə",
             'ɛ' if phone.is_long => "eə",
             'ɑ' => "ɑː",
             'ɜ' => "ɜː",
@@ -147,21 +164,46 @@ fn phones(sounds: &str) -> Vec<Phone> {
     phones
 }
 
-/// Vowel by vowel, if both readings have as many.
-fn borrow_distinctions(american: &mut [Phone], british: &[Phone]) {
+/// The places of each syllable's vowel in two readings, or none if they have not as many.
+fn paired_vowels(own: &[Phone], other: &[Phone]) -> Vec<(usize, usize)> {
     let vowels =
         |phones: &[Phone]| (0..phones.len()).filter(|&at| is_vowel(phones[at].sound)).collect::<Vec<_>>();
-    let (own, others) = (vowels(american), vowels(british));
-    if own.len() != others.len() {
-        return;
+    let (own, other) = (vowels(own), vowels(other));
+    if own.len() == other.len() { own.into_iter().zip(other).collect() } else { Vec::new() }
+}
+
+fn shorten_bath_vowels(british: &mut [Phone], american: &[Phone]) {
+    for (at, other) in paired_vowels(british, american) {
+        let precedes_cluster = british.get(at + 2).is_some_and(|phone| !is_vowel(phone.sound));
+        let is_bath = british.get(at + 1).is_some_and(|next| match next.sound {
+            'f' | 's' | 'θ' => true,
+            'm' | 'n' => precedes_cluster,
+            _ => false,
+        });
+        if is_bath && british[at].sound == 'ɑ' && american[other].sound == 'æ' {
+            british[at] = Phone { sound: 'a', is_long: false, ..british[at] };
+        }
     }
-    for (syllable, (at, other)) in own.into_iter().zip(others).enumerate() {
+}
+
+fn borrow_distinctions(american: &mut [Phone], british: &[Phone]) {
+    // The first vowel of "zero" is a diphthong, and that of "mirror" is not.
+    if british.windows(3).any(|run| run.iter().map(|phone| phone.sound).eq("ɪəɹ".chars()))
+        && let Some(at) = american.windows(2).position(|pair| pair[0].sound == 'ɪ' && pair[1].sound == 'ɹ')
+    {
+        american[at].is_long = true;
+    }
+    for (syllable, (at, other)) in paired_vowels(american, british).into_iter().enumerate() {
         let next = american.get(at + 1).map_or(' ', |phone| phone.sound);
         american[at].sound = match (american[at].sound, british[other].sound) {
             ('ə' | 'ᵊ', 'ɪ') if next == 'ɹ' => continue,
             ('ə', 'ɪ') if syllable == 0 || next == 'ɾ' => 'ᵻ',
             ('ə' | 'ᵊ', 'ɪ') => 'ɪ',
-            ('i', 'ɪ') if american[at].stress.is_none() && next != ' ' && syllable == 0 => 'ɪ',
+            ('i', 'ɪ')
+                if american[at].stress.is_none() && next != ' ' && (syllable == 0 || !is_vowel(next)) =>
+            {
+                'ɪ'
+            }
             ('ɔ', 'ɒ') if next != 'ɹ' => 'ɒ',
             ('ɛ', 'a') if next == 'ɹ' => 'æ',
             _ => continue,
@@ -177,5 +219,36 @@ fn drop_clashing_stress(phones: &mut [Phone]) {
         if syllable.abs_diff(primary) == 1 && vowel.stress == Some(SECONDARY) {
             vowel.stress = None;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What espeak-ng gives for each, but for a glide that it marks between vowels.
+    #[test]
+    fn words_are_written_as_espeak_writes_them() {
+        let cases = [
+            ("en-us", "about a little water", "ɐbˈaʊt ɐ lˈɪɾəl wˈɔːɾɚ"),
+            ("en-us", "remember the animal", "ɹᵻmˈɛmbɚ ðɪ ˈænɪməl"),
+            ("en-us", "carry a long button", "kˈæɹi ɐ lˈɔŋ bˈʌʔn̩"),
+            ("en-us", "zero three eight", "zˈiəɹoʊ θɹˈiː ˈeɪt"),
+            ("en-us", "usual bird", "jˈuːʒuːəl bˈɜːd"),
+            ("en-us", "order it", "ˈɔːɹdɚɹ ɪt"),
+            ("en_US", "Tuesday", "tˈuːzdeɪ"),
+            ("en", "one last dance, father", "wˈɒn lˈast dˈans fˈɑːðə"),
+            ("en", "care here", "kˈeə hˈiə"),
+            ("en", "four eight", "fˈɔːɹ ˈeɪt"),
+            ("en-gb", "seventy students", "sˈɛvənti stjˈuːdənts"),
+            ("gmw/en-GB-x-rp", "happy teacher", "hˈæpɪ tˈiːtʃɐ"),
+        ];
+        let said = cases.map(|(voice, text, _)| English::new(voice).ipa(text));
+        assert_eq!(said, cases.map(|(.., expected)| expected));
+    }
+
+    #[test]
+    fn a_clause_of_small_words_still_has_a_stress() {
+        assert_eq!(English::new("en-us").ipa("it is"), "ɪɾ ˈɪz");
     }
 }

@@ -132,6 +132,12 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_e_of_nineteen_is_silent() -> Result<()> {
+        assert_eq!(Linked::with_cache("en", None)?.ipa("nineteen")?.trim(), "nˈaɪntiːn");
+        Ok(())
+    }
+
+    #[test]
     fn deleted_data_is_unpacked_again() -> Result<()> {
         let cache = tempfile::tempdir()?;
         for cache in [Some(cache.path().to_owned()), None] {
