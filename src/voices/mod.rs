@@ -13,6 +13,7 @@ const OPENAI_NAMES: [&str; 13] = [
     "alloy", "ash", "ballad", "cedar", "coral", "echo", "fable", "marin", "nova", "onyx", "sage", "shimmer",
     "verse",
 ];
+const DEFAULT: &str = "default";
 /// How many names an error suggests.
 const SUGGESTIONS: usize = 8;
 
@@ -117,7 +118,10 @@ impl Voices {
             vec![self.default]
         };
         let unclaimed = OPENAI_NAMES.into_iter().filter(|name| self.index_of(name).is_none());
-        unclaimed.map(str::to_owned).zip(takers.into_iter().cycle()).collect()
+        // A model with no voices of its own lists one by this name.
+        let shadowed = (self.default >= self.loaded.len()).then_some(DEFAULT);
+        let shadowed = shadowed.filter(|name| self.index_of(name) != Some(self.default));
+        unclaimed.chain(shadowed).map(str::to_owned).zip(takers.into_iter().cycle()).collect()
     }
 
     /// The index of a voice that the settings name, which is listed if it was not.
@@ -140,7 +144,7 @@ impl Voices {
         (self.aliases.get(&wanted).copied())
             .or_else(|| self.listed.iter().position(|(name, _)| matches(name)))
             .or_else(|| self.loaded.iter().position(|voice| voice.nicknames.iter().any(matches)))
-            .or_else(|| ["", "default"].contains(&&*wanted).then_some(self.default))
+            .or_else(|| ["", DEFAULT].contains(&&*wanted).then_some(self.default))
     }
 
     /// The speaker for a text that is no single name.

@@ -1,6 +1,7 @@
 //! Qwen3-ASR, Qwen3-TTS and Qwen3-VL on small checkpoints: see tests/reference/make_qwen3_*.py.
 
 mod asr;
+mod cloning;
 mod speaking;
 
 use std::path::Path;

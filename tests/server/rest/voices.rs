@@ -36,10 +36,10 @@ async fn each_listed_name_and_alias_speaks_in_its_own_voice() {
 }
 
 #[tokio::test]
-async fn making_a_voice_is_refused_by_name() {
+async fn cloning_is_off_until_it_is_switched_on() {
     let server = Server::usual().await;
     for path in ["/v1/audio/voices", "/v1/audio/voice_consents"] {
-        assert_refused(server.post(path).send().await.unwrap(), 400, "unsupported_value", "voice cloning")
+        assert_refused(server.post(path).send().await.unwrap(), 400, "unsupported_value", "--cloned-voices")
             .await;
     }
 }
