@@ -51,8 +51,9 @@ class Described:
         ].values()
         return self.resolve(body["schema"])
 
-    def send(self, method, path, **options):
-        response = self.http.request(method, path.replace("{id}", "a/b"), **options)
+    def send(self, method, path, ids=None, **options):
+        url = path.format(**ids) if ids else path.replace("{id}", "a/b")
+        response = self.http.request(method, url, **options)
         responses = self.description["paths"][path][method]["responses"]
         expected = responses["200" if response.is_success else "default"]
         media_type = response.headers["content-type"].split(";")[0]
