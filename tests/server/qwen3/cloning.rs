@@ -36,7 +36,7 @@ impl Site {
     /// `settings` start within `[talker]`.
     fn command(&mut self, settings: &str) -> Command {
         self.config = config_file(&format!(
-            "precision = \"f32\"\nmax_batch = 1\nturns.model = \"none\"\n[talker]\ngreedy = true\n{settings}"
+            "precision = \"f32\"\nmax_batch = 1\nturns.model = \"none\"\n[talker]\n{settings}"
         ));
         let mut command =
             serve_stages([None, self.thinker.as_ref().map(TempDir::path), Some(self.talker.path())]);
@@ -83,7 +83,7 @@ async fn delete(server: &Server, path: &str, name: &str) -> Response {
 }
 
 async fn say(server: &Server, mut request: Value) -> Vec<u8> {
-    request["temperature"] = 0.into();
+    request["seed"] = 1.into();
     server.say_with("a", request).await
 }
 
@@ -105,7 +105,7 @@ fn reference_sample(voice: &Value, len: usize) -> Vec<u8> {
 #[tokio::test]
 async fn stored_and_inline_voices_say_what_the_reference_says() {
     let (mut site, said) = (Site::new(), expected("tts_base"));
-    let server = Server::start(&mut site.command("")).await;
+    let server = Server::start(&mut site.command("greedy = true")).await;
     let assert_says = async |speech: &Value, mut request: Value| {
         (request["temperature"], request["language"]) = (0.into(), speech["language"].clone());
         let sound = server.say_with(text(&speech["input"]), request).await;
