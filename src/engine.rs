@@ -107,6 +107,11 @@ impl Engine {
         }
     }
 
+    /// How `speaker` says a reply, whose text comes token by token.
+    pub fn for_replies(&self, speaker: Speaker) -> Speaker {
+        if self.config.cloning.replies_in_context { speaker } else { speaker.without_context() }
+    }
+
     /// Absent unless `name` means a voice that has to be read from the folder of cloned voices.
     pub async fn stored_speaker(
         &self,

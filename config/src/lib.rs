@@ -173,6 +173,8 @@ pub struct CloningConfig {
     pub max_voices: usize,
     /// Whether every new voice must rest on a consent record, which rules out inline cloning.
     pub require_consent: bool,
+    /// Whether calls and chat also clone in context, which delays their first sound.
+    pub replies_in_context: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -149,7 +149,7 @@ pub struct SpokenBy {
 impl SpokenBy {
     pub async fn resolve(self, engine: &Engine) -> Result<VoiceSettings, ApiError> {
         let speaker = engine.speaker("audio.voice", &self.name, None).await?;
-        Ok(VoiceSettings { voice: speaker.without_context(), ..self.settings })
+        Ok(VoiceSettings { voice: engine.for_replies(speaker), ..self.settings })
     }
 }
 

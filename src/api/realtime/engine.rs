@@ -51,11 +51,11 @@ impl EngineClient for Engine {
     }
 
     fn find_voice(&self, name: &str) -> Result<Speaker, String> {
-        self.voices.find(name).map(Speaker::without_context).map_err(|unknown| unknown.to_string())
+        self.voices.find(name).map(|speaker| self.for_replies(speaker)).map_err(|unknown| unknown.to_string())
     }
 
     async fn load_voice(&self, name: &str) -> Result<Option<Speaker>, Error> {
-        Ok(self.stored_speaker(name, None).await?.map(Speaker::without_context))
+        Ok(self.stored_speaker(name, None).await?.map(|speaker| self.for_replies(speaker)))
     }
 
     fn check_voice(&self, voice: &VoiceSettings) -> Result<(), Failure> {

@@ -10,7 +10,8 @@ use reqwest::{Client, Method, Response};
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir, tempdir};
 
-use super::{expected, serve_stages, small};
+use super::speaking::assert_answered_in_a_call;
+use super::{Device, expected, serve_stages, small, start_exact};
 use crate::harness::{
     Call, Neighbour, QUESTION, QUESTION_FILE, Server, assert_fails_naming, assert_refused, config_file,
     json_of, samples_of, silence, text, wav, wav_at,
@@ -223,6 +224,23 @@ async fn a_call_and_a_chat_speak_by_the_embedding_and_a_call_keeps_a_deleted_voi
     let mut later = Call::open(&server, json!({})).await;
     later.send(json!({"type": "session.update", "session": {"audio": {"output": {"voice": "ann"}}}})).await;
     assert_eq!(later.expect("error").await["error"]["param"], "audio.output.voice");
+}
+
+#[tokio::test]
+async fn a_call_in_context_says_what_the_reference_says_with_and_without_cached_rows() {
+    let ([vl, base], [seen, said]) = (["vl", "tts_base"].map(small), ["vl", "tts_base"].map(expected));
+    let (folder, voice) = (tempdir().unwrap(), &said["voices"][1]);
+    let settings =
+        format!("greedy = true\n[cloning]\nreplies_in_context = true\nfolder = {:?}", folder.path());
+    let server = start_exact([None, Some(&vl), Some(&base)], Device::Cpu, 1, &settings).await;
+    let file = reference_sample(voice, said["sample_length"].as_u64().unwrap() as usize);
+    json_of(upload(&server, file, &[("ref_text", text(&voice["transcript"]))]).await).await;
+    let mut speech = voice["streamed"].clone();
+    speech["voice"] = "ann".into();
+    let case = seen["cases"].as_array().unwrap().iter().find(|case| case["text"] == speech["input"]).unwrap();
+    for _ in 0..2 {
+        assert_answered_in_a_call(&server, case, &speech).await;
+    }
 }
 
 #[tokio::test]

@@ -38,7 +38,7 @@ async fn assert_answered(server: &Server, case: &Value) {
 }
 
 /// The talker takes this reply's tokens one by one.
-async fn assert_answered_in_a_call(server: &Server, case: &Value, speech: &Value) {
+pub async fn assert_answered_in_a_call(server: &Server, case: &Value, speech: &Value) {
     let audio = json!({"output": {"voice": speech["voice"]}});
     let session = json!({"instructions": "", "temperature": 0, "max_output_tokens": 5, "audio": audio});
     let mut call = Call::open(server, session).await;
