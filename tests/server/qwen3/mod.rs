@@ -88,7 +88,7 @@ fn a_variant_that_is_not_served_is_refused_by_name() {
         ("asr", 0, "architectures", json!(["Qwen3ASRForTokenClassification"]), "ForcedAligner"),
         ("vl", 1, "model_type", json!("qwen3_vl_moe"), "qwen3_vl_moe"),
         ("tts", 0, "model_type", json!("qwen3_tts"), "whisper, qwen3_asr"),
-        ("asr", 2, "model_type", json!("qwen3_asr"), "qwen3_tts, Piper"),
+        ("asr", 2, "model_type", json!("qwen3_asr"), "qwen3_tts, style_text_to_speech_2, Piper"),
     ];
     for (model, stage, key, value, culprit) in cases {
         let (folder, mut stages) = (small_files(model), [None; 3]);
