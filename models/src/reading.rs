@@ -21,6 +21,10 @@ impl talker::Phraser for Reader<Phraser> {
         for_talker(self.0.push(text))
     }
 
+    fn push_all(&mut self, text: &str) -> Vec<talker::Phrase> {
+        for_talker(self.0.push_all(text))
+    }
+
     fn hurry(&mut self) -> Vec<talker::Phrase> {
         for_talker(Vec::from_iter(self.0.hurry()))
     }

@@ -106,7 +106,7 @@ enum SpeechEvent {
     #[serde(rename = "speech.text.delta")]
     Text {
         text: String,
-        /// In seconds: where the text before it ended.
+        /// In seconds.
         start: f64,
         end: f64,
     },
@@ -151,16 +151,22 @@ impl AudioStream {
                 .ok_or_else(|| ApiError::internal("the talker has stopped"))?;
             match (&delivery.event, &mut self.text_end) {
                 (TalkerEvent::Audio(samples), _) => self.samples += samples.len(),
-                (TalkerEvent::Phrase { text, duration }, Some(end)) => {
+                (
+                    TalkerEvent::Phrase { text, duration } | TalkerEvent::Word { text, duration },
+                    Some(end),
+                ) => {
                     let time = *end..*end + *duration;
-                    (*end, self.encoder) = (time.end, Some(encoder));
-                    return Ok(Chunk::Text(text.clone(), time));
+                    *end = time.end;
+                    if !text.is_empty() {
+                        self.encoder = Some(encoder);
+                        return Ok(Chunk::Text(text.clone(), time));
+                    }
                 }
                 _ => {}
             }
             // Compressing takes long enough to delay the calls on this thread.
             let encoded = web::block(move || match delivery.event {
-                TalkerEvent::Phrase { .. } => Ok((Vec::new(), Some(encoder))),
+                TalkerEvent::Phrase { .. } | TalkerEvent::Word { .. } => Ok((Vec::new(), Some(encoder))),
                 TalkerEvent::Audio(samples) => {
                     Ok((encoder.push(&samples).map_err(ApiError::internal)?, Some(encoder)))
                 }

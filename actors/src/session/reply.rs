@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::history::{Entry, History, fresh_id};
 use super::pipeline::{Pipeline, StageEvent};
+use super::timeline::Span;
 use super::{Content, Event, Item, Outbox, Outcome, ReplyEvent, ReplySettings, Settings, Timings};
 use crate::Permit;
 use crate::ingest::Playback;
@@ -141,7 +142,10 @@ impl Reply {
                     self.write_tool_call(delta, permit, history);
                 }
                 StageEvent::Talker(TalkerEvent::Phrase { text, duration }) => {
-                    self.say(text, Some(duration), permit, history)
+                    self.say(text, Some((Span::Phrase, duration)), permit, history)
+                }
+                StageEvent::Talker(TalkerEvent::Word { text, duration }) => {
+                    self.say(text, Some((Span::Word, duration)), permit, history)
                 }
                 StageEvent::Talker(TalkerEvent::Audio(samples)) => self.play(samples, permit, history),
                 StageEvent::Thinker(ThinkerEvent::Ended { finish_reason, usage }) => {
@@ -197,7 +201,7 @@ impl Reply {
         }
     }
 
-    fn say(&mut self, text: String, duration: Option<Duration>, permit: Permit, history: &mut History) {
+    fn say(&mut self, text: String, time: Option<(Span, Duration)>, permit: Permit, history: &mut History) {
         if self.open.is_none() {
             // Models put white space before a tool call.
             if text.trim().is_empty() {
@@ -205,10 +209,12 @@ impl Reply {
             }
             self.open_message(history);
         }
-        if let (Some(duration), Some(entry)) = (duration, self.entry(history)) {
-            entry.timeline.add_phrase(text.len(), duration);
+        if let (Some((span, duration)), Some(entry)) = (time, self.entry(history)) {
+            entry.timeline.add_text(span, text.len(), duration);
         }
-        self.write(text, permit, history);
+        if !text.is_empty() {
+            self.write(text, permit, history);
+        }
     }
 
     fn play(&mut self, samples: Vec<f32>, permit: Permit, history: &mut History) {

@@ -9,10 +9,18 @@ use crate::WIRE_RATE;
 use crate::player::Player;
 use crate::talker::TalkerEvent;
 
+/// As in [`TalkerEvent`].
+#[derive(Clone, Copy, PartialEq)]
+pub enum Span {
+    Word,
+    Phrase,
+}
+
 #[derive(Default)]
 pub struct Timeline {
-    /// Where each phrase ends, in bytes of text and in audio.
-    phrase_ends: Vec<(usize, Duration)>,
+    /// Where each span ends, in bytes of text and in audio.
+    ends: Vec<(usize, Duration)>,
+    spans: Vec<Span>,
     sent: Duration,
     /// The end of what was sent, from the phrase that is playing on, in case it must be sent again.
     latest_audio: VecDeque<f32>,
@@ -27,9 +35,10 @@ impl Timeline {
         Self { player, ..Self::default() }
     }
 
-    pub fn add_phrase(&mut self, bytes: usize, duration: Duration) {
-        let (text, audio) = self.phrase_ends.last().copied().unwrap_or_default();
-        self.phrase_ends.push((text + bytes, audio + duration));
+    pub fn add_text(&mut self, span: Span, bytes: usize, duration: Duration) {
+        let (text, audio) = self.ends.last().copied().unwrap_or_default();
+        self.ends.push((text + bytes, audio + duration));
+        self.spans.push(span);
     }
 
     pub fn add_audio(&mut self, samples: &[f32], now: Instant) {
@@ -44,10 +53,11 @@ impl Timeline {
         self.latest_audio = VecDeque::new();
     }
 
-    /// Its index, and where it starts in text and in audio.
+    /// The index of its first span, and where it starts in text and in audio.
     fn phrase_playing(&self, now: Instant) -> (usize, (usize, Duration)) {
-        let index = self.phrase_ends.partition_point(|&(_, end)| end <= self.played(now));
-        (index, index.checked_sub(1).map(|last| self.phrase_ends[last]).unwrap_or_default())
+        let played = &self.spans[..self.ends.partition_point(|&(_, end)| end <= self.played(now))];
+        let index = played.iter().rposition(|&span| span == Span::Phrase).map_or(0, |last| last + 1);
+        (index, index.checked_sub(1).map(|last| self.ends[last]).unwrap_or_default())
     }
 
     /// How many of the samples that are kept come before `time`.
@@ -60,9 +70,13 @@ impl Timeline {
     pub fn unplayed(&self, text: &str, now: Instant) -> (Duration, Vec<TalkerEvent>) {
         let (index, mut start) = self.phrase_playing(now);
         let (from, mut events) = (start.1, Vec::new());
-        for &end in &self.phrase_ends[index..] {
+        for (&end, span) in self.ends.iter().zip(&self.spans).skip(index) {
             let text = text.get(start.0..end.0).unwrap_or_default().into();
-            events.push(TalkerEvent::Phrase { text, duration: end.1 - start.1 });
+            let duration = end.1 - start.1;
+            events.push(match span {
+                Span::Word => TalkerEvent::Word { text, duration },
+                Span::Phrase => TalkerEvent::Phrase { text, duration },
+            });
             start = end;
         }
         let audio = Vec::from_iter(self.latest_audio.range(self.samples_before(from)..).copied());
@@ -85,15 +99,14 @@ impl Timeline {
         self.cut = Some(self.played(now));
     }
 
-    /// The whole words of `text` that were played, taking a phrase's pace as even.
+    /// The whole words of `text` that were played, taking a span's pace as even.
     pub fn heard<'a>(&self, text: &'a str) -> &'a str {
         let Some(played) = self.cut else { return text };
         // Resampling makes the audio differ from its phrases by a sample or so.
         let played = played.min(self.sent) + Duration::from_millis(1);
-        let whole = self.phrase_ends.partition_point(|&(_, end)| end <= played);
-        let Some(&(text_end, audio_end)) = self.phrase_ends.get(whole) else { return text };
-        let (text_start, audio_start) =
-            whole.checked_sub(1).map(|last| self.phrase_ends[last]).unwrap_or_default();
+        let whole = self.ends.partition_point(|&(_, end)| end <= played);
+        let Some(&(text_end, audio_end)) = self.ends.get(whole) else { return text };
+        let (text_start, audio_start) = whole.checked_sub(1).map(|last| self.ends[last]).unwrap_or_default();
         let share = (played - audio_start).div_duration_f64(audio_end - audio_start);
         let reached =
             text.floor_char_boundary(text_start + ((text_end - text_start) as f64 * share) as usize);
@@ -107,11 +120,29 @@ mod tests {
     use super::*;
 
     #[test]
+    fn timed_words_are_heard_one_by_one_and_are_sent_again_from_the_start_of_their_phrase() {
+        let (mut timeline, second) = (Timeline::default(), Duration::from_secs(1));
+        let parts = ["Yes.", "", " A", " wonderful", " day", ""];
+        for part in parts {
+            timeline.add_text(if part.is_empty() { Span::Phrase } else { Span::Word }, part.len(), second);
+            timeline.add_audio(&[0.0; WIRE_RATE as usize], Instant::now());
+        }
+        let text = parts.concat();
+        for (played_ms, heard, from) in [(1500, "Yes.", 0), (3900, "Yes. A", 2), (5500, &text, 2)] {
+            timeline.cut = Some(Duration::from_millis(played_ms));
+            assert_eq!(
+                (timeline.heard(&text), timeline.unplayed(&text, Instant::now()).0),
+                (heard, from * second)
+            );
+        }
+    }
+
+    #[test]
     fn only_whole_words_that_were_played_are_heard() {
         let phrases = ["Oui, café. ", "Then one more word."];
         let mut timeline = Timeline::default();
         for phrase in phrases {
-            timeline.add_phrase(phrase.len(), Duration::from_secs(1));
+            timeline.add_text(Span::Phrase, phrase.len(), Duration::from_secs(1));
             timeline.add_audio(&[0.0; WIRE_RATE as usize], Instant::now());
         }
         let text = phrases.concat();

@@ -30,6 +30,10 @@ pub trait Phraser {
         Ok(())
     }
     fn push(&mut self, text: &str) -> Vec<Phrase>;
+    /// For all the text that there will be.
+    fn push_all(&mut self, text: &str) -> Vec<Phrase> {
+        self.push(text)
+    }
     /// Cuts a phrase short, if it can be, for a player that is about to run dry.
     fn hurry(&mut self) -> Vec<Phrase> {
         Vec::new()

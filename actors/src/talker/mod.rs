@@ -148,6 +148,7 @@ impl<S: Strategy> Talker<S> {
 
     fn replan(&mut self, context: &mut Context<Self>) {
         let now = Instant::now();
+        self.streams.values_mut().for_each(|stream| stream.playback().note_reading(now));
         let wake_at = S::before_plan(self, now, context);
         self.lane.set_queue_depth(self.streams.len());
         if !self.lane.reclaim() {

@@ -95,6 +95,11 @@ impl Playback {
         (!self.is_blocked()).then(|| self.down_to(LEAD + self.head_start()).unwrap_or(now))
     }
 
+    /// A client that catches up while its player still has audio is not the cause of a later gap.
+    pub fn note_reading(&mut self, now: Instant) {
+        self.was_unread &= self.is_unread() || self.player.until().is_some_and(|until| until < now);
+    }
+
     pub fn is_unread(&self) -> bool {
         !self.backpressure.has_capacity()
     }

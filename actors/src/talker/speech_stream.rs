@@ -16,6 +16,11 @@ pub enum TalkerEvent {
         text: String,
         duration: Duration,
     },
+    /// The same for a word, from a model that knows its time. A `Phrase` with the rest follows a phrase's words.
+    Word {
+        text: String,
+        duration: Duration,
+    },
     /// Mono, at [`WIRE_RATE`](crate::WIRE_RATE).
     Audio(Vec<f32>),
     Ended,

@@ -269,7 +269,7 @@ impl Server {
             let (_stream, mut audio) = (speech_stream?, Vec::new());
             loop {
                 match next(&mut events).await {
-                    TalkerEvent::Phrase { .. } => {}
+                    TalkerEvent::Phrase { .. } | TalkerEvent::Word { .. } => {}
                     TalkerEvent::Audio(samples) => audio.extend(samples),
                     TalkerEvent::Ended => return Ok(audio),
                     TalkerEvent::Failed(failure) => return Err(failure),

@@ -6,7 +6,7 @@ use crate::talker::{TalkerEvent, VoiceSettings};
 use crate::{OutputSink, Priority, WIRE_RATE};
 
 #[test]
-fn each_word_comes_with_its_own_time_and_a_pause_counts_towards_the_next() {
+fn each_word_comes_with_its_own_time_and_then_comes_the_pause() {
     simulate(async {
         let (server, (sink, mut events)) = (Server::start(LIMITS), OutputSink::channel());
         let speech_stream = server.stages.speak(VoiceSettings::default(), Priority::Live, sink).unwrap();
@@ -14,7 +14,7 @@ fn each_word_comes_with_its_own_time_and_a_pause_counts_towards_the_next() {
         let mut seen = Vec::new();
         loop {
             seen.push(match events.recv().await.unwrap().event {
-                TalkerEvent::Phrase { text, duration } => {
+                TalkerEvent::Phrase { text, duration } | TalkerEvent::Word { text, duration } => {
                     format!("{text}={:.0}", duration.as_secs_f32() * 10.0)
                 }
                 TalkerEvent::Audio(samples) => format!("audio {}", samples.len() * 10 / WIRE_RATE as usize),
@@ -22,7 +22,10 @@ fn each_word_comes_with_its_own_time_and_a_pause_counts_towards_the_next() {
                 TalkerEvent::Failed(failure) => panic!("{failure}"),
             });
         }
-        assert_eq!(seen.join("|"), "a=3| whole=3| long=3| one. =3|audio 10|audio 5|whole=6| again=3|audio 9");
+        assert_eq!(
+            seen.join("|"),
+            "a=3| whole=3| long=3| one. =3|=3|audio 10|audio 5|whole=3| again=3|=3|audio 9"
+        );
         assert_eq!(server.steps(Kind::Render).len(), 6);
     });
 }

@@ -217,6 +217,17 @@ pub fn forced_end(text: &str, language: Language) -> usize {
         .unwrap_or(text.len())
 }
 
+/// Whether a cut at `end` falls after a whole word, and parts no figure from its unit, its month or its year.
+pub fn is_harmless_end(text: &str, end: usize) -> bool {
+    let words = words(text);
+    let Some(index) = words.iter().position(|word| word.end == end && word.is_whole) else { return false };
+    let (word, next) = (&words[index], words.get(index + 1));
+    match word.mark() {
+        Some(_) => !word.may_continue(next),
+        None => !word.is_numeric() && month(bare(word.text)).is_none(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,7 +5,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::breaks::{forced_end, hurried_end, phrase_end, sentence_end, words};
+use super::breaks::{forced_end, hurried_end, is_harmless_end, phrase_end, sentence_end};
 use super::english;
 use super::filter::SpeechFilter;
 use super::language::Language;
@@ -45,6 +45,8 @@ pub struct Phraser {
     said: usize,
     /// As given to [`growing`](Self::growing).
     growing: Option<RangeInclusive<usize>>,
+    /// Whether the text came all at once.
+    is_full_text: bool,
 }
 
 impl Phraser {
@@ -67,6 +69,7 @@ impl Phraser {
             origins: Vec::new(),
             said: 0,
             growing: None,
+            is_full_text: false,
         }
     }
 
@@ -82,7 +85,8 @@ impl Phraser {
     /// The lengths that the next phrase must stay under: as it is written, and as it is spoken.
     fn limits(&self) -> [usize; 2] {
         let Some(limits) = &self.growing else { return [MAX_PENDING_CHARS, MAX_SPOKEN_CHARS] };
-        let limit = (2 * self.said).clamp(*limits.start(), *limits.end());
+        let least = limits.start() * if self.is_full_text { 2 } else { 1 };
+        let limit = (2 * self.said).max(least).min(*limits.end());
         [limit + LOOKAHEAD, (limit + limit / 2).min(MAX_SPOKEN_CHARS)]
     }
 
@@ -99,6 +103,13 @@ impl Phraser {
             self.drain_filter(&mut phrases);
         }
         phrases
+    }
+
+    /// The same for a text that comes all at once. No thinker then shares the device, so [`growing`](Self::growing)
+    /// phrases are whole sentences from the first, and may start twice as long.
+    pub fn push_all(&mut self, text: &str) -> Vec<Phrase> {
+        self.is_full_text = true;
+        self.push(text)
     }
 
     /// For a listener who is about to hear a gap: returns what is pending up to its best break, if it has one.
@@ -147,13 +158,14 @@ impl Phraser {
 
     fn next_end(&self) -> Option<usize> {
         let natural_end = match self.growing {
-            Some(_) if self.said > 0 => sentence_end(&self.pending, self.language),
+            Some(_) if self.said > 0 || self.is_full_text => sentence_end(&self.pending, self.language),
             _ => phrase_end(&self.pending, self.said == 0, self.language),
         };
         natural_end.or_else(|| {
-            let limit = if self.pending.contains(' ') { self.limits()[0] } else { MAX_PENDING_CHARS };
-            let is_full = spoken_length(&self.pending) >= limit;
-            is_full.then(|| forced_end(&self.pending, self.language))
+            let length = spoken_length(&self.pending);
+            let end = (length >= self.limits()[0].min(MAX_PENDING_CHARS))
+                .then(|| forced_end(&self.pending, self.language));
+            end.filter(|&end| length >= MAX_PENDING_CHARS || is_harmless_end(&self.pending, end))
         })
     }
 
@@ -185,15 +197,17 @@ impl Phraser {
                 return (end, String::new());
             }
             let spoken = speakable(&scripts.readable_part(phrase), self.language);
-            // Only the limit of all voices may cut into a word.
-            let (length, first_word) =
-                (spoken_length(&spoken), words(phrase).first().map_or(end, |word| word.end));
-            let least = if length < MAX_SPOKEN_CHARS { first_word } else { 0 };
-            if length < self.limits()[1] || least >= phrase.trim_end().len() {
+            let length = spoken_length(&spoken);
+            if length < self.limits()[1] {
                 return (end, spoken);
             }
-            end = forced_end(&self.pending[..self.pending.floor_char_boundary(end * 3 / 4)], self.language)
-                .max(least);
+            let shorter =
+                forced_end(&self.pending[..self.pending.floor_char_boundary(end * 3 / 4)], self.language);
+            // Only the limit of all voices may cut into a word or a figure.
+            if length < MAX_SPOKEN_CHARS && !is_harmless_end(phrase, shorter) {
+                return (end, spoken);
+            }
+            end = shorter;
         }
     }
 }
@@ -330,8 +344,8 @@ mod tests {
                 "Pneumonoultramicroscopicsilicovolcanoconiosis",
             ),
             (
-                "Pay $777,777 or $12.",
-                "Pay,|seven hundred seventy-seven thousand seven hundred seventy-seven dollars,|or twelve dollars.",
+                "Pay $777,777 today or $12 each week.",
+                "Pay seven hundred seventy-seven thousand seven hundred seventy-seven dollars today,|or twelve dollars each week.",
             ),
         ];
         for (reply, expected) in cases {
@@ -341,6 +355,39 @@ mod tests {
                 assert_eq!(phrases.map(|phrase| phrase.spoken).collect::<Vec<_>>().join("|"), expected);
             }
         }
+    }
+
+    #[test]
+    fn a_growing_phrase_is_not_cut_inside_a_word_or_a_figure() {
+        let wholes = [
+            ("$394.3 billion", "billion dollars"),
+            ("7:30 pm", "thirty P"),
+            ("May 4, 1999", "May fourth nineteen ninety-nine"),
+            (
+                "Pneumonoultramicroscopicsilicovolcanoconiosis",
+                "Pneumonoultramicroscopicsilicovolcanoconiosis",
+            ),
+        ];
+        for (written, together) in wholes {
+            for (words_before, limit) in (0..9).flat_map(|count| [(count, 16), (count, 32)]) {
+                let mut phraser = phraser("en").growing(limit..=140);
+                let mut phrases =
+                    phraser.push(&format!("Sure, {}{written} it is.", "now ".repeat(words_before)));
+                phrases.extend(phraser.finish());
+                assert!(phrases.iter().any(|phrase| phrase.spoken.contains(together)), "{phrases:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_full_text_opens_with_a_whole_sentence_unless_that_is_long() {
+        let first = |text| phraser("en").growing(32..=140).push_all(text).remove(0).spoken;
+        assert_eq!(
+            first("Well, could you check whether it is ready? Thanks"),
+            "Well, could you check whether it is ready?"
+        );
+        let long = "We walked along the cliffs all morning, and then we ate our sandwiches beside the old lighthouse.";
+        assert_eq!(first(long), "We walked along the cliffs all morning,");
     }
 
     #[test]

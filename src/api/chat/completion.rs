@@ -90,7 +90,7 @@ impl Completion {
         loop {
             let event = match self.stage_events.recv().await.ok_or_else(stopped)?.event {
                 StageEvent::Thinker(event) => self.on_thinker_event(event)?,
-                StageEvent::Talker(TalkerEvent::Phrase { .. }) => None,
+                StageEvent::Talker(TalkerEvent::Phrase { .. } | TalkerEvent::Word { .. }) => None,
                 StageEvent::Talker(TalkerEvent::Audio(samples)) => Some(Event::Audio(samples)),
                 StageEvent::Talker(TalkerEvent::Ended) => Some(Event::Ended(self.end.ok_or_else(stopped)?)),
                 StageEvent::Talker(TalkerEvent::Failed(failure)) => return Err(failure.into()),

@@ -49,8 +49,6 @@ pub struct PhraseStream {
     prepared: VecDeque<Prepared>,
     next_seed: u64,
     next_chunk: Duration,
-    /// The audio that was sent after the last word ended. It counts towards the next word.
-    pause: Duration,
 }
 
 impl PhraseStream {
@@ -63,7 +61,6 @@ impl PhraseStream {
             prepared: VecDeque::new(),
             next_seed: voice.seed_or_any(),
             next_chunk: FIRST_CHUNK,
-            pause: Duration::ZERO,
             voice,
         }
     }
@@ -126,17 +123,18 @@ impl PhraseStream {
         self.next_chunk = (self.next_chunk * 2).min(LARGEST_CHUNK);
     }
 
-    /// Sends each word with its own duration, and then the audio.
+    /// Sends each word with its own duration, then the pause after the last, and then the audio.
     pub fn accept_phrase(&mut self, PhraseAudio { samples, word_ends }: &PhraseAudio, now: Instant) {
         let Some(Prepared { text, .. }) = self.prepared.pop_front() else { return };
         let (mut start, mut time) = (0, Duration::ZERO);
         for (end, sample) in written_word_ends(&text, word_ends) {
             let until = self.playback.duration_of(sample.min(samples.len())).max(time);
-            let duration = std::mem::take(&mut self.pause) + until - time;
-            self.playback.sink.send(TalkerEvent::Phrase { text: text.written[start..end].into(), duration });
+            let (text, duration) = (text.written[start..end].into(), until - time);
+            self.playback.sink.send(TalkerEvent::Word { text, duration });
             (start, time) = (end, until);
         }
-        self.pause += self.playback.duration_of(samples.len()) - time;
+        let pause = self.playback.duration_of(samples.len()) - time;
+        self.playback.sink.send(TalkerEvent::Phrase { text: String::new(), duration: pause });
         for chunk in samples.chunks(self.limits.frames_in(LARGEST_CHUNK) * self.limits.frame_samples) {
             self.playback.play(chunk, now);
         }
@@ -153,9 +151,8 @@ impl Stream for PhraseStream {
             phraser.check(text)?;
         }
         let phrases = match input {
-            SpeechInput::Text(text) | SpeechInput::FullText(text, _) => {
-                self.phraser.as_mut().map(|phraser| phraser.push(&text))
-            }
+            SpeechInput::Text(text) => self.phraser.as_mut().map(|phraser| phraser.push(&text)),
+            SpeechInput::FullText(text, _) => self.phraser.as_mut().map(|phraser| phraser.push_all(&text)),
             SpeechInput::FeedItem(_) => None,
             SpeechInput::End => self.phraser.take().map(|mut phraser| phraser.finish()),
         };

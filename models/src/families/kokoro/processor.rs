@@ -110,6 +110,12 @@ impl Processor {
             }
             word_ends.push(end);
         }
+        if ids.len() + 1 == MAX_TOKENS {
+            tracing::warn!(
+                "a phrase reached Kokoro's limit of {} phonemes, and any more were left out",
+                MAX_TOKENS - 2
+            );
+        }
         ids.push(BOUNDARY);
         (ids, word_ends)
     }
