@@ -201,13 +201,15 @@ impl Phraser {
             if length < self.limits()[1] {
                 return (end, spoken);
             }
-            let shorter =
-                forced_end(&self.pending[..self.pending.floor_char_boundary(end * 3 / 4)], self.language);
+            let cut = |end: usize| {
+                forced_end(&self.pending[..self.pending.floor_char_boundary(end * 3 / 4)], self.language)
+            };
+            let mut cuts = std::iter::successors(Some(cut(end)), |&end| (end > 0).then(|| cut(end)));
             // Only the limit of all voices may cut into a word or a figure.
-            if length < MAX_SPOKEN_CHARS && !is_harmless_end(phrase, shorter) {
-                return (end, spoken);
+            match cuts.find(|&end| length >= MAX_SPOKEN_CHARS || is_harmless_end(phrase, end)) {
+                Some(shorter) => end = shorter,
+                None => return (end, spoken),
             }
-            end = shorter;
         }
     }
 }
@@ -345,7 +347,7 @@ mod tests {
             ),
             (
                 "Pay $777,777 today or $12 each week.",
-                "Pay seven hundred seventy-seven thousand seven hundred seventy-seven dollars today,|or twelve dollars each week.",
+                "Pay,|seven hundred seventy-seven thousand seven hundred seventy-seven dollars today,|or twelve dollars each week.",
             ),
         ];
         for (reply, expected) in cases {
