@@ -44,6 +44,8 @@ pub(super) fn rules() -> Vec<Rule> {
         Rule::new(r"\b({number}) ?([€£₹¥])", |found| {
             Some(price(currency(found.group(2))?, found.group(1)))
         }),
+        // After those, so that in "20 € 5 times" the sign stays with the first figure.
+        Rule::new(&format!(r"([$€£₹¥]) ({{number}})(?: to ({{number}}))?{SCALE}"), money),
         Rule::new(r#"\b([0-9])['′] ?(1[01]|[0-9])["″]"#, |found| {
             Some(format!("{} foot {}", found.group(1), found.group(2)))
         }),
@@ -145,6 +147,8 @@ mod tests {
             ("$0.99", "ninety-nine cents"),
             ("£2.01", "two pounds and one penny"),
             ("20 €", "twenty euros"),
+            ("€ 20", "twenty euros"),
+            ("in £ or ₩", "in pounds or won"),
             ("$1.5 million or $20k", "one point five million dollars or twenty thousand dollars"),
             ("$5-10", "five to ten dollars"),
             ("-$5", "minus five dollars"),

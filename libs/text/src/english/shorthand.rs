@@ -40,6 +40,16 @@ const SYMBOLS: &[(&str, &str)] = &[
     ("°", "degrees"),
     ("§", "section"),
     ("©", "copyright"),
+    ("€", "euros"),
+    ("£", "pounds"),
+    ("¥", "yen"),
+    ("₹", "rupees"),
+    ("₩", "won"),
+    ("₽", "roubles"),
+    ("₺", "lira"),
+    ("₪", "shekels"),
+    ("₿", "bitcoin"),
+    ("¢", "cents"),
 ];
 
 /// In the order of Unicode, which has two forms of sigma.
