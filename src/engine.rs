@@ -118,7 +118,10 @@ impl Engine {
         name: &str,
         transcript: Option<String>,
     ) -> Result<Option<Speaker>, Error> {
-        let Some(cloning) = self.cloning.as_ref().filter(|_| !self.voices.knows(name)) else {
+        // A clone that the settings name is held with its own transcript, so another one needs the folder.
+        let is_held = self.voices.knows(name)
+            && !(transcript.is_some() && matches!(self.voices.find(name), Ok(Speaker::Cloned(_))));
+        let Some(cloning) = self.cloning.as_ref().filter(|_| !is_held) else {
             return Ok(None);
         };
         Ok(cloning.find(name, transcript).await?.map(Speaker::Cloned))

@@ -165,7 +165,7 @@ impl Store {
     }
 
     pub fn consent(&self, id: &str) -> Option<Stored<ConsentRecord>> {
-        self.record(CONSENTS, id, CONSENT_FILE)
+        self.record(CONSENTS, id, CONSENT_FILE).ok().flatten()
     }
 
     pub fn add_consent(
@@ -245,25 +245,39 @@ impl Store {
 
     fn readable_voices(&self) -> io::Result<Vec<StoredVoice>> {
         let (ids, mut known) = (self.folder.ids(VOICES)?, lock(&self.known));
-        let read =
-            |id: &String| known.remove(id).or_else(|| self.record(VOICES, id, VOICE_FILE).map(Arc::new));
-        let voices: Vec<_> = ids.iter().filter_map(read).collect();
+        let read = |id: &String| match known.remove(id) {
+            Some(voice) => Some(Ok(voice)),
+            None => self.record(VOICES, id, VOICE_FILE).transpose().map(|voice| voice.map(Arc::new)),
+        };
+        let voices: Vec<_> = ids.iter().filter_map(read).collect::<io::Result<_>>()?;
         *known = voices.iter().map(|voice| (voice.id.clone(), Arc::clone(voice))).collect();
         Ok(voices)
     }
 
+    /// Oldest first, so that a crash cannot leave a name to an older voice.
     fn remove_all(&self, voices: &[StoredVoice]) -> io::Result<()> {
-        voices.iter().try_for_each(|voice| self.folder.remove(VOICES, &voice.id).map(drop))
+        voices.iter().rev().try_for_each(|voice| self.folder.remove(VOICES, &voice.id).map(drop))
     }
 
-    fn record<T: DeserializeOwned>(&self, kind: Kind, id: &str, file: &str) -> Option<Stored<T>> {
-        let report = |error: &io::Error| {
-            if self.folder.has(kind, id).unwrap_or(true) && lock(&self.reported).insert(id.to_owned()) {
-                tracing::warn!("{id} is skipped, because its {file} cannot be read: {error}");
+    /// Absent if the entry is gone or damaged. A failure that may pass is an error, since skipping a sound voice would
+    /// give its name to another, or leave it behind when its consent is deleted.
+    fn record<T: DeserializeOwned>(&self, kind: Kind, id: &str, file: &str) -> io::Result<Option<Stored<T>>> {
+        use ErrorKind::{InvalidData, IsADirectory, NotADirectory, NotFound, PermissionDenied};
+        match self.parse(kind, id, file) {
+            Ok(record) => Ok(Some(Stored { id: id.to_owned(), record })),
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    InvalidData | IsADirectory | NotADirectory | NotFound | PermissionDenied
+                ) =>
+            {
+                if self.folder.has(kind, id).unwrap_or(true) && lock(&self.reported).insert(id.to_owned()) {
+                    tracing::warn!("{id} is skipped, because its {file} cannot be read: {error}");
+                }
+                Ok(None)
             }
-        };
-        let record = self.parse(kind, id, file).inspect_err(report).ok()?;
-        Some(Stored { id: id.to_owned(), record })
+            Err(error) => Err(error),
+        }
     }
 
     /// serde's own error is dropped, since it may quote the file.

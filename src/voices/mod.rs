@@ -93,9 +93,11 @@ impl Voices {
         self.listed.get(self.default).map(|(name, _)| &**name)
     }
 
-    /// What a new session shows as its voice: OpenAI's default, unless that name is another voice's.
+    /// What a new session shows as its voice: OpenAI's default, unless the model has another voice of that name.
+    /// An alias of that name is the operator's choice for sessions.
     pub fn session_default(&self) -> &str {
-        let is_another = self.index_of(OPENAI_NAMES[0]) != Some(self.default);
+        let name = OPENAI_NAMES[0];
+        let is_another = !self.aliases.contains_key(name) && self.index_of(name) != Some(self.default);
         self.default_name().filter(|_| is_another).unwrap_or(OPENAI_NAMES[0])
     }
 
@@ -285,9 +287,16 @@ mod tests {
     }
 
     #[test]
-    fn a_session_starts_with_the_default_even_if_alloy_is_another_voice() {
+    fn a_session_starts_with_the_default_unless_the_operator_has_given_alloy_another_voice() {
         assert_eq!(voices(4, "").unwrap().session_default(), "alloy");
         assert_eq!(voices(0, "").unwrap().session_default(), "alloy");
-        assert_eq!(voices(4, "aliases.alloy = \"p2\"").unwrap().session_default(), "en_US-ann-low");
+        assert_eq!(voices(4, "aliases.alloy = \"p2\"").unwrap().session_default(), "alloy");
+        let loaded = ["heart", "alloy"].map(|name| Voice {
+            name: format!("af_{name}"),
+            nicknames: vec![name.into()],
+            language: "en-US".into(),
+        });
+        let talker = Config::layered("tiny", "").unwrap().talker;
+        assert_eq!(Voices::new(&loaded, Extras::default(), &talker).unwrap().session_default(), "af_heart");
     }
 }

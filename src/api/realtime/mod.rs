@@ -11,6 +11,8 @@ mod secrets;
 pub(super) mod share;
 mod websocket;
 
+use std::collections::HashSet;
+
 use actix_web::{HttpRequest, HttpResponse, web};
 use antiphon_protocol::{Dialect, SessionObject};
 use serde_json::json;
@@ -88,7 +90,11 @@ fn dialect_of(request: &HttpRequest) -> Dialect {
 /// The defaults, with what the query asks for. Whatever else it holds is ignored, bad values included.
 async fn session_of(request: &HttpRequest, engine: &Engine) -> SessionObject {
     let mut session = SessionObject::new(engine);
-    for (key, value) in query_of(request) {
+    // Only a key's last value counts, since each voice may be looked for on disk.
+    let (mut query, mut seen) = (query_of(request), HashSet::new());
+    query.reverse();
+    query.retain(|(key, _)| seen.insert(key.clone()));
+    for (key, value) in query.into_iter().rev() {
         let patch = match &*key {
             "intent" => json!({"type": value}),
             "model" | "voice" => json!({key: value}),

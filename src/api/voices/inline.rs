@@ -24,6 +24,10 @@ pub struct Reference {
 impl Reference {
     /// A recording or an embedding takes the place of the request's `voice`.
     pub async fn speaker(self, engine: &Engine, voice: &Value) -> Result<Speaker, ApiError> {
+        // Without cloning, the other fields are ignored as any unknown one is.
+        if engine.cloning.is_none() && self.audio.is_none() && self.embedding.is_none() {
+            return Ok(engine.speaker("voice", &name_of(voice), None).await?);
+        }
         let task = self.task.as_deref().unwrap_or_default();
         if !["", "Base", "CustomVoice"].contains(&task) {
             return Err(ApiError::unsupported(
@@ -53,7 +57,6 @@ impl Reference {
                 let wants_a_clone = task == "Base" || transcript.is_some();
                 let speaker = engine.speaker("voice", &name_of(voice), transcript).await?;
                 if wants_a_clone && !matches!(speaker, Speaker::Cloned(_)) {
-                    cloning_of(engine)?;
                     return Err(ApiError::missing("ref_audio"));
                 }
                 speaker
