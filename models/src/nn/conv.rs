@@ -9,7 +9,8 @@ pub fn matrix<B: Backend>(backend: &B, values: &Tensor, bias: Option<&Tensor>) -
     load(backend, values, bias, Storage::Fine { taps: 1 })
 }
 
-fn load<B: Backend>(
+/// The same, in any storage.
+pub fn load<B: Backend>(
     backend: &B,
     values: &Tensor,
     bias: Option<&Tensor>,
@@ -33,6 +34,11 @@ impl ConvWeights {
     /// `[outputs, taps * inputs]`
     pub fn matrix(&self) -> Result<Tensor> {
         Ok(self.weight.transpose(1, 2)?.contiguous()?.flatten_from(1)?)
+    }
+
+    /// For a convolution that should read the mean of `count` signals, and is given their sum.
+    pub fn after_mean(self, count: usize) -> Result<Self> {
+        Ok(Self { weight: (self.weight / count as f64)?, ..self })
     }
 
     pub fn linear<B: Backend>(&self, backend: &B) -> Result<Linear<B>> {

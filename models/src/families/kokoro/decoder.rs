@@ -12,8 +12,8 @@ use super::weights::{Module, Weights};
 const INPUTS: usize = WIDTH + 2;
 const DECODER_WIDTH: usize = 1024;
 const NARROW_TEXT: usize = 64;
-/// Each later block of the decoder sees the narrowed text, the pitch and the energy again.
-const JOINED: usize = DECODER_WIDTH + NARROW_TEXT + 2;
+/// Each later block of the decoder sees the narrowed text, the pitch and the energy again. No style modulates more.
+pub const JOINED: usize = DECODER_WIDTH + NARROW_TEXT + 2;
 /// For a frame, roughly.
 pub const DECODER_MULTIPLY_ADDS: usize = 40_000_000;
 

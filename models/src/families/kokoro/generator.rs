@@ -183,10 +183,6 @@ impl<B: Backend> Generator<B> {
     pub fn load(b: &B, weights: &Weights, max_batch: usize, frames: usize) -> Result<Self> {
         let decoder = Module::new("/decoder/decoder", "decoder.decoder");
         let module = |name: String| decoder.child("generator").child(&name);
-        // The blocks' mean is taken as their sum, and the division folded into whatever reads it.
-        let after_mean = |conv: ConvWeights| {
-            anyhow::Ok(ConvWeights { weight: (conv.weight / BLOCK_TAPS.len() as f64)?, ..conv })
-        };
         let mut layers = Vec::new();
         for (stage, shape @ Shape { channels, factor, rate, source_taps, .. }) in
             SHAPES.into_iter().enumerate()
@@ -205,7 +201,7 @@ impl<B: Backend> Generator<B> {
             let upsample = module(format!("ups.{stage}"));
             let upsample =
                 weights.transposed_conv(&upsample, [2 * channels, channels, 2 * factor], channels)?;
-            let upsample = if stage > 0 { after_mean(upsample)? } else { upsample };
+            let upsample = if stage > 0 { upsample.after_mean(BLOCK_TAPS.len())? } else { upsample };
             layers.push((shape, Layer::Upsample(upsample.transposed(b, factor)?)));
             for (block, taps) in BLOCK_TAPS.into_iter().enumerate() {
                 let last = Place::Last(if block == 0 { Write::Replace } else { Write::Add });
@@ -219,8 +215,8 @@ impl<B: Backend> Generator<B> {
                 }
             }
         }
-        let output = after_mean(weights.conv(&module("conv_post".into()), [CHANNELS, LAST.channels, 7])?)?;
-        layers.push((LAST, Layer::Output(output.centred(b, 1)?)));
+        let output = weights.conv(&module("conv_post".into()), [CHANNELS, LAST.channels, 7])?;
+        layers.push((LAST, Layer::Output(output.after_mean(BLOCK_TAPS.len())?.centred(b, 1)?)));
         Ok(Self {
             decoder: Decoder::load(b, weights, &decoder)?,
             layers,

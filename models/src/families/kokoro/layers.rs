@@ -4,20 +4,19 @@ use std::f64::consts::FRAC_1_SQRT_2;
 
 use antiphon_kernels::{
     Activation, Backend, BucketRows, Conv, Fusion, In, Linear, Out, RealRows, RowIndex, Segment, Segments,
-    Snake, Storage, StoredMatrix, View, Write,
+    Snake, Storage, View, Write,
 };
 use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
 
+use super::decoder::JOINED;
 use super::weights::{Module, Weights};
 use super::{STYLE_WIDTH, WIDTH};
-use crate::nn::conv::{ConvWeights, matrix};
+use crate::nn::conv::{ConvWeights, load, matrix};
 use crate::nn::packing::packed_ranges;
 
 pub const EPSILON: f32 = 1e-5;
 pub const LEAK: f32 = 0.2;
-/// The most channels that a style modulates.
-const WIDEST: usize = 1090;
 
 /// Where the phrases of a step lie, and their styles.
 pub struct Batch<B: Backend> {
@@ -35,7 +34,7 @@ impl<B: Backend> Batch<B> {
             segments: Segments::new(b, max_batch)?,
             lengths: Vec::new(),
             styles: b.buffer(max_batch * STYLE_WIDTH)?,
-            affine: b.buffer(max_batch * 2 * WIDEST)?,
+            affine: b.buffer(max_batch * 2 * JOINED)?,
             index: RowIndex::new(b, BucketRows::eager(RealRows(rows)))?,
         })
     }
@@ -245,13 +244,9 @@ impl<B: Backend> Lstm<B> {
         let weight = stored(1, &[2, 4 * hidden, inputs])?.reshape((Self::GATES, inputs, 1))?;
         // Each direction has a bias for the input and one for the state.
         let bias = stored(3, &[2, 8 * hidden])?.reshape((2, 2, 4 * hidden))?.sum(1)?.flatten_all()?;
-        let recurrent = |direction| {
-            let values: Vec<f32> =
-                stored(2, &[2, 4 * hidden, hidden])?.get(direction)?.flatten_all()?.to_vec1()?;
-            let mut weight = b.weight(4 * hidden, hidden, Storage::Exact)?;
-            b.load(&mut weight, 0, &StoredMatrix::of_f32(values, hidden))?;
-            anyhow::Ok(weight)
-        };
+        let directions = stored(2, &[2, 4 * hidden, hidden])?;
+        let recurrent =
+            |direction| anyhow::Ok(load(b, &directions.get(direction)?, None, Storage::Exact)?.weight);
         let input = ConvWeights { weight, bias: Some(bias), dilation: 1 }.centred(b, 1)?;
         Ok(Self { input, recurrent: [recurrent(0)?, recurrent(1)?] })
     }

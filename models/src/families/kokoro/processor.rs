@@ -10,7 +10,7 @@ use antiphon_actors::talker::{
 use antiphon_actors::{Failure, Payload};
 use antiphon_config::TalkerConfig;
 use antiphon_kernels::DeviceKind;
-use antiphon_text::{Accent, EnglishPhonemizer, Phraser, Pronunciations};
+use antiphon_text::{EnglishPhonemizer, Phraser, Pronunciations};
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
@@ -43,8 +43,6 @@ pub struct Processor {
     ids: HashMap<char, u32>,
     voices: Vec<Voice>,
     files: Vec<VoiceFile>,
-    american: EnglishPhonemizer,
-    british: EnglishPhonemizer,
     pronunciations: Pronunciations,
     limits: PhraseLimits,
     /// In letters, at the voice's own pace.
@@ -82,8 +80,6 @@ impl Processor {
             ids,
             voices: files.iter().map(|file| file.voice.clone()).collect(),
             files,
-            american: EnglishPhonemizer::new(Accent::American),
-            british: EnglishPhonemizer::new(Accent::British),
             pronunciations: pronunciations(config)?,
             limits: PhraseLimits { max_batch, sample_rate, frame_samples, step_frames, head_start },
             first_phrase,
@@ -92,10 +88,7 @@ impl Processor {
 
     /// The ids, with the mark at each end, and how many there are up to each word's last sound.
     pub(super) fn tokenize(&self, spoken: &str, voice: VoiceId) -> (Vec<u32>, Vec<usize>) {
-        let phonemizer = match self.files[voice.0].accent {
-            Accent::American => &self.american,
-            Accent::British => &self.british,
-        };
+        let phonemizer = EnglishPhonemizer::new(self.files[voice.0].accent);
         let (mut ids, mut word_ends, mut end) = (vec![BOUNDARY], Vec::new(), 0);
         for word in phonemizer.words(spoken) {
             let space = (ids.len() > 1 && !word.phonemes.is_empty()).then_some(' ');

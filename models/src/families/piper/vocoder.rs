@@ -11,7 +11,6 @@ use anyhow::{Result, ensure};
 use super::onnx::Onnx;
 use super::speakers::{SpeakerBias, SpeakerRows};
 use super::widen;
-use crate::nn::conv::ConvWeights;
 use crate::nn::packing::packed_ranges;
 
 const LEAK: f32 = 0.1;
@@ -94,10 +93,6 @@ impl<B: Backend> Network<B> {
         let name = |block: usize, list: &str, unit: usize| format!("dec.resblocks.{block}.{list}.{unit}");
         let width = onnx.count(|block| name(block, lists[0], 0)) / count.max(1);
         ensure!(width > 0, "the voice has no HiFi-GAN decoder");
-        // The blocks' mean is taken as their sum, and the division folded into whatever reads it.
-        let after_mean = |filter: ConvWeights| {
-            anyhow::Ok(ConvWeights { weight: (filter.weight / width as f64)?, ..filter })
-        };
 
         let block = |block| -> Result<Vec<Unit<B>>> {
             let unit = |unit| {
@@ -112,7 +107,7 @@ impl<B: Backend> Network<B> {
         let stage = |index: usize| {
             let layer = format!("dec.ups.{index}");
             let (filter, geometry) = (onnx.filter(&layer)?, onnx.geometry(&layer)?);
-            let filter = if index > 0 { after_mean(filter)? } else { filter };
+            let filter = if index > 0 { filter.after_mean(width)? } else { filter };
             Ok(Stage {
                 upsample: filter.transposed(b, geometry.stride)?,
                 factor: geometry.stride,
@@ -128,7 +123,7 @@ impl<B: Backend> Network<B> {
             first_channels: first.weight.dim(0)?,
             speaker: SpeakerBias::load(b, onnx.by_speaker("dec.cond")?)?,
             stages: (0..count).map(stage).collect::<Result<_>>()?,
-            last: after_mean(onnx.filter("dec.conv_post")?)?.centred(b, 1)?,
+            last: onnx.filter("dec.conv_post")?.after_mean(width)?.centred(b, 1)?,
         })
     }
 
